@@ -1,0 +1,103 @@
+#include "base/system.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+#include <vector>
+
+namespace planish {
+namespace {
+
+// The folders whose limits bind this process. In a container only the upper ones may exist.
+std::vector<Path> cgroup_folders(const Path& root, const std::string& controller) {
+  std::vector<Path> folders;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string id, controllers, group; std::getline(memberships, id, ':') &&
+                                           std::getline(memberships, controllers, ':') &&
+                                           std::getline(memberships, group);) {
+    const bool unified = controllers.empty();
+    if (!unified && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (unified ? "" : controller));
+    for (const Path& part : Path(group).relative_path()) folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
+// "max", -1 and a missing file all mean no limit, and give 0.
+int64_t next_limit(std::istream& stream) {
+  int64_t value = 0;
+  return stream >> value && value > 0 ? value : 0;
+}
+
+int64_t limit_in(const Path& file) {
+  std::ifstream stream(file);
+  return next_limit(stream);
+}
+
+std::string proc_field(const char* file, std::string_view key) {
+  std::ifstream stream(file);
+  for (std::string line; std::getline(stream, line);) {
+    if (!line.starts_with(key)) continue;
+    const size_t value = line.find_first_not_of(" \t:", key.size());
+    return value == std::string::npos ? "" : line.substr(value);
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string_view planish_version() { return PLANISH_VERSION; }
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+std::optional<int> cgroup_cpu_quota(const Path& root) {
+  std::optional<int> least;
+  const auto consider = [&](int64_t quota, int64_t period) {
+    if (quota == 0 || period == 0) return;
+    const int cpus = static_cast<int>(std::clamp<int64_t>(quota / period, 1, 1 << 20));
+    least = std::min(least.value_or(cpus), cpus);
+  };
+  for (const Path& folder : cgroup_folders(root, "cpu")) {
+    std::ifstream unified(folder / "cpu.max");
+    const int64_t quota = next_limit(unified);
+    consider(quota, next_limit(unified));
+    consider(limit_in(folder / "cpu.cfs_quota_us"), limit_in(folder / "cpu.cfs_period_us"));
+  }
+  return least;
+}
+
+int default_thread_count() {
+  cpu_set_t allowed;
+  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                       ? CPU_COUNT(&allowed)
+                       : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(1, std::min(cpus, cgroup_cpu_quota().value_or(cpus)));
+}
+
+uint64_t memory_limit(const Path& root) {
+  int64_t least = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const Path& folder : cgroup_folders(root, "memory"))
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"})
+      if (const int64_t limit = limit_in(folder / file)) least = std::min(least, limit);
+  return least;
+}
+
+uint64_t peak_resident_bytes() {
+  return std::strtoull(proc_field("/proc/self/status", "VmHWM").c_str(), nullptr, 10) * 1024;
+}
+
+void reset_peak_resident_bytes() { std::ofstream("/proc/self/clear_refs") << "5"; }
+
+std::string cpu_name() {
+  const std::string name = proc_field("/proc/cpuinfo", "model name");
+  return name.empty() ? "unknown CPU" : name;
+}
+
+}  // namespace planish
