@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace planish {
+
+using TokenId = int32_t;
+
+/// The contents of a model's tokenizer files. All but the first two may be empty.
+struct TokenizerFiles {
+  std::string origin;  ///< The folder or file that they came from, for messages.
+  std::string tokenizer_json;
+  std::string tokenizer_config_json;
+  std::string special_tokens_map_json;
+  std::string chat_template_jinja;
+};
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+struct ChatOptions {
+  bool add_generation_prompt = true;
+  /// Empty, or a JSON object of further template variables, such as `tools` or `enable_thinking`. A `messages` entry
+  /// takes the place of the messages, for those that need more than a role and a text, such as tool calls.
+  std::string variables_json;
+};
+
+/// Executes a tokenizer.json as it is written. Copies share their tables, and all methods are thread-safe.
+class Tokenizer {
+ public:
+  /// Keeps no reference to `files`. A faulty chat template fails only when it is used.
+  explicit Tokenizer(const TokenizerFiles& files);
+
+  /// Throws if the text is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  /// Always valid UTF-8. Ids without a token are left out.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
+
+  /// The highest id plus one.
+  int64_t size() const;
+  bool has_token(TokenId id) const;
+  std::optional<TokenId> find(std::string_view token) const;
+  std::optional<TokenId> bos() const;
+  std::optional<TokenId> eos() const;
+
+  bool has_chat_template() const;
+  std::string render_chat(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
+  /// Has the special tokens that the template writes, and no others.
+  std::vector<TokenId> encode_chat(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
+
+ private:
+  friend class TextStream;
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace planish
