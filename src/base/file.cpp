@@ -57,6 +57,12 @@ Path temporary_name_beside(const Path& path) {
 
 }  // namespace
 
+bool is_contained_name(std::string_view name) {
+  const std::string parts = fmt::format("/{}/", name);
+  return name.find('\0') == std::string_view::npos && parts.find("//") == std::string::npos &&
+         parts.find("/./") == std::string::npos && parts.find("/../") == std::string::npos;
+}
+
 std::string read_file(const Path& path, uint64_t limit) {
   const InputDescriptor file(path, 0);
   std::string contents;

@@ -12,6 +12,9 @@ namespace planish {
 
 using Path = std::filesystem::path;
 
+/// Whether a name from outside is safe to append to a folder: relative, with no empty, "." or ".." part and no NUL.
+bool is_contained_name(std::string_view name);
+
 /// Reads a whole file or pipe, refusing one longer than `limit`.
 std::string read_file(const Path& path, uint64_t limit);
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+
+namespace planish {
+
+struct ModelLocation {
+  Path path;             ///< A local folder or file.
+  std::string name;      ///< What messages call the model.
+  std::string revision;  ///< The commit, or empty for a local model.
+};
+
+enum class Fetch {
+  metadata,  ///< The configs, the tokenizer, the chat template and the safetensors index.
+  weights,   ///< Those and the safetensors weights.
+};
+
+/// Finds `model`, a path or a Hugging Face `ID[@REVISION][:FILE]`, downloading what the cache lacks. A FILE is
+/// fetched whatever `fetch` says. Within a process, a name keeps the commit that it first resolved to.
+ModelLocation locate_model(std::string_view model, Fetch fetch);
+
+/// The size of the weight files, without fetching them; nothing if that cannot be told.
+std::optional<uint64_t> weight_bytes(std::string_view model);
+
+}  // namespace planish
