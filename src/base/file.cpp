@@ -114,7 +114,9 @@ void release_mapped(const void* data, size_t bytes) {
 
 OutputFile::OutputFile(Path path) : path_(std::move(path)) {
   struct stat status{};
-  if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+  const bool present = stat(path_.c_str(), &status) == 0;
+  if (!present && errno != ENOENT) fail_write(path_);  // a name that is too long would only fail in commit()
+  if (!path_.has_filename() || (present && !S_ISREG(status.st_mode)))
     fail("cannot write {}: it is a folder or a device. Give the name of a file.", path_.string());
   descriptor_ = open(folder_of(path_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
   if (descriptor_ >= 0) return;

@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <pwd.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -55,6 +56,12 @@ std::string_view planish_version() { return PLANISH_VERSION; }
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
   return value && *value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+Path home_folder() {
+  if (const auto home = environment("HOME")) return *home;
+  const passwd* account = getpwuid(getuid());
+  return account ? account->pw_dir : "/";
 }
 
 std::optional<int> cgroup_cpu_quota(const Path& root) {

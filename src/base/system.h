@@ -14,6 +14,9 @@ std::string_view planish_version();
 /// Empty counts as unset.
 std::optional<std::string> environment(const char* name);
 
+/// $HOME or, as services have none, the account's folder.
+Path home_folder();
+
 /// The least of the CPUs that this process may use and its container's quota; at least 1.
 int default_thread_count();
 
