@@ -21,7 +21,7 @@ enum class Fetch {
 };
 
 /// Finds `model`, a path or a Hugging Face `ID[@REVISION][:FILE]`, downloading what the cache lacks. A FILE is
-/// fetched whatever `fetch` says. Within a process, a name keeps the commit that it first resolved to.
+/// fetched whatever `fetch` says. Within a process, a name keeps its commit until a call for it fails.
 ModelLocation locate_model(std::string_view model, Fetch fetch);
 
 /// The size of the weight files, without fetching them; nothing if that cannot be told.

@@ -1,0 +1,191 @@
+#include "hub/hf_model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/progress.h"
+#include "base/units.h"
+#include "formats/shard_index.h"
+#include "hub/http.h"
+
+namespace planish {
+namespace {
+
+// Any of these makes a repository worth a look, if only to say why it cannot be used.
+const std::vector<std::string> kMarkerFiles{"config.json", "adapter_config.json", "tokenizer.json"};
+
+// The markers come last, so that an interrupted fetch does not pass offline for a model without a chat template.
+const std::vector<std::string> kSmallFiles{
+    "generation_config.json",     "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    std::string(kShardIndexName), "tokenizer.json",        "adapter_config.json",     "config.json"};
+
+constexpr uint64_t kAnnouncedBytes = 10'000'000;
+
+}  // namespace
+
+HfModel::HfModel(HfSettings settings, HfName name)
+    : settings_(std::move(settings)), name_(std::move(name)), cache_(settings_.cache, name_.id) {
+  if (settings_.offline) why_offline_ = "offline mode is on. Unset HF_HUB_OFFLINE to download it.";
+  if (!PLANISH_WITH_HUB) why_offline_ = "this build cannot download. Build with PLANISH_WITH_HUB, or give a folder.";
+}
+
+HfServer& HfModel::server() {
+#if PLANISH_WITH_HUB
+  if (!server_) server_ = connect_hf_server(settings_, name_);
+#endif
+  PLANISH_CHECK(server_);
+  return *server_;
+}
+
+ModelLocation HfModel::locate(Fetch what) {
+  settle_commit();
+  const bool whole = name_.file.empty();
+  if (what == Fetch::weights || !whole) fetch(weight_files(), UINT64_MAX);
+  // A branch that works offline is not moved to a commit whose weights are not here yet.
+  const std::optional<std::string> before = cache_.commit_of(name_.revision);
+  if (before != commit_ && why_offline_.empty() && (!before || !has_weights(*before) || has_weights(commit_)))
+    cache_.record_revision(name_.revision, commit_);
+  if (whole) return {cache_.snapshot(commit_), name_.repository(), commit_};
+  return {cache_.snapshot(commit_) / name_.file, name_.repository() + ":" + name_.file, commit_};
+}
+
+std::optional<uint64_t> HfModel::weight_bytes() {
+  settle_commit();
+  uint64_t total = 0;
+  for (const std::string& file : weight_files()) {
+    std::error_code missing;
+    std::optional<uint64_t> bytes = file_size(cache_.snapshot(commit_) / file, missing);
+    if (missing) bytes = why_offline_.empty() ? describe(file).bytes : std::nullopt;
+    if (!bytes) return std::nullopt;
+    total += *bytes;
+  }
+  return total;
+}
+
+void HfModel::settle_commit() {
+  if (settled_) return;
+  const std::optional<std::string> cached = cache_.commit_of(name_.revision);
+  const auto is_cached = [&](const std::string& file) { return cached && cache_.has(*cached, file); };
+  const bool usable = name_.file.empty() ? std::ranges::any_of(kMarkerFiles, is_cached) : is_cached(name_.file);
+  if (why_offline_.empty()) {
+    try {
+      // Waiting out a failure is pointless when the cache has it all.
+      settle_online(!usable || (name_.file.empty() && !has_weights(*cached)));
+    } catch (const RemoteError& error) {
+      if (!usable) fail<RemoteError>("cannot download {}: {}", name_.repository(), error.what());
+      warn(fmt::format("using the cached copy of {}: {}", name_.repository(), error.what()));
+      why_offline_ = error.what();
+    }
+  }
+  if (!why_offline_.empty()) {
+    if (!usable) fail_not_cached(name_.file.empty() ? name_.repository() : name_.file + " of " + name_.repository());
+    commit_ = *cached;
+  }
+  settled_ = patient_ = true;
+}
+
+void HfModel::settle_online(bool patient) {
+  patient_ = patient;
+  described_.clear();
+  commit_ = is_commit(name_.revision) ? name_.revision : "";
+  const std::vector<std::string> markers = name_.file.empty() ? kMarkerFiles : std::vector{name_.file};
+  // A mirror may name no commit when it says that a file is missing.
+  for (const std::string& file : markers) {
+    if (!commit_.empty()) break;
+    HfFileInfo info = server().describe(name_.revision, file, patient_);
+    commit_ = info.commit;
+    if (!commit_.empty()) described_[file] = std::move(info);
+  }
+  if (commit_.empty() || std::ranges::none_of(markers, [&](const std::string& file) { return exists(file); }))
+    fail_not_a_model();
+  if (!name_.file.empty()) return;
+  std::vector<std::string> present;
+  std::ranges::copy_if(kSmallFiles, std::back_inserter(present), [&](const std::string& file) { return exists(file); });
+  fetch(present, kMaxJsonBytes);
+}
+
+void HfModel::fail_not_cached(const std::string& what) const {
+  fail("{} is not in the cache at {}, and {}", what, settings_.cache.string(), why_offline_);
+}
+
+void HfModel::fail_not_a_model() {
+  const std::set<std::string> files = server().list(name_.revision);
+  if (commit_.empty() && files.empty())
+    fail<RemoteError>("{} was not found on the disk or on Hugging Face. Check the spelling of the name and revision.",
+                      name_.file.empty() ? "it" : name_.file);
+  if (!name_.file.empty()) fail("{} has no file {}. Check the name after the colon.", name_.repository(), name_.file);
+  if (!files.empty() && std::ranges::none_of(files, [](const std::string& f) { return f.ends_with(".safetensors"); }))
+    fail_no_safetensors(name_.repository(), files);
+  fail("{} has no config.json, so it is not a transformers model. Check the name and revision.", name_.repository());
+}
+
+const HfFileInfo& HfModel::describe(const std::string& file) {
+  auto found = described_.find(file);
+  if (found == described_.end()) found = described_.emplace(file, server().describe(commit_, file, patient_)).first;
+  return found->second;
+}
+
+// Offline, whether the file is in the cache.
+bool HfModel::exists(const std::string& file) {
+  if (cache_.has(commit_, file)) return true;
+  if (!why_offline_.empty() || cache_.known_absent(commit_, file)) return false;
+  const HfFileInfo& info = describe(file);
+  if (!info.exists() && info.commit == commit_) cache_.record_absent(commit_, file);
+  return info.exists();
+}
+
+void HfModel::fetch(const std::vector<std::string>& files, uint64_t max_bytes) {
+  std::vector<std::string> missing;
+  uint64_t bytes = 0;
+  for (const std::string& file : files) {
+    if (cache_.has(commit_, file)) continue;
+    if (!why_offline_.empty()) fail_not_cached(file + " of " + name_.repository());
+    if (!exists(file))
+      fail("{} lacks {}, which its index lists. Try another revision of the model.", name_.repository(), file);
+    const HfFileInfo& info = describe(file);
+    const uint64_t size = info.bytes.value_or(0);
+    if (size > max_bytes)
+      fail("{} of {} has {}, and the limit for such a file is {}. Check that it is the right model.", file,
+           name_.repository(), bytes_text(size), bytes_text(max_bytes));
+    bytes += std::min(size - std::min(size, cache_.bytes_present(info.etag)), UINT64_MAX - bytes);
+    missing.push_back(file);
+  }
+  if (missing.empty()) return;
+  cache_.require_space(bytes, name_.repository());
+  if (bytes >= kAnnouncedBytes)
+    note(fmt::format("downloading {} of {} to {}", bytes_text(bytes), name_.repository(), settings_.cache.string()));
+  for (const std::string& file : missing) {
+    const HfFileInfo& info = describe(file);
+    const FileLock lock = cache_.lock_blob(info.etag, file);
+    if (cache_.has(commit_, file)) continue;
+    server().fetch_blob(file, info, cache_, max_bytes);
+    cache_.add_to_snapshot(commit_, file, info.etag);
+  }
+}
+
+// In the order of preference of transformers and of safetensors_files().
+std::vector<std::string> HfModel::weight_files() {
+  if (!name_.file.empty()) return {name_.file};
+  const std::string single(kSafetensorsName);
+  const std::string index(kShardIndexName);
+  // Shards that are all here must not wait for the network.
+  const bool shards_cached = !cache_.has(commit_, single) && has_weights(commit_);
+  if (!shards_cached && exists(single)) return {single};
+  if (!cache_.has(commit_, index)) {
+    if (!why_offline_.empty()) return {single};
+    fail_no_safetensors(name_.repository(), server().list(commit_));
+  }
+  std::vector<std::string> files;
+  for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / index)) files.push_back(shard);
+  return files;
+}
+
+bool HfModel::has_weights(const std::string& commit) const {
+  if (cache_.has(commit, std::string(kSafetensorsName))) return true;
+  if (!cache_.has(commit, std::string(kShardIndexName))) return false;
+  return std::ranges::all_of(read_shard_index(cache_.snapshot(commit) / kShardIndexName),
+                             [&](const auto& shard) { return cache_.has(commit, shard.first); });
+}
+
+}  // namespace planish

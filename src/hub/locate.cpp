@@ -1,0 +1,62 @@
+#include "hub/locate.h"
+
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "base/error.h"
+#include "formats/safetensors.h"
+#include "hub/hf_model.h"
+
+namespace planish {
+namespace {
+
+bool is_local_model(std::string_view model) {
+  std::error_code error;
+  if (exists(Path(model), error)) return true;
+  if (error) fail("cannot open {}: {}. Check the path and its permissions.", model, error.message());
+  if (is_symlink(Path(model), error)) fail("{} is a link to something that is gone. Check where it points.", model);
+  return false;
+}
+
+// The models outlive the call, so that a second one lands on the same commit without asking again.
+template <class Action>
+auto with_hf_model(std::string_view model, const Action& action) {
+  static std::mutex mutex;
+  static std::map<std::tuple<std::string, Path, std::string, bool>, HfModel> models;
+  const HfName name = parse_hf_name(model);
+  const HfSettings settings;
+  const std::lock_guard lock(mutex);
+  const auto known =
+      models.try_emplace({std::string(model), settings.cache, settings.endpoint, settings.offline}, settings, name)
+          .first;
+  try {
+    auto result = action(known->second);
+    known->second.disconnect();  // by the time that statics are destroyed, OpenSSL may be gone
+    return result;
+  } catch (...) {
+    models.erase(known);  // the next try must not inherit a network failure
+    throw;
+  }
+}
+
+}  // namespace
+
+ModelLocation locate_model(std::string_view model, Fetch fetch) {
+  if (is_local_model(model)) return {model, std::string(model), ""};
+  return with_hf_model(model, [&](HfModel& remote) { return remote.locate(fetch); });
+}
+
+std::optional<uint64_t> weight_bytes(std::string_view model) {
+  if (!is_local_model(model)) return with_hf_model(model, [](HfModel& remote) { return remote.weight_bytes(); });
+  const Path path(model);
+  uint64_t total = 0;
+  std::error_code error;
+  for (const Path& file : is_directory(path, error) ? safetensors_files(path) : std::vector{path}) {
+    total += file_size(file, error);
+    if (error) return std::nullopt;
+  }
+  return total;
+}
+
+}  // namespace planish
