@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "text/piece.h"
+#include "text/spec.h"
+
+namespace planish {
+
+/// The "normalizer" of a tokenizer.json.
+class Normalizer {
+ public:
+  explicit Normalizer(const Spec& spec);
+
+  /// The result may point into `storage`.
+  Piece apply(Piece piece, std::string& storage) const;
+
+ private:
+  std::vector<std::function<Piece(Piece, std::string&)>> steps_;
+};
+
+}  // namespace planish
