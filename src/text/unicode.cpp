@@ -52,11 +52,15 @@ void append_normalized(std::string& result, std::string_view text, NormalForm fo
     if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
     marks = std::find_if(end, codes.end(), combining_class);
   }
-  if (form == NormalForm::nfc || form == NormalForm::nfkc) {
-    const auto compose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-    codes.resize(utf8proc_normalize_utf32(codes.data(), codes.size(), compose));
+  const bool composes = form == NormalForm::nfc || form == NormalForm::nfkc;
+  const auto compose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  for (auto start = codes.begin(); start != codes.end();) {
+    // U+11A7 composes with nothing, but utf8proc 2.8 loses it after a Hangul syllable.
+    const auto end = std::find(start + 1, codes.end(), 0x11A7);
+    const auto count = composes ? utf8proc_normalize_utf32(&*start, end - start, compose) : end - start;
+    std::for_each_n(start, count, [&](auto code) { append_utf8(result, code); });
+    start = end;
   }
-  for (const utf8proc_int32_t code : codes) append_utf8(result, code);
 }
 
 }  // namespace
