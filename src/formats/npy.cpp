@@ -79,14 +79,14 @@ NpyLayout parse_npy_header(std::string_view text, const Path& path) {
   return {known->second, header["shape"], descr.starts_with('>'), header["fortran_order"]};
 }
 
-void copy_from_fortran_order(const char* from, const Tensor& to) {
+void copy_from_fortran_order(std::string_view from, const Tensor& to) {
   const std::vector<int64_t>& shape = to.shape();
   const size_t width = size_of(to.dtype());
   std::vector<int64_t> strides(shape.size(), 1);
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
   std::vector<int64_t> index(shape.size());
   for (int64_t element = 0, source = 0; element < to.size(); ++element) {
-    std::memcpy(static_cast<char*>(to.data()) + element * width, from + source * width, width);
+    std::memcpy(static_cast<char*>(to.data()) + element * width, &from[source * width], width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       source += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -142,7 +142,7 @@ Tensor read_npy(const Path& path) {
   Tensor tensor(layout.dtype, layout.shape);
   char* const out = static_cast<char*>(tensor.data());
   if (layout.fortran_order)
-    copy_from_fortran_order(data.data(), tensor);
+    copy_from_fortran_order(data, tensor);
   else
     std::ranges::copy(data, out);
   if (layout.big_endian)
