@@ -1,0 +1,29 @@
+# For Linux systems without Debian's packages:
+#   conda env create -f environment.yml && conda activate planish
+name: planish
+channels:
+  - conda-forge
+dependencies:
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  - pkg-config
+  - cli11
+  - eigen=3.4
+  - fmt
+  - libcurl>=7.84
+  - libhwy
+  - libutf8proc
+  - libzip
+  - nlohmann_json
+  - openssl
+  - pcre2
+  - xxhash
+  - zlib
+  - zstd
+  # Only for scripts/test.
+  - ccache
+  - gmock
+  - gtest
+  - python=3.11
+  - rapidcheck

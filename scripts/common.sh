@@ -1,0 +1,108 @@
+# What the scripts share. Everything here reports on stderr, so that stdout is the command's alone.
+# shellcheck shell=bash
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/planish
+venv=$cache/dev
+
+# "a|b" installs a unless either is there.
+build_packages=(
+  g++ cmake ninja-build 'pkgconf|pkg-config' ca-certificates
+  libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libeigen3-dev libfmt-dev libhwy-dev libpcre2-dev libssl-dev
+  libutf8proc-dev libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev
+)
+test_packages=(ccache libgmock-dev libgtest-dev librapidcheck-dev)
+
+say() { echo "$*" >&2; }
+
+die() {
+  say "error: $*"
+  exit 1
+}
+
+# locked FILE COMMAND...: one such command at a time. The lock ends with its holder, however that ends.
+locked() (
+  mkdir -p "$(dirname "$1")"
+  exec 9>>"$1"
+  flock -n 9 || { say "waiting for another planish script to finish" && flock 9; }
+  "${@:2}" </dev/null >&2
+)
+
+uses_apt() { [[ -z ${CONDA_PREFIX:-} ]] && command -v apt-get >/dev/null; }
+
+install_missing() {
+  local installed package missing=() as_root=()
+  installed=$(tr '|' '\n' <<<"$*" | xargs dpkg-query -W -f " \${db:Status-Status}:\${Package} " 2>/dev/null || true)
+  for package in "$@"; do
+    [[ $installed == *" installed:${package%|*} "* || $installed == *" installed:${package#*|} "* ]] ||
+      missing+=("${package%|*}")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing missing packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "that needs root. Ask for: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
+  "${apt[@]}" update || say "warning: some package lists could not be updated"
+  "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" ||
+    die "could not install the packages. Install them by hand, or use conda: see $root/environment.yml."
+}
+
+# Without apt, and inside a conda environment, nothing is installed and CMake reports what is missing.
+need_packages() {
+  if uses_apt; then locked "$root/build/.lock" install_missing "$@"; fi
+}
+
+need_build_packages() { need_packages "${build_packages[@]}"; }
+need_test_packages() { need_packages "${build_packages[@]}" "${test_packages[@]}"; }
+
+folder_of_preset() { if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi; }
+
+# configure PRESET [-DOPTION=VALUE...]: does nothing if the folder is already set up that way.
+configure() {
+  local folder option fresh=() current=true output
+  folder=$(folder_of_preset "$1")
+  # CMake refuses a folder that was made before the checkout moved.
+  grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$folder/CMakeCache.txt" && [[ -f $folder/build.ninja ]] ||
+    fresh=(--fresh)
+  for option in "${@:2}"; do
+    option=${option#-D}
+    grep -qsx "${option/=/:[A-Z]*=}" "$folder/CMakeCache.txt" || current=false
+  done
+  if $current && ((${#fresh[@]} == 0)) && [[ ! $root/CMakePresets.json -nt $folder/build.ninja ]]; then return; fi
+  say "setting up the build in $folder"
+  output=$(cd "$root" && cmake "${fresh[@]}" --preset "$@" 2>&1) && return
+  say "$output"
+  rm -f "$folder/build.ninja"
+  die "CMake 3.25 or later could not set up the build. Where Debian's packages are not used, conda has all it needs:
+  conda env create -f $root/environment.yml && conda activate planish"
+}
+
+compile() {
+  configure "$1" "${@:3}"
+  ninja -C "$(folder_of_preset "$1")" "$2" |
+    sed -u -E '/^ninja: (Entering directory|no work to do)|Re-checking globbed directories/d' ||
+    die "the build failed; the compiler's messages are above."
+}
+
+# build PRESET TARGET [-DOPTION=VALUE...]: silent when there is nothing to do.
+build() { locked "$(folder_of_preset "$1")/.lock" compile "$@"; }
+
+update_venv() {
+  local wanted
+  wanted=$(sha256sum <"$root/requirements-dev.txt")
+  "$venv/bin/python" -m pip --version >/dev/null 2>&1 || {
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    python3 -m venv --clear "$venv"
+  }
+  [[ $(cat "$venv/requirements.sha256" 2>/dev/null) != "$wanted" ]] || return 0
+  say "installing requirements-dev.txt in $venv (about 6 GB the first time)"
+  rm -f "$venv/requirements.sha256"
+  "$venv/bin/python" -m pip install --no-cache-dir --disable-pip-version-check -r "$root/requirements-dev.txt" |
+    sed -u '/^Requirement already satisfied/d'
+  echo "$wanted" >"$venv/requirements.sha256"
+}
+
+# PyTorch makes the environment large, so there is only one, brought up to date when the requirements change.
+need_python_tools() { locked "$venv.lock" update_venv; }
