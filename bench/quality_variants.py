@@ -1,0 +1,40 @@
+"""The llama.cpp files that are scored for each model."""
+
+from dataclasses import dataclass
+
+from checkpoints import GPT2, SMOLLM2
+from peer import Recipe
+
+
+@dataclass(frozen=True)
+class Variant:
+    recipe: Recipe
+    # The type of a learned position table, which llama.cpp's own tools leave in f32.
+    positions: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.recipe}, positions {self.positions}" if self.positions else str(self.recipe)
+
+
+# The two files whose sizes planish is given as budgets.
+DEFAULTS = (Variant(Recipe("IQ4_XS")), Variant(Recipe("Q4_K_M")))
+
+# Other ways to spend about as many bytes. SmolLM2's 576-wide rows rule out the K types except in ffn_down.
+ALTERNATIVES = {
+    GPT2: (
+        Variant(Recipe("IQ4_XS"), "q8_0"),
+        Variant(Recipe("Q4_K_M", embedding_imatrix=False), "f16"),
+        Variant(Recipe("IQ4_XS", embedding="q8_0"), "f16"),
+        Variant(Recipe("Q5_K", pure=True), "f16"),
+        Variant(Recipe("Q4_K_S", embedding="q5_1"), "q8_0"),
+        Variant(Recipe("IQ3_S", embedding="q8_0"), "q8_0"),
+        Variant(Recipe("Q5_K", pure=True, embedding="q5_1"), "q8_0"),
+        Variant(Recipe("Q4_K", pure=True, embedding="q8_0"), "q8_0"),
+    ),
+    SMOLLM2: (
+        Variant(Recipe("Q4_K_S", embedding="q5_1")),
+        Variant(Recipe("Q5_0", pure=True, embedding="q8_0", overrides=("ffn_down=q5_k",))),
+        Variant(Recipe("Q5_K_M", embedding="q5_1")),
+        Variant(Recipe("IQ4_XS", overrides=("ffn_down=q5_k",))),
+    ),
+}
