@@ -24,7 +24,7 @@ constexpr size_t kHugePage = size_t{2} << 20;
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(size_t bytes, Pages pages) {
-  if (bytes < kHugePage) {
+  if (bytes < kHugePage && pages == Pages::huge) {
     const size_t padded = round_up(bytes + 1, kCacheLine);
     void* memory = std::aligned_alloc(kCacheLine, padded);
     if (!memory) fail_allocation(bytes);

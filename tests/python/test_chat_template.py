@@ -43,45 +43,57 @@ TEMPLATES = [
     "{{ g(1, 2, b=3) }}{% macro h() %}<{{ caller(4) }}>{% endmacro %}{% call(v) h() %}{{ v }}{% endcall %}",
     # Expressions
     "{{ 1 + 2 * 3, -n // 2, -n % 3, n % -3, n / 2, 2 ** 10, 2 ** -1, 2 ** 3 ** 2, 7.5 // 2, -7.5 % 2, true + 1 }}",
-    "{{ 1e3, 1e16, 1e15, 1e-5, 0.1 + 0.2, 1_000, -0.0, 6 / 3 }}{{ 'a' ~ 1 ~ none ~ x }}{{ 'ab' * 2 }}{{ 2 * [0] + [1] }}",
+    "{{ 1e3, 1e16, 1e15, 1e-5, 0.1 + 0.2, 1_000, -0.0, 6 / 3 }}{{ 'a' ~ 1 ~ none ~ x }}{{ 'ab' * 2 }}"
+    "{{ 2 * [0] + [1] }}",
     "{{ 1 < 2 <= 2, 3 > 2 >= 3, 'a' < 'é', [1, 2] < [1, 3], 1 == 1.0 == true, (1,) == [1], x == y, x != none }}",
-    "{{ 'a' in s, 'q' not in s, 1 in [1], 'name' in tools[0], 1 in x, not 1 in [2], {'a': 1, 'b': 2} == dict(b=2, a=1) }}",
-    "{{ 0 or 'b', '' and 1, x or none, 1 if x else 2 if n else 3 }}{{ 1 if false }}{{ -n | abs }}{{ not x is defined }}",
+    "{{ 'a' in s, 'q' not in s, 1 in [1], 'name' in tools[0], 1 in x, not 1 in [2], {'a': 1, "
+    "'b': 2} == dict(b=2, a=1) }}",
+    "{{ 0 or 'b', '' and 1, x or none, 1 if x else 2 if n else 3 }}{{ 1 if false }}{{ -n | abs }}"
+    "{{ not x is defined }}",
     "{{ s[1], s[-4], s[2:], s[:-2], s[::-1], s[8:1:-3], s[99:], messages[1:][::2] | length, [[1, 2]].0.1 }}{{ s[99] }}",
     "{{ messages[1] }}{{ tools }}{{ {'a': {'b': {}}, 1: ()} }}{{ [\"it's\", '\\u00a0\\n\\\\'] }}{{ none }}{{ true }}",
-    "{{ 'a\\tb\\x41\\101\\U0001F30D' \"c\" }}{{ tools[0].parameters['items'].z }}{{ tools[0].parameters.items is mapping }}",
+    "{{ 'a\\tb\\x41\\101\\U0001F30D' \"c\" }}{{ tools[0].parameters['items'].z }}"
+    "{{ tools[0].parameters.items is mapping }}",
     "{{ '%s %5d|%-4s|%.2f %03d %r %%' % ('a', 3, 'b', 2, 7, 'c') }}{{ '%(a)s' % {'a': 1} }}{{ '%s' | format([1]) }}",
     "{{ '{} {{}} {:>4}|{:.2f}|{k!r}|{:03d}'.format(none, 'é', 1, 7, k='v') }}{{ '{1}{0}'.format(1, 2.0) }}",
     "{{ '<' + '<' | safe + '\"' }}{{ '<' ~ '<' | safe }}{{ messages[1].content | e }}",
     # Filters
     "{{ tools | tojson }}{{ tools | tojson(indent=2) }}{{ tools | tojson(ensure_ascii=true, sort_keys=true) }}"
     "{{ {1: (2, 3), none: 1e20} | tojson(separators=(',', ':')) }}{{ messages | tojson(indent=0) }}",
-    "{{ s | length, s | trim, s | trim(' a'), s | upper, s | lower, s | title, 'éA b' | capitalize, 'ß' | upper, s | list }}",
-    "{{ x | default('d'), '' | default('d'), '' | d('d', true), none | default(1), x | default(none), x | string, x | length }}",
+    "{{ s | length, s | trim, s | trim(' a'), s | upper, s | lower, s | title, 'éA b' | capitalize, "
+    "'ß' | upper, s | list }}",
+    "{{ x | default('d'), '' | default('d'), '' | d('d', true), none | default(1), "
+    "x | default(none), x | string, x | length }}",
     "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | join('|') }}"
     "{{ messages | rejectattr('role', 'in', ['user']) | list | length }}{{ [0, 1, 2] | select | list }}"
-    "{{ [1, 2, 3] | reject('gt', 1) | map('string') | list }}{{ tools | map(attribute='parameters.type', default=0) | list }}",
+    "{{ [1, 2, 3] | reject('gt', 1) | map('string') | list }}"
+    "{{ tools | map(attribute='parameters.type', default=0) | list }}",
     "{% set g = [1, 2, 3] | select %}{{ g | first, g | list, g | list }}{{ 'true' if [] | select }}",
     "{{ tools | sort(attribute='name') | join(',', 'name') }}{{ ['b', 'A', 'a'] | sort(reverse=true) }}"
     "{{ {'b': 1, 'A': 2} | dictsort }}{{ {'b': 1, 'A': 2} | dictsort(by='value') }}{{ tools[1] | items | list }}",
     "{{ [3, 1, 2] | min, ['a', 'B'] | max, [1, 2.5] | sum, ['a', 'A', 'b'] | unique | list, [1, 2] | reverse | list }}"
     "{{ s | reverse, s | first, tools[0] | last, [1, 2] | last }}{{ [] | first }}",
-    "{{ ' 12 ' | int, '1.9' | int, 'x' | int(5), none | int, -1.9 | int, 'ff' | int(base=16), '1e2' | float, 'x' | float }}"
+    "{{ ' 12 ' | int, '1.9' | int, 'x' | int(5), none | int, -1.9 | int, 'ff' | int(base=16), "
+    "'1e2' | float, 'x' | float }}"
     "{{ 2.5 | round, 2.675 | round(2), 1.21 | round(1, 'ceil'), 1250 | round(-2), 3 | round }}",
-    "{{ 'a\n\nb\n' | indent }}|{{ 'a\n\nb' | indent('> ', true, true) }}|{{ s | replace(',', ';', 2) | replace('', '.') }}",
+    "{{ 'a\n\nb\n' | indent }}|{{ 'a\n\nb' | indent('> ', true, true) }}|{{ s | replace(',', ';', "
+    "2) | replace('', '.') }}",
     # Tests
     "{% for v in [x, none, true, false, 1, 1.5, 's', [], {}, (), {}.items(), range] %}{{ v is defined, v is none,"
     " v is boolean, v is true, v is false, v is integer, v is float, v is number, v is string, v is mapping,"
     " v is iterable, v is sequence, v is callable, v is sameas false }}\n{% endfor %}",
     "{{ n is divisibleby 7, n is even, n is not eq(7), n is in [7], 'ab' is lower, 'Ab' is upper, n is ge 8 }}",
     # Methods
-    "{{ s.split(), s.split(','), s.split(',', 1), s.split(none, 1), s.rsplit(',', 1), s.rsplit(maxsplit=1), ''.split(',') }}",
+    "{{ s.split(), s.split(','), s.split(',', 1), s.split(none, 1), s.rsplit(',', 1), "
+    "s.rsplit(maxsplit=1), ''.split(',') }}",
     "{{ s.strip(), s.lstrip(), s.rstrip('c é'), s.startswith(' a'), s.endswith(('x', ' ')), s.startswith('B', 3) }}",
-    "{{ s.find('c'), s.find(',', 3), s.rfind('z'), s.index('B'), s.count(','), s.replace(',', ''), \"it's a1b\".title() }}",
+    "{{ s.find('c'), s.find(',', 3), s.rfind('z'), s.index('B'), s.count(','), s.replace(',', ''), "
+    '"it\'s a1b".title() }}',
     "{{ s.partition(','), s.rpartition('z'), s.removeprefix(' a'), s.removesuffix('c '), '-'.join(['a', 'b']) }}"
     "{{ 'a\\r\\nb\\n\\nc'.splitlines(), '12'.isdigit(), 'é'.isalpha(), ''.isspace(), 'a1'.isalnum(), 'A'.isupper() }}",
     "{% set t = tools[0] %}{{ t.get('name'), t.get('x'), t.get('x', 1), t.keys() | list, t.values() | first }}"
-    "{% for k, v in t.items() %}{{ k }}{% endfor %}{{ [1, 2, 1].count(1), [1, 2].index(2), {'pop': 1}.pop is defined }}",
+    "{% for k, v in t.items() %}{{ k }}{% endfor %}{{ [1, 2, 1].count(1), [1, 2].index(2), "
+    "{'pop': 1}.pop is defined }}",
     # Variables and functions
     "{{ bos_token, eos_token, pad_token, documents, add_generation_prompt, enable_thinking }}",
     "{{ range(3) | list, range(5, 0, -2) | list, dict([('a', 1)], b=2) }}{{ strftime_now('%d %b %Y') | length }}",

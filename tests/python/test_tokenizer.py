@@ -40,13 +40,16 @@ LONG_RUNS = [
     "e" + "\u0301\u0323" * 20_000,
 ]
 
-LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def training_text():
-    words = " ".join(AWKWARD[2:6] + AWKWARD[9:11]).split(" ")
-    words += "the of and to in that it was for with as his be at by not this but from they have aaaa".split() * 5
+    common = "the of and to in that it was for with as his be at by not this but from they have aaaa "
+    words = " ".join([common * 5, *AWKWARD[2:6], *AWKWARD[9:11]]).split(" ")
     rng = random.Random(1)
     return [" ".join(rng.choices(words, k=12)) for _ in range(300)]
 

@@ -18,7 +18,9 @@ Meter::Meter() { thread_usage = {.metered = true}; }
 Meter::~Meter() { thread_usage = {}; }
 
 void spend_steps(int64_t steps) {
-  if (thread_usage.metered && (thread_usage.steps += steps) > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
+  if (!thread_usage.metered) return;
+  thread_usage.steps += steps;
+  if (thread_usage.steps > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
 }
 
 void check_size(size_t bytes) {
@@ -27,8 +29,9 @@ void check_size(size_t bytes) {
 
 Reservation::Reservation(size_t bytes) : bytes_(static_cast<int64_t>(bytes)) {
   spend_bytes(bytes);
-  if (thread_usage.metered && (thread_usage.live_bytes += bytes_) > kMaxLiveBytes)
-    fail("it needs more than {} MB of memory", kMaxLiveBytes / 1'000'000);
+  if (!thread_usage.metered) return;
+  thread_usage.live_bytes += bytes_;
+  if (thread_usage.live_bytes > kMaxLiveBytes) fail("it needs more than {} MB of memory", kMaxLiveBytes / 1'000'000);
 }
 
 Reservation::~Reservation() {

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "planish/generation.h"
+#include "planish/tensor.h"
+
+namespace planish {
+
+struct RuntimeOptions {
+  int threads = 0;  ///< 0 for all that affinity and the container's quota allow.
+  std::string backend = "auto";
+};
+
+struct LoadOptions {
+  RuntimeOptions runtime;
+  /// The most tokens that a prompt and its continuation may have together; 0 for the model's limit.
+  int64_t context = 0;
+  /// Loads no weights, and fetches none. Only the methods on text work then.
+  bool tokenizer_only = false;
+};
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+struct WeightInfo {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::string type;  ///< "bf16", "int4"
+  uint64_t bytes = 0;
+};
+
+struct ModelInfo {
+  std::string name;
+  std::string architecture;
+  std::string source;
+  std::string revision;
+  std::string backend;
+  int threads = 0;
+  int64_t parameters = 0;
+  int64_t context = 0;
+  int64_t vocabulary = 0;
+  uint64_t bytes = 0;
+  bool has_tokenizer = false;
+  bool has_chat_template = false;
+  std::vector<WeightInfo> weights;
+  /// JSON objects for a model that planish quantized, and otherwise empty.
+  std::string recipe;
+  std::string measurements;
+};
+
+struct OperatorTime {
+  std::string name;
+  bool is_fallback = false;  ///< A slow reference kernel stood in for a missing one.
+  int64_t calls = 0;
+  double seconds = 0;
+};
+
+/// A loaded model. Use one from one thread at a time; separate ones are independent.
+class PLANISH_API Model {
+ public:
+  /// `name` is a `.planish` file, a checkpoint folder, or a Hugging Face `ID[@REVISION][:FILE]`.
+  explicit Model(const std::string& name, const LoadOptions& options = {});
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  ModelInfo info() const;
+
+  std::vector<int32_t> tokenize(std::string_view text) const;
+  /// Through the chat template, ready for the assistant's reply. `variables` is empty or a JSON object for the
+  /// template.
+  std::vector<int32_t> tokenize_chat(const std::vector<Message>& messages, const std::string& variables = {}) const;
+  /// Keeps special tokens.
+  std::string detokenize(const std::vector<int32_t>& ids) const;
+
+  /// Continues the text. A prefix shared with the previous call is not computed again.
+  Generation generate(std::string_view prompt, const GenerateOptions& options = {});
+  /// The assistant's reply.
+  Generation chat(const std::vector<Message>& messages, const GenerateOptions& options = {},
+                  const std::string& variables = {});
+
+  /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
+  std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);
+
+  /// From now on, every run adds to profile().
+  void start_profiling();
+  /// The slowest first.
+  std::vector<OperatorTime> profile() const;
+
+  enum class Stage : uint8_t { graph, optimized, program };
+  /// For people to read. The last two show what generation runs.
+  std::string describe(Stage stage);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace planish

@@ -1,0 +1,79 @@
+#include "api/engine.h"
+
+#include "base/progress.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "compiler/compile.h"
+
+namespace planish {
+
+Engine::Engine(Bundle bundle, ThreadPool& threads, const cpu::Isa& isa)
+    : bundle_(std::move(bundle)), threads_(threads), backend_(threads, isa) {}
+
+void Engine::check_backend(const RuntimeOptions& options) {
+  if (options.backend == "auto" || options.backend == "cpu") return;
+  for (const char* planned : {"cuda", "pim", "ort", "ort-cuda", "trt"})
+    if (options.backend == planned) fail("this build has no {} back end. Use --backend cpu.", planned);
+  fail<UsageError>("'{}' is not a back end. Use auto or cpu.", options.backend);
+}
+
+const Tokenizer& Engine::tokenizer() const {
+  if (!has_tokenizer())
+    fail("{} has no tokenizer.json, so it cannot take text. Save one beside it with transformers, or give it tensors.",
+         bundle_.name);
+  if (!tokenizer_) {
+    tokenizer_.emplace(bundle_.tokenizer);
+    trim_heap();
+  }
+  return *tokenizer_;
+}
+
+int64_t Engine::vocabulary() const {
+  if (!is_language_model(bundle_.graph))
+    fail("{} was not loaded as a language model, so it gives no logits.", bundle_.name);
+  return *bundle_.graph.outputs()[0].value->shape()[2].known();
+}
+
+void Engine::check_length(int64_t tokens, std::string_view what) const {
+  if (tokens > bundle_.facts.context)
+    fail("{} is too long: it has {} tokens and the context of {} holds {}. Shorten it.", what, tokens, bundle_.name,
+         bundle_.facts.context);
+}
+
+const std::shared_ptr<const Program>& Engine::paged_program() {
+  vocabulary();
+  if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend_);
+  return paged_;
+}
+
+void Engine::check_memory(int64_t pages) {
+  const Program& program = *paged_program();
+  const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::bytes_per_page(program));
+  std::vector<int64_t> sizes(program.symbols.size(), 1);
+  sizes[std::ranges::find(program.symbols, *program.inputs[kPagedTokens].type.shape[1].as_symbol()) -
+        program.symbols.begin()] = Decoder::kPromptChunk;
+  uint64_t scratch = 0;
+  for (const Dim& bytes : program.buffers) scratch += BoundDim(bytes, program.symbols).evaluate(sizes);
+  // Integer weights are repacked in memory. Float ones stay mapped, and can be read from the disk again.
+  uint64_t packed = 0;
+  for (const Constant& constant : program.constants)
+    packed += constant->encoding().is_integer() ? constant->bytes() : 0;
+  if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit()))
+    fail(
+        "{} needs {} for weights, {} for the KV cache and {} for activations, and there is {} of memory. Use fewer "
+        "tokens or a smaller model.",
+        bundle_.name, bytes_text(packed), bytes_text(static_cast<uint64_t>(std::min(cache, 1e19))), bytes_text(scratch),
+        bytes_text(memory_limit()));
+}
+
+std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {
+  check_memory(pages);
+  return std::make_unique<Decoder>(paged_program(), threads_, pages);
+}
+
+std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
+  const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
+  return std::make_unique<Generator>(paged_program(), threads_, text, context, bundle_.facts.stop_tokens);
+}
+
+}  // namespace planish

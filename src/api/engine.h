@@ -1,0 +1,41 @@
+#pragma once
+
+#include "backends/cpu/cpu_backend.h"
+#include "convert/bundle.h"
+#include "planish/model.h"
+#include "runtime/generator.h"
+
+namespace planish {
+
+/// A Bundle on a back end, with what is made from it on first use.
+class Engine {
+ public:
+  Engine(Bundle bundle, ThreadPool& threads, const cpu::Isa& isa = cpu::chosen_isa());
+
+  /// Throws for a back end that this build lacks.
+  static void check_backend(const RuntimeOptions& options);
+
+  const Bundle& bundle() const { return bundle_; }
+  CpuBackend& backend() { return backend_; }
+  bool has_tokenizer() const { return !bundle_.tokenizer.tokenizer_json.empty(); }
+  const Tokenizer& tokenizer() const;
+  /// Throws unless it is a language model.
+  int64_t vocabulary() const;
+  /// Throws if the model cannot take that many tokens. `what` names them.
+  void check_length(int64_t tokens, std::string_view what) const;
+
+  const std::shared_ptr<const Program>& paged_program();
+  /// For work that will fill the pages: throws if they cannot fit in memory.
+  std::unique_ptr<Decoder> make_decoder(int64_t pages);
+  std::unique_ptr<Generator> make_generator(int64_t context);
+  void check_memory(int64_t pages);
+
+ private:
+  Bundle bundle_;
+  ThreadPool& threads_;
+  CpuBackend backend_;
+  mutable std::optional<Tokenizer> tokenizer_;
+  std::shared_ptr<const Program> paged_;
+};
+
+}  // namespace planish

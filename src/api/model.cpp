@@ -1,0 +1,145 @@
+#include "planish/model.h"
+
+#include "api/engine.h"
+#include "compiler/compile.h"
+#include "runtime/sampler.h"
+
+namespace planish {
+namespace {
+
+// Integers of any width will do for an integer input, and likewise floats.
+Tensor checked_input(const Program::Port& port, const std::map<std::string, Tensor>& inputs) {
+  const auto found = inputs.find(port.name);
+  if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", port.name, port.type.text());
+  const bool is_same_kind = is_float(found->second.dtype()) == is_float(port.type.dtype);
+  return is_same_kind ? converted(found->second, port.type.dtype) : found->second;
+}
+
+}  // namespace
+
+struct Model::State {
+  State(const std::string& name, const LoadOptions& options)
+      : threads(options.runtime.threads),
+        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything), threads),
+        context(options.context ? options.context : engine.bundle().facts.context) {}
+
+  Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
+    if (!generator) generator = engine.make_generator(context);
+    engine.check_memory(
+        KvCache::pages_for(std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens))));
+    generator->decoder().executor().profile_into(profile.get());
+    return generator->generate(std::move(prompt), is_reply, options);
+  }
+
+  ThreadPool threads;
+  Engine engine;
+  int64_t context;
+  std::unique_ptr<Generator> generator;
+  std::optional<Executor> executor;
+  std::unique_ptr<Profile> profile;
+};
+
+Model::Model(const std::string& name, const LoadOptions& options) {
+  Engine::check_backend(options.runtime);
+  if (options.context < 0)
+    fail<UsageError>("the context is {}, but must be positive, or 0 for the model's.", options.context);
+  state_ = std::make_unique<State>(name, options);
+  if (!options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
+}
+
+Model::Model(Model&&) noexcept = default;
+Model& Model::operator=(Model&&) noexcept = default;
+Model::~Model() = default;
+
+ModelInfo Model::info() const {
+  Engine& engine = state_->engine;
+  const Bundle& bundle = engine.bundle();
+  ModelInfo info{.name = bundle.name,
+                 .architecture = bundle.facts.architecture,
+                 .source = bundle.facts.source,
+                 .revision = bundle.facts.revision,
+                 .backend = engine.backend().name(),
+                 .threads = state_->threads.size(),
+                 .parameters = bundle.facts.parameters,
+                 .context = state_->context,
+                 .vocabulary = is_language_model(bundle.graph) ? engine.vocabulary() : 0,
+                 .bytes = bundle.bytes,
+                 .has_tokenizer = engine.has_tokenizer(),
+                 .has_chat_template = engine.has_tokenizer() && engine.tokenizer().has_chat_template(),
+                 .recipe = bundle.facts.recipe,
+                 .measurements = bundle.facts.measurements};
+  for (const Value* value : bundle.graph.constants())
+    if (value->type.rank() > 1)
+      info.weights.push_back(
+          {value->name, value->constant->shape(), value->type.encoding.code_name(), value->constant->bytes()});
+  return info;
+}
+
+std::vector<int32_t> Model::tokenize(std::string_view text) const { return state_->engine.tokenizer().encode(text); }
+
+std::vector<int32_t> Model::tokenize_chat(const std::vector<Message>& messages, const std::string& variables) const {
+  std::vector<ChatMessage> turns;
+  turns.reserve(messages.size());
+  for (const Message& message : messages) turns.push_back({message.role, message.content});
+  return state_->engine.tokenizer().encode_chat(turns, {.variables_json = variables});
+}
+
+std::string Model::detokenize(const std::vector<int32_t>& ids) const { return state_->engine.tokenizer().decode(ids); }
+
+Generation Model::generate(std::string_view prompt, const GenerateOptions& options) {
+  std::vector<TokenId> ids = tokenize(prompt);
+  if (const std::optional<TokenId> start = state_->engine.tokenizer().bos(); ids.empty() && start)
+    ids.push_back(*start);
+  return state_->generate(std::move(ids), false, options);
+}
+
+Generation Model::chat(const std::vector<Message>& messages, const GenerateOptions& options,
+                       const std::string& variables) {
+  return state_->generate(tokenize_chat(messages, variables), true, options);
+}
+
+std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& inputs) {
+  Engine& engine = state_->engine;
+  const Graph& graph = engine.bundle().graph;
+  if (!state_->executor) state_->executor.emplace(compile(graph.clone(), engine.backend()), state_->threads);
+  const Program& program = state_->executor->program();
+
+  std::vector<Tensor> ordered;
+  ordered.reserve(program.inputs.size());
+  for (const Program::Port& port : program.inputs) ordered.push_back(checked_input(port, inputs));
+  for (const auto& [name, tensor] : inputs)
+    if (!std::ranges::count(program.inputs, name, &Program::Port::name))
+      fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);
+  if (is_language_model(graph) && ordered[0].dtype() == DType::i64) {
+    engine.check_length(TensorView(ordered[0]).columns(), "the input");
+    check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
+  }
+
+  state_->executor->profile_into(state_->profile.get());
+  const Views results = state_->executor->run(std::vector<TensorView>(ordered.begin(), ordered.end()));
+  std::map<std::string, Tensor> outputs;
+  for (size_t index = 0; index < results.size(); ++index) outputs[program.outputs[index].name] = results[index].copy();
+  if (is_language_model(graph)) require_finite(outputs.begin()->second.values<float>());
+  return outputs;
+}
+
+void Model::start_profiling() { state_->profile = std::make_unique<Profile>(); }
+
+std::vector<OperatorTime> Model::profile() const {
+  std::vector<OperatorTime> times;
+  if (state_->profile)
+    for (const Profile::Entry& entry : state_->profile->entries())
+      times.push_back({entry.name, entry.is_fallback, entry.calls, entry.seconds});
+  return times;
+}
+
+std::string Model::describe(Stage stage) {
+  Engine& engine = state_->engine;
+  const Graph& source = engine.bundle().graph;
+  if (stage == Stage::graph) return text_of(source);
+  Graph graph = is_language_model(source) ? paged_for_generation(source) : source.clone();
+  optimize(graph, engine.backend());
+  return stage == Stage::optimized ? text_of(graph) : lower(graph, engine.backend()).text();
+}
+
+}  // namespace planish

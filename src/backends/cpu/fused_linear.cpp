@@ -1,0 +1,160 @@
+#include "backends/cpu/fused_linear.h"
+
+#include "backends/cpu/packed_weight.h"
+#include "ir/rewrite.h"
+#include "ops/elementwise.h"
+#include "ops/quantization.h"
+
+namespace planish::cpu {
+namespace {
+
+bool has_kernel_for_weight(const Value& weight) {
+  return !weight.constant || !weight.type.encoding.is_integer() || PackedWeight::can_hold(weight.type.encoding);
+}
+
+bool can_join(const Node& node, const Value* input) {
+  const auto is_fixed = [](const Value* value) { return !value || value->constant; };
+  return node.op.as<Linear>() && node.inputs[0] == input && has_kernel_for_weight(*node.inputs[1]) &&
+         is_fixed(node.inputs[1]) && is_fixed(node.inputs[2]);
+}
+
+// The first Linear to read a value takes the later ones with it.
+Values merge_siblings(Graph& graph, Node& node) {
+  const bool is_unused = node.outputs[0]->users.empty() && !graph.is_output(node.outputs[0]);
+  if (!node.op.as<Linear>() || !has_kernel_for_weight(*node.inputs[1]) || is_unused) return {};
+  std::vector<Node*> members{&node};
+  for (Node* user : node.inputs[0]->users)
+    if (!std::ranges::count(members, user) && can_join(*user, node.inputs[0])) members.push_back(user);
+
+  Values operands(FusedLinear::kFirstWeight);
+  operands[FusedLinear::kInput] = node.inputs[0];
+  for (const Node* member : members) operands.insert(operands.end(), {member->inputs[1], member->inputs[2]});
+  const Values results = graph.add_node(FusedLinear{}, operands);
+  for (size_t index = 1; index < members.size(); ++index) graph.replace(members[index]->outputs[0], results[index]);
+  return {results[0]};
+}
+
+// The matched FusedLinear, to be changed and added again.
+struct Draft {
+  Graph& graph;
+  FusedLinear op;
+  Values operands;
+
+  explicit Draft(const Match& match)
+      : graph(*match.graph), op(match.op<FusedLinear>("linear")), operands(match.node("linear").inputs) {}
+
+  // A step can join at the front only if no step that runs before it has joined already.
+  bool starts_after_norm() const { return !operands[FusedLinear::kNormGain]; }
+  bool starts_after_scale() const { return starts_after_norm() && !operands[FusedLinear::kChannelScale]; }
+  bool starts_after_rotation() const { return starts_after_scale() && op.rotation_block == 0; }
+  bool ends_before_activation() const { return op.activation.empty() && !operands[FusedLinear::kResidual]; }
+  size_t products() const { return (operands.size() - FusedLinear::kFirstWeight) / 2; }
+
+  bool weights_are_integers() const {
+    for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
+      if (!operands[index]->constant || !operands[index]->type.encoding.is_integer()) return false;
+    return true;
+  }
+  Values add() const { return graph.add_node(op, operands); }
+  Values add_reading(Value* input) {
+    operands[FusedLinear::kInput] = input;
+    return add();
+  }
+};
+
+Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std::move(step)}); }
+
+Values take_encode(const Match& match) {
+  Draft draft(match);
+  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_are_integers()) return {};
+  draft.op.input_encoding = match.op<Encode>("step").encoding;
+  return draft.op.input_encoding == Encoding::int8_activations() ? draft.add_reading(match["x"]) : Values{};
+}
+
+Values take_rotation(const Match& match) {
+  Draft draft(match);
+  if (!draft.starts_after_rotation()) return {};
+  draft.op.rotation_block = match.op<Rotate>("step").block;
+  return draft.add_reading(match["x"]);
+}
+
+Values take_channel_scale(const Match& match) {
+  Draft draft(match);
+  const Shape& shape = match.node("step").outputs[0]->shape();
+  if (!draft.starts_after_scale() || match["x"]->shape() != shape || match["scale"]->shape() != Shape{shape.back()})
+    return {};
+  draft.operands[FusedLinear::kChannelScale] = match["scale"];
+  return draft.add_reading(match["x"]);
+}
+
+template <class Norm>
+Values take_norm(const Match& match) {
+  Draft draft(match);
+  if (!draft.starts_after_norm()) return {};
+  draft.op.norm_centres = std::is_same_v<Norm, LayerNorm>;
+  draft.op.norm_epsilon = match.op<Norm>("step").epsilon;
+  const Values& inputs = match.node("step").inputs;
+  std::copy(inputs.begin(), inputs.end(), draft.operands.begin());
+  return draft.add();
+}
+
+Values take_activation(const Match& match) {
+  Draft draft(match);
+  if (!draft.ends_before_activation() || draft.products() != 1) return {};
+  draft.op.activation = match.op<Activation>("step").function;
+  return draft.add();
+}
+
+Values take_gate(const Match& match) {
+  Draft draft(match);
+  const Values& results = match.node("linear").outputs;
+  if (!draft.ends_before_activation() || draft.products() != 2 || results[0]->type != results[1]->type) return {};
+  if (match.node("step").inputs[0] != results[0])
+    std::rotate(draft.operands.end() - 4, draft.operands.end() - 2, draft.operands.end());
+  draft.op.activation = match.op<Activation>("step").function;
+  draft.op.gated = 1;
+  return draft.add();
+}
+
+Values take_residual(const Match& match) {
+  Draft draft(match);
+  const Values& results = match.node("linear").outputs;
+  Value* other = match["other"];
+  if (draft.operands[FusedLinear::kResidual] || results.size() != 1 || other == results[0] || other->constant ||
+      other->shape() != results[0]->shape())
+    return {};
+  draft.operands[FusedLinear::kResidual] = other;
+  return draft.add();
+}
+
+Pattern gate_pattern(size_t gate) {
+  return op_node<Mul>("root", {op_node<Activation>("step", {op_node<FusedLinear>("linear", {}, gate)}),
+                               op_node<FusedLinear>("linear", {}, 1 - gate)});
+}
+
+}  // namespace
+
+Types FusedLinear::infer(OperandTypes in) const {
+  Types types;
+  for (size_t index = kFirstWeight; index < in.size(); index += gated ? 4 : 2)
+    types.push_back(Linear{}.infer(std::array{in[kInput], in[index], in[index + 1]}));
+  return types;
+}
+
+void fuse_linears(Graph& graph) {
+  rewrite_nodes(graph, [&](Node& node) { return merge_siblings(graph, node); });
+  const Pattern x = any_value("x");
+  rewrite(graph, {
+                     {linear_after(op_node<Encode>("step", {x})), take_encode},
+                     {linear_after(op_node<Rotate>("step", {x})), take_rotation},
+                     {linear_after(op_node<Mul>("step", {x, any_value("scale")})), take_channel_scale},
+                     {linear_after(op_node<RmsNorm>("step")), take_norm<RmsNorm>},
+                     {linear_after(op_node<LayerNorm>("step")), take_norm<LayerNorm>},
+                     {op_node<Activation>("step", {op_node<FusedLinear>("linear")}), take_activation},
+                     {gate_pattern(0), take_gate},
+                     {gate_pattern(1), take_gate},
+                     {op_node<Add>("root", {op_node<FusedLinear>("linear"), any_value("other")}), take_residual},
+                 });
+}
+
+}  // namespace planish::cpu

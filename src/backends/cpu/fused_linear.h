@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "ops/layers.h"
+
+namespace planish::cpu {
+
+/// Linear nodes that read one input, with the row-wise work before and after them. In order: norm, a scale for each
+/// channel, rotation, rounding to int8, the products, bias, activation, gating, residual. Each step is optional.
+struct FusedLinear {
+  static constexpr std::string_view kName = "cpu.Linear";
+  /// Then a weight and an optional bias for each product.
+  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kResidual, kFirstWeight };
+  static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true};
+
+  int64_t norm_centres = 0;
+  float norm_epsilon = 0;
+  int64_t rotation_block = 0;
+  Encoding input_encoding;
+  std::string activation;
+  /// Whether the one result is the first product's activation times the second product.
+  int64_t gated = 0;
+
+  void fields(auto visit) {
+    visit("norm_centres", norm_centres);
+    visit("norm_epsilon", norm_epsilon);
+    visit("rotation_block", rotation_block);
+    visit("input_encoding", input_encoding);
+    visit("activation", activation);
+    visit("gated", gated);
+  }
+  Types infer(OperandTypes in) const;
+};
+
+/// Turns every Linear that the CPU has kernels for into a FusedLinear, and draws its neighbours in.
+void fuse_linears(Graph& graph);
+
+}  // namespace planish::cpu

@@ -1,0 +1,72 @@
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/scratch.h"
+
+namespace planish::cpu {
+namespace {
+
+class GramKernel final : public Kernel {
+ public:
+  GramKernel(const Node&, const KernelContext& context) : isa_(context.isa) {}
+
+  std::string name() const override { return "Gram"; }
+
+  void run(const KernelCall& call) const override {
+    const int64_t rows = call.inputs[0].rows();
+    const int64_t width = call.inputs[0].columns();
+    const int64_t strips = ceil_div(width, kStrip);
+    const auto [packed, tiles] = Scratch::carve(call.scratch, [&](Scratch& scratch) {
+      return std::pair{scratch.take<float>(strips * rows * kStrip),
+                       scratch.take_each<float>(call.threads.size(), kStrip * kStrip)};
+    });
+    const auto strip = [rows, start = packed](int64_t index) { return start + index * rows * kStrip; };
+    const auto width_of = [&](int64_t index) { return std::min(kStrip, width - index * kStrip); };
+
+    call.threads.for_each(strips, [&](int64_t index, int) {
+      for (int64_t row = 0; row < rows; ++row) {
+        float* to = strip(index) + row * kStrip;
+        std::fill(std::copy_n(call.inputs[0].as<float>() + row * width + index * kStrip, width_of(index), to),
+                  to + kStrip, 0.0F);
+      }
+    });
+
+    float* out = call.outputs[0].as<float>();
+    call.threads.for_each(strips * strips, [&, tiles = tiles](int64_t task, int thread) {
+      const int64_t i = task / strips;
+      const int64_t j = task % strips;
+      if (j > i) return;  // the result is symmetric
+      const FloatRows tile{tiles[thread], kStrip};
+      multiply_strips(strip(i), strip(j), rows, tile);
+      for (int64_t r = 0; r < width_of(i); ++r)
+        std::copy_n(tile.row(r), width_of(j), out + (i * kStrip + r) * width + j * kStrip);
+      for (int64_t c = 0; c < width_of(j); ++c)
+        for (int64_t r = 0; r < width_of(i); ++r) out[(j * kStrip + c) * width + i * kStrip + r] = tile.row(r)[c];
+    });
+  }
+
+ private:
+  static constexpr int64_t kStrip = 48;  // whole panels one way, and whole tiles of six rows the other
+  static constexpr int64_t kDepth = 128;
+
+  void multiply_strips(const float* a, const float* b, int64_t rows, FloatRows tile) const {
+    std::fill_n(tile.data, kStrip * kStrip, 0.0F);
+    for (int64_t start = 0; start < rows; start += kDepth)
+      for (int64_t column = 0; column < kStrip; column += kPanelWidth)
+        isa_.multiply_panel({.a = a + start * kStrip,
+                             .a_row = 1,
+                             .b = b + start * kStrip + column,
+                             .rows = kStrip,
+                             .depth = std::min(kDepth, rows - start),
+                             .c = tile.from(0, column),
+                             .accumulate = true,
+                             .a_step = kStrip,
+                             .b_step = kStrip});
+  }
+
+  const Isa& isa_;
+};
+
+}  // namespace
+
+std::vector<KernelEntry> gram_kernels() { return {{Gram::kName, construct<GramKernel>}}; }
+
+}  // namespace planish::cpu

@@ -1,0 +1,16 @@
+#ifdef __x86_64__
+
+#define HWY_BASELINE_TARGETS HWY_AVX2
+#include "backends/cpu/isa/float_kernels-inl.h"
+
+namespace planish::cpu {
+
+Isa avx2_isa() {
+  Isa isa = float_kernels("avx2");
+  use_avx2_integer_kernels(isa);
+  return isa;
+}
+
+}  // namespace planish::cpu
+
+#endif

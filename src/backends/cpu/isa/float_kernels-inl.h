@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backends/cpu/isa/products-inl.h"
+#include "backends/cpu/isa/rows-inl.h"
+
+namespace planish::cpu {
+namespace {
+
+/// Everything but the kernels for int8 activations.
+Isa float_kernels(std::string_view name) {
+  return {.name = name,
+          .multiply_panel = multiply_panel,
+          .dot_float_rows = dot_float_rows,
+          .pack_float_panel = pack_float_panel,
+          .dot_integer_panel = dot_integer_panel,
+          .expand_integer_panel = expand_integer_panel,
+          .normalize = normalize,
+          .scale_shift = scale_shift,
+          .activate = activate,
+          .rotate = rotate,
+          .rope = rope,
+          .to_half = to_half,
+          .softmax_step = softmax_step};
+}
+
+}  // namespace
+}  // namespace planish::cpu

@@ -1,0 +1,170 @@
+#pragma once
+
+// Loops over one row of floats.
+
+#include "backends/cpu/isa/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace planish::cpu {
+namespace {
+
+/// The sum of `term(tag, index)` over a row.
+template <class Term>
+HWY_INLINE float row_sum(int64_t n, const Term& term) {
+  const Floats d;
+  FloatVector even = hn::Zero(d);
+  FloatVector odd = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= n; i += 2 * kLanes) {
+    even += term(d, i);
+    odd += term(d, i + kLanes);
+  }
+  float sum = lane_sum(d, even + odd);
+  for (; i < n; ++i) sum += hn::GetLane(term(OneFloat{}, i));
+  return sum;
+}
+
+void normalize(const float* x, const float* gain, const float* bias, float epsilon, bool centre, int64_t n, float* y) {
+  const auto count = static_cast<float>(n);
+  const float mean = centre ? row_sum(n, [=](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, x + i); }) / count : 0;
+  const float squares = row_sum(n, [=](auto d, int64_t i) HWY_ATTR {
+    const auto centred = hn::LoadU(d, x + i) - hn::Set(d, mean);
+    return centred * centred;
+  });
+  const float scale = 1 / std::sqrt(squares / count + epsilon);
+  for_lanes(n, [=](auto d, int64_t i) HWY_ATTR {
+    const auto unit = (hn::LoadU(d, x + i) - hn::Set(d, mean)) * hn::Set(d, scale);
+    hn::StoreU(hn::MulAdd(unit, hn::LoadU(d, gain + i), bias ? hn::LoadU(d, bias + i) : hn::Zero(d)), d, y + i);
+  });
+}
+
+void scale_shift(const float* x, const float* scale, const float* shift, int64_t n, float* y) {
+  for_lanes(n, [=](auto d, int64_t i) HWY_ATTR {
+    auto value = hn::LoadU(d, x + i);
+    if (scale) value *= hn::LoadU(d, scale + i);
+    if (shift) value += hn::LoadU(d, shift + i);
+    hn::StoreU(value, d, y + i);
+  });
+}
+
+// Beyond this an exponential changes no sum, and stopping here keeps denormals out.
+constexpr float kExpLimit = 60;
+
+template <class D, class V>
+HWY_INLINE V times_sigmoid(D d, V x, V argument) {
+  const V clamped = hn::Min(hn::Max(argument, hn::Set(d, -kExpLimit)), hn::Set(d, kExpLimit));
+  return x / (hn::Set(d, 1.0F) + bounded_exp(d, hn::Neg(clamped)));
+}
+
+// Abramowitz and Stegun's formula 7.1.26, whose error in erf is below 1.5e-7.
+template <class D, class V>
+HWY_INLINE V exact_gelu(D d, V x) {
+  const V z = hn::Abs(x) * hn::Set(d, 1 / std::numbers::sqrt2_v<float>);
+  const V t = hn::Set(d, 1.0F) / hn::MulAdd(z, hn::Set(d, 0.3275911F), hn::Set(d, 1.0F));
+  V series = hn::Set(d, 1.061405429F);
+  PLANISH_UNROLL
+  for (const float factor : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F})
+    series = hn::MulAdd(series, t, hn::Set(d, factor));
+  const V tail = hn::Set(d, 0.5F) * series * bounded_exp(d, hn::Neg(hn::Min(z * z, hn::Set(d, kExpLimit))));
+  return x * hn::IfThenElse(x < hn::Zero(d), tail, hn::Set(d, 1.0F) - tail);
+}
+
+void activate(ActivationKind kind, const float* x, int64_t n, float* y) {
+  const auto map = [=](const auto& function) HWY_ATTR {
+    for_lanes(n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(function(d, hn::LoadU(d, x + i)), d, y + i); });
+  };
+  switch (kind) {
+    case ActivationKind::identity:
+      return map([](auto, auto v) HWY_ATTR { return v; });
+    case ActivationKind::relu:
+      return map([](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
+    case ActivationKind::silu:
+      return map([](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
+    case ActivationKind::gelu:
+      return map([](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
+    case ActivationKind::gelu_tanh:  // (1 + tanh u) / 2 is the sigmoid of 2u
+      return map([](auto d, auto v) HWY_ATTR {
+        constexpr float kSlope = std::numbers::inv_sqrtpi_v<float> * std::numbers::sqrt2_v<float> * 2;
+        return times_sigmoid(d, v, v * hn::MulAdd(v * v, hn::Set(d, kSlope * 0.044715F), hn::Set(d, kSlope)));
+      });
+  }
+}
+
+// The rounds of the transform that pair lanes of one vector.
+HWY_INLINE FloatVector rotate_lanes(FloatVector v) {
+#if HWY_TARGET != HWY_SCALAR
+  static constexpr float kSigns[3][8] = {
+      {1, -1, 1, -1, 1, -1, 1, -1}, {1, 1, -1, -1, 1, 1, -1, -1}, {1, 1, 1, 1, -1, -1, -1, -1}};
+  const Floats d;
+  v = hn::MulAdd(v, hn::LoadU(d, kSigns[0]), hn::Shuffle2301(v));
+  v = hn::MulAdd(v, hn::LoadU(d, kSigns[1]), hn::Shuffle1032(v));
+  if constexpr (kLanes == 8) v = hn::MulAdd(v, hn::LoadU(d, kSigns[2]), hn::SwapAdjacentBlocks(v));
+#endif
+  return v;
+}
+
+void rotate(float* x, int64_t n, int64_t block) {
+  const Floats d;
+  const FloatVector scale = hn::Set(d, 1 / std::sqrt(static_cast<float>(block)));
+  for (int64_t i = 0; i < n; i += kLanes) hn::StoreU(rotate_lanes(hn::LoadU(d, x + i) * scale), d, x + i);
+  for (int64_t reach = kLanes; reach < block; reach *= 2) {
+    for (int64_t pair = 0; pair < n / 2; pair += kLanes) {
+      float* low = x + pair + (pair & -reach);
+      const FloatVector a = hn::LoadU(d, low);
+      const FloatVector b = hn::LoadU(d, low + reach);
+      hn::StoreU(a + b, d, low);
+      hn::StoreU(a - b, d, low + reach);
+    }
+  }
+}
+
+void rope(const float* x, const float* table, int64_t head_size, int64_t n, float* y) {
+  const int64_t half = head_size / 2;
+  for (int64_t head = 0; head < n; head += head_size) {
+    for_lanes(half, [=](auto d, int64_t i) HWY_ATTR {
+      const auto first = hn::LoadU(d, x + head + i);
+      const auto second = hn::LoadU(d, x + head + half + i);
+      const auto cos = hn::LoadU(d, table + i);
+      const auto sin = hn::LoadU(d, table + half + i);
+      hn::StoreU(hn::NegMulAdd(second, sin, first * cos), d, y + head + i);
+      hn::StoreU(hn::MulAdd(first, sin, second * cos), d, y + head + half + i);
+    });
+  }
+}
+
+void to_half(const float* x, int64_t n, Half* y) {
+  int64_t i = 0;
+#if HWY_TARGET == HWY_AVX2  // Highway's emulation elsewhere truncates
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  for (; i + kLanes <= n; i += kLanes)
+    hn::StoreU(hn::DemoteTo(halves, hn::LoadU(Floats{}, x + i)), halves, reinterpret_cast<hwy::float16_t*>(y + i));
+#endif
+  for (; i < n; ++i) y[i] = Half(x[i]);
+}
+
+void softmax_step(float* scores, int64_t n, SoftmaxState& state, float* mixed, int64_t mixed_size) {
+  const Floats d;
+  FloatVector peaks = hn::Set(d, state.peak);
+  for (int64_t i = 0; i < n; i += kLanes) peaks = hn::Max(peaks, hn::LoadU(d, scores + i));
+  peaks = hn::MaxOfLanes(d, peaks);
+  const auto weight_of = [=](FloatVector score) HWY_ATTR {
+    const FloatVector floor = hn::Set(d, -kExpLimit);
+    const FloatVector below = score - peaks;
+    const FloatVector weight = bounded_exp(d, hn::Max(below, floor));
+    // A NaN fails both comparisons and is passed on.
+    return hn::IfThenElse(below >= floor, weight, hn::IfThenZeroElse(below < floor, below));
+  };
+  FloatVector totals = hn::Zero(d);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const FloatVector weights = weight_of(hn::LoadU(d, scores + i));
+    hn::StoreU(weights, d, scores + i);
+    totals += weights;
+  }
+  const FloatVector decay = weight_of(hn::Set(d, state.peak));
+  for (int64_t i = 0; i < mixed_size; i += kLanes) hn::StoreU(hn::LoadU(d, mixed + i) * decay, d, mixed + i);
+  state = {hn::GetLane(peaks), state.total * hn::GetLane(decay) + lane_sum(d, totals)};
+}
+
+}  // namespace
+}  // namespace planish::cpu
+HWY_AFTER_NAMESPACE();

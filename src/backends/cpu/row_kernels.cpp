@@ -1,0 +1,158 @@
+// Kernels that make each row of their result on its own.
+
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/kernels.h"
+#include "ops/attention.h"
+#include "ops/builder.h"
+#include "ops/quantization.h"
+
+namespace planish::cpu {
+namespace {
+
+struct Row {
+  Views inputs;
+  int64_t index;
+  int64_t width;
+  void* memory;
+
+  float* out() const { return static_cast<float*>(memory); }
+  const float* whole(size_t operand) const { return operand < inputs.size() ? inputs[operand].as<float>() : nullptr; }
+  /// The same row of an operand, whose rows repeat if it has fewer.
+  const float* in(size_t operand) const {
+    return whole(operand) + index % inputs[operand].rows() * inputs[operand].columns();
+  }
+};
+
+template <class Body>
+class RowKernel final : public Kernel {
+ public:
+  RowKernel(std::string_view name, Body body) : name_(name), body_(std::move(body)) {}
+
+  std::string name() const override { return name_; }
+
+  void run(const KernelCall& call) const override {
+    const TensorView& out = call.outputs[0];
+    const int64_t row_bytes = out.columns() * size_of(out.dtype);
+    for_each_row(call.threads, out.rows(), out.columns(), [&](int64_t row, int) {
+      body_(Row{call.inputs, row, out.columns(), out.as<std::byte>() + row * row_bytes});
+    });
+  }
+
+ private:
+  std::string name_;
+  Body body_;
+};
+
+template <class Body>
+std::unique_ptr<Kernel> by_rows(const Node& node, Body body) {
+  return std::make_unique<RowKernel<Body>>(node.op.name(), std::move(body));
+}
+
+bool operands_are_suffixes(const Node& node) {
+  const Shape& shape = node.outputs[0]->shape();
+  return std::ranges::all_of(node.inputs, [&](const Value* input) {
+    return input->type.rank() > 0 && std::equal(input->shape().rbegin(), input->shape().rend(), shape.rbegin());
+  });
+}
+
+std::unique_ptr<Kernel> make_add(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa](const Row& row) {
+    isa.scale_shift(row.in(0), nullptr, row.in(1), row.width, row.out());
+  });
+}
+
+std::unique_ptr<Kernel> make_mul(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa](const Row& row) {
+    isa.scale_shift(row.in(0), row.in(1), nullptr, row.width, row.out());
+  });
+}
+
+template <class Norm>
+std::unique_ptr<Kernel> make_norm(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa, epsilon = node.op.as<Norm>()->epsilon](const Row& row) {
+    isa.normalize(row.in(0), row.whole(1), row.whole(2), epsilon, std::is_same_v<Norm, LayerNorm>, row.width,
+                  row.out());
+  });
+}
+
+std::unique_ptr<Kernel> make_activation(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa, kind = node.op.as<Activation>()->kind()](const Row& row) {
+    isa.activate(kind, row.in(0), row.width, row.out());
+  });
+}
+
+std::unique_ptr<Kernel> make_rotate(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa, block = node.op.as<Rotate>()->block](const Row& row) {
+    std::copy_n(row.in(0), row.width, row.out());
+    isa.rotate(row.out(), row.width, block);
+  });
+}
+
+std::unique_ptr<Kernel> make_rope(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa](const Row& row) {
+    isa.rope(row.in(0), row.in(1), row.inputs[1].columns(), row.width, row.out());
+  });
+}
+
+std::unique_ptr<Kernel> make_rope_table(const Node& node, const KernelContext&) {
+  return by_rows(node, [scale = node.op.as<RopeTable>()->scale](const Row& row) {
+    const auto position = static_cast<float>(row.inputs[0].as<int64_t>()[row.index]);
+    for (int64_t i = 0, half = row.width / 2; i < half; ++i) {
+      const float angle = position * row.whole(1)[i];
+      row.out()[i] = std::cos(angle) * scale;
+      row.out()[half + i] = std::sin(angle) * scale;
+    }
+  });
+}
+
+std::unique_ptr<Kernel> make_positions(const Node& node, const KernelContext&) {
+  return by_rows(node, [](const Row& row) {
+    auto* out = static_cast<int64_t*>(row.memory);
+    std::iota(out, out + row.width, 0);
+  });
+}
+
+bool gathers_float_rows(const Node& node) {
+  const Value& table = *node.inputs[0];
+  const bool is_readable =
+      !table.constant || !table.type.encoding.is_integer() || PackedWeight::can_hold(table.type.encoding);
+  return table.type.dtype == DType::f32 && is_readable &&
+         checked_axis(node.op.as<Gather>()->axis, table.type.rank()) == table.type.rank() - 2;
+}
+
+std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext& context) {
+  const Value& source = *node.inputs[0];
+  // A tied embedding is packed for the output head, and reading that copy keeps the mapped one out of memory.
+  const bool is_packed = source.constant && source.type.encoding.is_integer();
+  return by_rows(node, [packed = is_packed ? context.weights.get(source.constant) : nullptr](const Row& row) {
+    const TensorView& table = row.inputs[0];
+    const int64_t length = table.shape[table.shape.size() - 2];
+    const int64_t count = row.inputs[1].size();
+    const int64_t index =
+        row.index / count * length + Gather::resolve(row.inputs[1].as<int64_t>()[row.index % count], length);
+    if (packed) return packed->decode_row(index, row.out());
+    convert_elements(table.as<std::byte>() + index * row.width * size_of(table.dtype), table.dtype, row.out(),
+                     DType::f32, row.width);
+  });
+}
+
+}  // namespace
+
+std::vector<KernelEntry> row_kernels() {
+  return {
+      {Activation::kName, make_activation},
+      {Add::kName, make_add, operands_are_suffixes},
+      {Gather::kName, make_gather, gathers_float_rows},
+      {LayerNorm::kName, make_norm<LayerNorm>},
+      {Mul::kName, make_mul, operands_are_suffixes},
+      {Positions::kName, make_positions},
+      {RmsNorm::kName, make_norm<RmsNorm>},
+      {Rope::kName, make_rope},
+      {RopeTable::kName, make_rope_table},
+      {Rotate::kName, make_rotate},
+  };
+}
+
+}  // namespace planish::cpu

@@ -1,0 +1,48 @@
+#include "calib/blocks.h"
+
+#include <unordered_map>
+
+#include "ops/movement.h"
+
+namespace planish {
+
+Value* weight_of(const Node& node) {
+  if (node.op.traits().weight < 0) return nullptr;
+  if (const Gather* gather = node.op.as<Gather>(); gather && gather->axis != 0) return nullptr;
+  Value* weight = node.inputs[node.op.traits().weight];
+  const bool fits = weight->constant && weight->type.rank() == 2 && weight->type.dtype == DType::f32;
+  return fits && weight->constant->size() > 0 ? weight : nullptr;
+}
+
+Graph Block::graph(const Graph& model, const Values& taps) const {
+  std::vector<Output> outputs{{"output", output}};
+  for (Value* tap : taps) outputs.push_back({"tap", tap});
+  return model.slice(input ? Values{input} : Values{}, outputs);
+}
+
+std::vector<Block> find_blocks(const Graph& model) {
+  std::vector<Block> blocks(1);
+  std::unordered_map<Value*, size_t> uses_left;  // of the values in flight that depend on a weight
+  for (const Node& node : model.nodes()) {
+    bool depends = weight_of(node) != nullptr;
+    if (depends) blocks.back().weighted_nodes.push_back(&node);
+    for (Value* input : node.inputs) {
+      const auto found = uses_left.find(input);
+      if (found == uses_left.end()) continue;
+      depends = true;
+      if (--found->second == 0) uses_left.erase(found);
+    }
+    for (Value* output : node.outputs)
+      if (const size_t uses = output->users.size() + model.is_output(output); depends && uses > 0)
+        uses_left[output] = uses;
+    if (uses_left.size() == 1 && !blocks.back().weighted_nodes.empty()) {
+      blocks.back().output = uses_left.begin()->first;
+      blocks.push_back({.input = uses_left.begin()->first});
+    }
+  }
+  if (blocks.back().weighted_nodes.empty()) blocks.pop_back();
+  if (!blocks.empty()) blocks.back().output = model.outputs().at(0).value;
+  return blocks;
+}
+
+}  // namespace planish

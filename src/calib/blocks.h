@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace planish {
+
+/// The node's weight, if it is a constant f32 matrix whose rows the node multiplies or looks up.
+Value* weight_of(const Node& node);
+
+/// A stretch of a graph between two narrow cuts, where one activation carries all that the weights before it did.
+struct Block {
+  Value* input = nullptr;  ///< Null for the first block.
+  Value* output = nullptr;
+  std::vector<const Node*> weighted_nodes;
+
+  /// The block alone. Its inputs are the model's and then `input`; its outputs are `output` and then `taps`.
+  /// What depends on no weight, such as positions, is computed again.
+  Graph graph(const Graph& model, const Values& taps = {}) const;
+};
+
+/// The smallest blocks, in order, that each hold a weight. The last one ends at the graph's first output.
+std::vector<Block> find_blocks(const Graph& model);
+
+}  // namespace planish

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "text/tokenizer.h"
+
+namespace planish {
+
+inline constexpr uint64_t kMaxTextBytes = 256'000'000;
+
+/// A text, or else a conversation.
+struct Document {
+  std::string text;
+  std::vector<ChatMessage> messages;
+};
+
+struct TextData {
+  std::string name;
+  std::vector<Document> documents;
+};
+
+/// A UTF-8 text file or, by its extension, JSON Lines.
+TextData read_text_data(const Path& path);
+/// Each line is {"text": ...} or {"messages": [{"role": ..., "content": ...}, ...]}.
+TextData parse_json_lines(std::string_view lines, std::string name);
+
+TextData builtin_calibration_text();
+TextData builtin_evaluation_text();
+
+using Window = std::vector<TokenId>;
+
+/// Tokenizes as inference would, joins the documents with the end-of-text token, and cuts consecutive windows. If the
+/// tokenizer starts texts with a token, that takes each window's first place. A last, shorter window is kept only if
+/// it is the only one.
+std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer, int64_t length);
+
+/// At most `count`, from all over the list.
+std::vector<Window> spread_sample(const std::vector<Window>& windows, int64_t count);
+
+}  // namespace planish

@@ -1,0 +1,62 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include "base/error.h"
+#include "cli/output.h"
+#include "cli/prompt.h"
+
+namespace planish::cli {
+
+void chat_command(const Common& common, const RunArguments& arguments) {
+  Model model(arguments.model, {common.runtime, arguments.context});
+  const ModelInfo info = model.info();
+  if (!info.has_chat_template)
+    fail("{} has no chat template, so it cannot hold a conversation. Use `planish run` to continue a text.", info.name);
+  const bool is_interactive = isatty(STDIN_FILENO) != 0;
+  if (is_interactive)
+    fmt::print(stderr, "{} on the {}. Ctrl-C stops a reply, /clear starts afresh, /exit or Ctrl-D leaves.\n", info.name,
+               info.backend);
+
+  const Conversation opening = conversation_of(arguments.prompt);
+  std::vector<Message> messages = opening.messages;
+  std::string reply;
+  GenerateOptions options = arguments.generation;
+  options.on_text = [&](std::string_view piece) {
+    reply += piece;
+    if (!common.json) print(piece);
+  };
+
+  for (std::string line;;) {
+    if (is_interactive) fmt::print(stderr, "> ");
+    errno = 0;
+    if (!std::getline(std::cin, line) && errno == EINTR) throw Interrupted("interrupted");
+    if (line.ends_with('\r')) line.pop_back();
+    if (!std::cin || line == "/exit") break;
+    if (line == "/clear") messages = opening.messages;
+    if (line == "/clear" || line.empty()) continue;
+
+    messages.push_back({"user", line});
+    reply.clear();
+    try {
+      if (model.chat(messages, options, opening.variables).stop_reason == StopReason::context_full)
+        fmt::print(stderr, "\nwarning: the context of {} tokens is full; /clear starts afresh", info.context);
+    } catch (const Interrupted&) {
+      if (!is_interactive) throw;
+    } catch (const Error& error) {
+      if (!is_interactive) throw;
+      fmt::print(stderr, "error: {} /clear starts afresh.\n", error.what());
+      messages.pop_back();
+      continue;
+    }
+    messages.push_back({"assistant", reply});
+    if (!common.json) print("\n");
+  }
+
+  if (!common.json) return;
+  OrderedJson transcript = OrderedJson::array();
+  for (const Message& message : messages) transcript.push_back({{"role", message.role}, {"content", message.content}});
+  print_json({{"messages", transcript}});
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "planish/planish.h"
+
+// Each command's arguments, as main.cpp parses them, and the function that carries it out.
+
+namespace planish::cli {
+
+struct Common {
+  RuntimeOptions runtime;
+  bool json = false;
+  bool quiet = false;
+};
+
+struct PromptArguments {
+  std::optional<std::string> text;
+  std::string file;
+  bool chat = false;
+  std::optional<std::string> system;
+  std::string messages_file;
+  std::string template_variables;
+
+  bool is_given() const { return text || !file.empty() || !messages_file.empty(); }
+  bool asks_for_chat() const { return chat || system || !messages_file.empty() || !template_variables.empty(); }
+};
+
+struct QuantizeArguments {
+  std::string model;
+  QuantizeOptions options;
+  std::string size;
+  bool dry_run = false;
+};
+
+struct RunArguments {
+  std::string model;
+  PromptArguments prompt;
+  bool raw = false;
+  GenerateOptions generation;
+  int64_t context = 0;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string profile;
+};
+
+struct TokenizeArguments {
+  std::string model;
+  PromptArguments prompt;
+};
+
+struct EvalArguments {
+  std::vector<std::string> models;
+  EvaluateOptions options;
+};
+
+struct BenchArguments {
+  std::vector<std::string> models;
+  BenchmarkOptions options;
+  std::string output;
+};
+
+struct InspectArguments {
+  std::string model;
+  std::string ir;
+  bool weights = false;
+};
+
+void quantize_command(const Common& common, QuantizeArguments arguments);
+void run_command(const Common& common, const RunArguments& arguments);
+void chat_command(const Common& common, const RunArguments& arguments);
+void tokenize_command(const Common& common, const TokenizeArguments& arguments);
+void eval_command(const Common& common, EvalArguments arguments);
+void bench_command(const Common& common, BenchArguments arguments);
+void inspect_command(const Common& common, const InspectArguments& arguments);
+
+}  // namespace planish::cli

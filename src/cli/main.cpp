@@ -1,0 +1,246 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "cli/commands.h"
+
+namespace planish::cli {
+namespace {
+
+enum ExitStatus { kFailed = 1, kBadUsage = 2, kMissedBudget = 3, kInterrupted = 130 };
+
+constexpr const char* kModelHelp = "A .planish file, a checkpoint folder, or a Hugging Face ID[@REVISION][:FILE]";
+
+// Every output has a temporary name or none until it is whole, so stopping is always safe.
+void stop_on_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { interrupt(); };  // no SA_RESTART: a read from the terminal must end too
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    if (signal != SIGHUP || inherited.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);  // respects nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a write past the limit on file size fails like any other
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "planish " + std::string(version()));
+    app_.require_subcommand(1);
+    app_.footer(
+        "Start with:  planish quantize openai-community/gpt2\n"
+        "Exit status: 0; 1 for an error; 2 for usage; 3 for a missed budget; 130 after Ctrl-C.");
+    add_quantize();
+    add_run();
+    add_chat();
+    add_tokenize();
+    add_eval();
+    add_bench();
+    add_inspect();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      const bool is_unknown = app_.get_subcommands().empty() && argc > 1;
+      const std::string cause = is_unknown ? "'" + std::string(argv[1]) + "' is not a command" : error.what();
+      throw UsageError(cause + ". See --help.");
+    }
+    return 0;
+  }
+
+ private:
+  template <class Models>
+  CLI::App* add_command(const char* name, const char* summary, Models& models, const char* examples,
+                        const std::function<void()>& action) {
+    CLI::App* command = app_.add_subcommand(name, summary);
+    command->add_option("MODEL", models, kModelHelp)->required()->type_name("");
+    const char* group = "Every command";
+    command->add_option("--threads", common_.runtime.threads, "By default, all that affinity and the CPU quota allow")
+        ->group(group);
+    command->add_option("--backend", common_.runtime.backend, "auto or cpu")->group(group);
+    command->add_flag("--json", common_.json, "Print one JSON object")->group(group);
+    command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(group);
+    command->footer(std::string("Examples:\n") + examples);
+    return command->callback([this, action] {
+      show_progress(!common_.quiet);
+      action();
+    });
+  }
+
+  static void add_template_options(CLI::App* command, PromptArguments& prompt) {
+    command->add_option("--system", prompt.system, "A system message for the chat template");
+    command->add_option("--template-variables", prompt.template_variables, "A JSON object for the chat template")
+        ->type_name("JSON");
+  }
+
+  static void add_prompt_options(CLI::App* command, PromptArguments& prompt) {
+    CLI::Option* text = command->add_option_function<std::string>(
+        "-p,--prompt", [&](const std::string& value) { prompt.text = value; }, "The text");
+    CLI::Option* file = command->add_option("-f,--file", prompt.file, "Read the text from a UTF-8 file")
+                            ->type_name("FILE")
+                            ->excludes(text);
+    command->add_option("--messages", prompt.messages_file, "A JSON file with a list of chat messages")
+        ->type_name("FILE")
+        ->excludes(text)
+        ->excludes(file);
+    command->add_flag("--chat", prompt.chat, "Pass the text through the chat template, as a user's message");
+    add_template_options(command, prompt);
+  }
+
+  static void add_generation_options(CLI::App* command, RunArguments& arguments) {
+    GenerateOptions& options = arguments.generation;
+    Sampling& sampling = options.sampling;
+    const char* group = "Generation";
+    const auto add = [&](const char* name, auto& value, const char* help) {
+      return command->add_option(name, value, help)->group(group);
+    };
+    add("-n,--max-tokens", options.max_tokens, "The most tokens to generate")->capture_default_str();
+    add("--temperature", sampling.temperature, "0 is greedy")->capture_default_str();
+    add("--top-k", sampling.top_k, "Sample from the K likeliest tokens");
+    add("--top-p", sampling.top_p, "Sample from the likeliest tokens that hold this much probability");
+    add("--min-p", sampling.min_p, "Drop tokens below this share of the best one's probability");
+    add("--repetition-penalty", sampling.repetition_penalty, "Above 1, discourages tokens that have appeared");
+    add("--seed", sampling.seed, "Makes sampling repeatable");
+    add("--stop", options.stop, "End before this text; may be repeated")->allow_extra_args(false);
+    add("--context", arguments.context, "The most tokens in all; by default the model's limit");
+    command->add_flag("--ignore-eos", options.ignore_end_of_text, "Go on past the end-of-text token")->group(group);
+  }
+
+  void add_quantize() {
+    CLI::App* command =
+        add_command("quantize", "Make a model small and fast, and measure what that cost", quantize_.model,
+                    "  planish quantize openai-community/gpt2\n"
+                    "  planish quantize ./my-model --size 80MB --calib chats.jsonl -o small.planish",
+                    [this] { quantize_command(common_, quantize_); });
+    QuantizeOptions& options = quantize_.options;
+    command->add_option("-o,--output", options.output, "By default NAME.planish")->type_name("FILE");
+    command->add_option("--bits", options.bits, "Budget in bits a weight, over the whole file; by default 4.75")
+        ->check(CLI::PositiveNumber.description(""));
+    command->add_option("--size", quantize_.size, "Budget for the whole file, such as 80MB")->type_name("SIZE");
+    command->add_option("--weights", options.weights, "f32, f16, bf16, int4, int5, int6 or int8; by default a mix");
+    command->add_option("--activations", options.activations, "float or int8; by default int8 with integer weights");
+    command->add_option("--method", options.method, "gptq (the default, minutes) or rtn (seconds)");
+    command->add_option("--effort", options.effort, "quick, normal or thorough: how much text each step uses");
+    command->add_option("--calib", options.calibration, "Text or JSON Lines to calibrate on; by default built-in")
+        ->type_name("DATA");
+    command->add_option("--data", options.data, "Other text to judge on; by default built-in")->type_name("DATA");
+    command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
+    command->add_option("--format", "The output's format")->check(CLI::IsMember({"planish"}));
+    command->add_flag("--requantize", options.requantize, "Accept a source that is already quantized");
+    command->add_flag("--dry-run", quantize_.dry_run, "Estimate time, memory and disk, and fetch no weights");
+  }
+
+  void add_run() {
+    CLI::App* command = add_command("run", "Generate text, or run a model on tensors", run_.model,
+                                    "  planish run gpt2.planish -p 'Once upon a time' -n 50\n"
+                                    "  planish run gpt2.planish --input input_ids=ids.npy -o logits.npz",
+                                    [this] { run_command(common_, run_); });
+    add_prompt_options(command, run_.prompt);
+    command->add_flag("--raw", run_.raw, "Continue the text as it is, even if the model has a chat template");
+    command->add_option("--input", run_.inputs, "An input tensor; may be repeated")
+        ->type_name("NAME=FILE.npy")
+        ->allow_extra_args(false);
+    command->add_option("-o,--output", run_.output, "Where to save the output tensors")->type_name("FILE.npz");
+    command->add_option("--profile", run_.profile, "Show the time by operator, and save it")->type_name("FILE.json");
+    add_generation_options(command, run_);
+  }
+
+  void add_chat() {
+    chat_.generation.max_tokens = 1024;
+    CLI::App* command =
+        add_command("chat", "Talk to a model. /clear starts afresh; /exit or Ctrl-D leaves", chat_.model,
+                    "  planish chat HuggingFaceTB/SmolLM2-135M-Instruct", [this] { chat_command(common_, chat_); });
+    add_template_options(command, chat_.prompt);
+    add_generation_options(command, chat_);
+  }
+
+  void add_tokenize() {
+    add_prompt_options(add_command("tokenize", "Show the tokens of a text", tokenize_.model,
+                                   "  planish tokenize gpt2.planish -p 'Hello, world'",
+                                   [this] { tokenize_command(common_, tokenize_); }),
+                       tokenize_.prompt);
+  }
+
+  void add_eval() {
+    CLI::App* command = add_command("eval", "Measure perplexity, and divergence from a reference", eval_.models,
+                                    "  planish eval gpt2.planish --reference openai-community/gpt2 --data book.txt",
+                                    [this] { eval_command(common_, eval_); });
+    EvaluateOptions& options = eval_.options;
+    command->add_option("--data", options.data, "Text or JSON Lines; by default the built-in held-out text")
+        ->type_name("DATA");
+    command->add_option("--reference", options.reference, "The model to measure KL and top-1 agreement from")
+        ->type_name("MODEL");
+    command->add_option("--context", options.context, "Tokens in a window; by default 512");
+    command->add_option("--skip", options.skip, "Positions left unscored in each window");
+    command->add_option("--limit", options.limit, "Use only the first N windows");
+  }
+
+  void add_bench() {
+    CLI::App* command =
+        add_command("bench", "Measure speed and memory", bench_.models,
+                    "  planish bench gpt2.planish openai-community/gpt2", [this] { bench_command(common_, bench_); });
+    BenchmarkOptions& options = bench_.options;
+    command->add_option("--prompt-tokens", options.prompt_tokens, "The length of the prompt")->capture_default_str();
+    command->add_option("--new-tokens", options.new_tokens, "Tokens to decode")->capture_default_str();
+    command->add_option("--depth", options.depth, "Tokens in the cache before either")->capture_default_str();
+    command->add_option("--batch-sizes", options.batch_sizes, "Sequences decoded together, such as 1,8")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    command->add_option("--warmup", options.warmup, "Untimed rounds")->capture_default_str();
+    command->add_option("--iters", options.iterations, "Timed rounds")->capture_default_str();
+    command->add_option("-o,--output", bench_.output, "Save the results")->type_name("FILE.json");
+  }
+
+  void add_inspect() {
+    CLI::App* command =
+        add_command("inspect", "Show what a model holds and how it will run", inspect_.model,
+                    "  planish inspect gpt2.planish --weights\n  planish inspect gpt2.planish --ir program",
+                    [this] { inspect_command(common_, inspect_); });
+    command->add_option("--ir", inspect_.ir, "Print the model at this stage of compiling")
+        ->check(CLI::IsMember({"graph", "optimized", "program"}));
+    command->add_flag("--weights", inspect_.weights, "List each weight with its type and size");
+  }
+
+  CLI::App app_{"Quantizes a model, runs it, and shows what that cost.", "planish"};
+  Common common_;
+  QuantizeArguments quantize_;
+  RunArguments run_;
+  RunArguments chat_;
+  TokenizeArguments tokenize_;
+  EvalArguments eval_;
+  BenchArguments bench_;
+  InspectArguments inspect_;
+};
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "error: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace planish::cli
+
+int main(int argc, char** argv) {
+  using namespace planish;
+  using namespace planish::cli;
+  stop_on_signals();
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const Interrupted&) {
+    return report("interrupted; nothing was left half-written.", kInterrupted);
+  } catch (const UsageError& error) {
+    return report(error.what(), kBadUsage);
+  } catch (const BudgetError& error) {
+    return report(error.what(), kMissedBudget);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory. Close other programs, or use a smaller model or input.", kFailed);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailed);
+  }
+}

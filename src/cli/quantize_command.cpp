@@ -1,0 +1,94 @@
+#include "base/error.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace planish::cli {
+namespace {
+
+void print_estimate(const QuantizeEstimate& estimate, bool json) {
+  if (json)
+    return print_json({{"output", estimate.output},
+                       {"dry_run", true},
+                       {"bytes", estimate.bytes},
+                       {"source_bytes", estimate.source_bytes},
+                       {"bits_per_weight", estimate.bits_per_weight},
+                       {"memory_bytes", estimate.memory_bytes},
+                       {"seconds", estimate.seconds}});
+  print(
+      fmt::format("Would write {}: {} at most, {:.2f} bits a weight\n"
+                  "Source weights  {}\nMemory          about {}\nTime            about {}, after any download\n",
+                  estimate.output, bytes_text(estimate.bytes), estimate.bits_per_weight,
+                  estimate.source_bytes ? bytes_text(estimate.source_bytes) : "of unknown size",
+                  bytes_text(estimate.memory_bytes), duration_text(estimate.seconds)));
+}
+
+OrderedJson report_json(const QuantizeReport& report) {
+  OrderedJson json{{"output", report.output},
+                   {"bytes", report.result.bytes},
+                   {"source_bytes", report.source.bytes},
+                   {"bits_per_weight", report.result.bits_per_weight}};
+  put_estimate(json, "kl", report.scores ? report.scores->kl : std::nullopt);
+  put_estimate(json, "top1_agreement", report.scores ? report.scores->top1_agreement : std::nullopt);
+  json.update(OrderedJson{{"count", report.scores ? report.scores->count : 0},
+                          {"data", report.data},
+                          {"verdict", report.verdict},
+                          {"calibration", report.calibration},
+                          {"calibration_tokens", report.calibration_tokens},
+                          {"types", report.types},
+                          {"backend", report.backend},
+                          {"prompt", report.prompt},
+                          {"seconds", report.seconds}});
+  for (const auto& [prefix, side] : {std::pair{std::string(), &report.result}, {"source_", &report.source}}) {
+    json[prefix + "prompt_tokens_per_s"] = side->prompt_tokens_per_s;
+    json[prefix + "decode_tokens_per_s"] = side->decode_tokens_per_s;
+    json[prefix + "sample"] = side->sample;
+  }
+  return json;
+}
+
+std::string card_text(const QuantizeReport& report) {
+  const auto both = [&](const std::string& label, const auto& text_of) {
+    return std::vector<std::string>{label, text_of(report.source), text_of(report.result)};
+  };
+  const auto rate = [](double value) { return fmt::format("{:.{}f}", value, value < 100 ? 1 : 0); };
+  std::vector<std::vector<std::string>> rows{
+      {"", "before", "after"},
+      both("Size", [](const auto& side) { return bytes_text(side.bytes); }),
+      both("Bits a weight", [](const auto& side) { return fmt::format("{:.2f}", side.bits_per_weight); }),
+      both("Prompt tokens/s", [&](const auto& side) { return rate(side.prompt_tokens_per_s); }),
+      both("Decoded tokens/s", [&](const auto& side) { return rate(side.decode_tokens_per_s); }),
+  };
+  if (report.scores) {
+    rows.push_back({"KL divergence", "0", estimate_text(*report.scores->kl, 4)});
+    rows.push_back({"Top-1 agreement", "100%", percent_text(*report.scores->top1_agreement)});
+  }
+  std::string types;
+  for (const auto& [type, share] : report.types)
+    types += fmt::format("{}{:.0f}% {}", types.empty() ? "" : ", ", 100 * share, type);
+
+  std::string text = fmt::format("Wrote {} in {}\n\n{}\nVerdict     {}\nWeights     {}\n", report.output,
+                                 duration_text(report.seconds), table_text(rows), report.verdict, types);
+  if (report.calibration_tokens)
+    text += fmt::format("Calibrated  on {} tokens of {}\n", grouped(report.calibration_tokens), report.calibration);
+  if (report.scores)
+    text += fmt::format("Judged      on {} tokens of {}\n\nPrompt      {}\nBefore      {}\nAfter       {}\n",
+                        grouped(report.scores->count), report.data, report.prompt, one_line(report.source.sample),
+                        one_line(report.result.sample));
+  return text;
+}
+
+}  // namespace
+
+void quantize_command(const Common& common, QuantizeArguments arguments) {
+  arguments.options.runtime = common.runtime;
+  if (!arguments.size.empty()) arguments.options.size = parse_bytes(arguments.size);
+  if (arguments.dry_run) return print_estimate(estimate_quantize(arguments.model, arguments.options), common.json);
+  const QuantizeReport report = quantize(arguments.model, arguments.options);
+  if (common.json)
+    print_json(report_json(report));
+  else
+    print(card_text(report));
+}
+
+}  // namespace planish::cli

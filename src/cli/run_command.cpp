@@ -1,0 +1,112 @@
+#include "base/error.h"
+#include "base/tensor.h"
+#include "cli/output.h"
+#include "cli/prompt.h"
+#include "formats/npy.h"
+
+namespace planish::cli {
+namespace {
+
+const char* reason_name(StopReason reason) {
+  constexpr std::array kNames{"end_of_text", "stop_string", "max_tokens", "context_full"};
+  return kNames.at(static_cast<size_t>(reason));
+}
+
+OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Common& common) {
+  const ModelInfo info = model.info();
+  const bool is_chat = !arguments.raw && (arguments.prompt.asks_for_chat() || info.has_chat_template);
+  GenerateOptions options = arguments.generation;
+  const std::string text = is_chat ? "" : prompt_text(arguments.prompt);
+  // The prompt is echoed only once it is known to be accepted.
+  std::string pending = text;
+  if (!common.json) options.on_text = [&](std::string_view piece) { print(std::exchange(pending, "").append(piece)); };
+  const Conversation conversation = is_chat ? conversation_of(arguments.prompt) : Conversation{};
+  const Generation result =
+      is_chat ? model.chat(conversation.messages, options, conversation.variables) : model.generate(text, options);
+
+  if (!common.json) print(pending + "\n");
+  if (result.stop_reason == StopReason::context_full)
+    fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
+  if (!common.json && !common.quiet)
+    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s]\n", info.backend,
+               info.threads, result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
+               result.decode_tokens_per_s);
+  return {{"text", result.text},
+          {"ids", result.ids},
+          {"prompt_ids", result.prompt_ids},
+          {"stop_reason", reason_name(result.stop_reason)},
+          {"backend", info.backend},
+          {"prompt_tokens_per_s", result.prompt_tokens_per_s},
+          {"decode_tokens_per_s", result.decode_tokens_per_s}};
+}
+
+std::map<std::string, std::string> input_files(const RunArguments& arguments) {
+  std::map<std::string, std::string> files;
+  for (const std::string& input : arguments.inputs) {
+    const size_t split = input.find('=');
+    if (split == std::string::npos || !files.emplace(input.substr(0, split), input.substr(split + 1)).second)
+      fail<UsageError>("--input {} must be NAME=FILE.npy, with each name given once.", input);
+  }
+  return files;
+}
+
+OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Common& common) {
+  std::map<std::string, Tensor> inputs;
+  for (const auto& [name, file] : input_files(arguments)) inputs[name] = read_npy(file);
+  const std::map<std::string, Tensor> outputs = model.run(inputs);
+  OrderedJson json;
+  if (!arguments.output.empty()) {
+    write_npz(arguments.output, outputs);
+    json["output"] = arguments.output;
+  }
+  for (const auto& [name, tensor] : outputs) {
+    json["outputs"][name] = {{"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}};
+    if (!common.json)
+      print(fmt::format("{}: {}{}\n", one_line(name), name_of(tensor.dtype()), shape_text(tensor.shape())));
+  }
+  return json;
+}
+
+void report_profile(const std::vector<OperatorTime>& times, OutputFile& file) {
+  double total = 0;
+  for (const OperatorTime& time : times) total += time.seconds;
+  OrderedJson json{{"seconds", total}, {"operators", OrderedJson::array()}};
+  std::vector<std::vector<std::string>> rows{{"Operator", "Calls", "ms", "Share"}};
+  for (const OperatorTime& time : times) {
+    json["operators"].push_back({{"name", time.name},
+                                 {"calls", time.calls},
+                                 {"seconds", time.seconds},
+                                 {"share", time.seconds / total},
+                                 {"fallback", time.is_fallback}});
+    rows.push_back({time.name + (time.is_fallback ? " (fallback)" : ""), grouped(time.calls),
+                    fmt::format("{:.2f}", 1e3 * time.seconds), fmt::format("{:.1f}%", 100 * time.seconds / total)});
+  }
+  file.append(json_text(json, 2) + "\n");
+  file.commit();
+  fmt::print(stderr, "{}", table_text(rows));
+}
+
+}  // namespace
+
+void run_command(const Common& common, const RunArguments& arguments) {
+  const bool on_tensors = !arguments.inputs.empty();
+  if (on_tensors == arguments.prompt.is_given())
+    fail<UsageError>("give either a text, with -p or -f, or tensors, with --input.");
+  if (!on_tensors && !arguments.output.empty())
+    fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
+  if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
+  std::vector<std::string> sources{arguments.model, arguments.prompt.file, arguments.prompt.messages_file};
+  for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
+  for (const std::string& output : {arguments.output, arguments.profile}) require_distinct(output, sources);
+
+  std::optional<OutputFile> profile;
+  if (!arguments.profile.empty()) profile.emplace(arguments.profile);
+  Model model(arguments.model, {common.runtime, arguments.context});
+  if (profile) model.start_profiling();
+  const OrderedJson json =
+      on_tensors ? run_on_tensors(model, arguments, common) : run_on_text(model, arguments, common);
+  if (profile) report_profile(model.profile(), *profile);
+  if (common.json) print_json(json);
+}
+
+}  // namespace planish::cli

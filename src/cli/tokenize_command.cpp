@@ -1,0 +1,23 @@
+#include "base/error.h"
+#include "cli/output.h"
+#include "cli/prompt.h"
+
+namespace planish::cli {
+
+void tokenize_command(const Common& common, const TokenizeArguments& arguments) {
+  if (!arguments.prompt.is_given()) fail<UsageError>("give a text, with -p or -f.");
+  const Model model(arguments.model, {.runtime = common.runtime, .tokenizer_only = true});
+  std::vector<int32_t> ids;
+  if (arguments.prompt.asks_for_chat()) {
+    const Conversation conversation = conversation_of(arguments.prompt);
+    ids = model.tokenize_chat(conversation.messages, conversation.variables);
+  } else {
+    ids = model.tokenize(prompt_text(arguments.prompt));
+  }
+  if (common.json) return print_json({{"ids", ids}, {"text", model.detokenize(ids)}});
+  std::string line;
+  for (const int32_t id : ids) line += (line.empty() ? "" : " ") + std::to_string(id);
+  print(line + "\n");
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,1 @@
+planish_folder(DEPENDS ops TEST_DEPENDS runtime)

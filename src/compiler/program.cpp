@@ -1,0 +1,52 @@
+#include "compiler/program.h"
+
+#include "base/error.h"
+
+namespace planish {
+
+BoundDim::BoundDim(const Dim& dim, const std::vector<std::string>& symbols) {
+  for (const auto& [names, factor] : dim.terms()) {
+    Product& term = terms_.emplace_back(Product{factor});
+    for (const std::string& name : names) {
+      term.symbols.push_back(std::ranges::find(symbols, name) - symbols.begin());
+      if (term.symbols.back() == symbols.size()) fail("the size '{}' is not the length of any input's axis", name);
+    }
+  }
+}
+
+int64_t BoundDim::evaluate(std::span<const int64_t> sizes) const {
+  int64_t sum = 0;
+  bool overflow = false;
+  for (const Product& term : terms_) {
+    int64_t value = term.factor;
+    for (const size_t symbol : term.symbols) overflow |= __builtin_mul_overflow(value, sizes[symbol], &value);
+    overflow |= __builtin_add_overflow(sum, value, &sum);
+  }
+  if (overflow) fail("the inputs are too large for this model");
+  return sum;
+}
+
+std::string Program::text() const {
+  const auto place = [&](int slot) {
+    if (slot == Launch::kAbsent) return std::string("_");
+    if (slots[slot].storage == Slot::Storage::input) return inputs[slots[slot].index].name;
+    return fmt::format("{}{}", slots[slot].storage == Slot::Storage::buffer ? "b" : "c", slots[slot].index);
+  };
+  const auto places = [&](const std::vector<int>& list) {
+    std::string joined;
+    for (const int slot : list) joined += (joined.empty() ? "" : ", ") + place(slot);
+    return joined;
+  };
+  std::string text;
+  for (const Port& input : inputs) text += fmt::format("input {}: {}\n", input.name, input.type.text());
+  for (size_t index = 0; index < buffers.size(); ++index)
+    text += fmt::format("buffer b{}: {} bytes\n", index, buffers[index].text());
+  for (const Launch& launch : launches)
+    text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs), launch.kernel->name(), places(launch.inputs),
+                        launch.is_fallback ? " [fallback]" : "", launch.label.empty() ? "" : "  # " + launch.label);
+  for (const Port& output : outputs)
+    text += fmt::format("output {}: {} = {}\n", output.name, output.type.text(), place(output.slot));
+  return text;
+}
+
+}  // namespace planish

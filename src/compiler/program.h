@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compiler/backend.h"
+
+namespace planish {
+
+/// A Dim whose symbols have become indices, so that binding a run looks up no names.
+class BoundDim {
+ public:
+  /// Throws if `dim` uses a symbol that is not in the list.
+  BoundDim(const Dim& dim, const std::vector<std::string>& symbols);
+  int64_t evaluate(std::span<const int64_t> sizes) const;
+
+ private:
+  struct Product {
+    int64_t factor;
+    std::vector<size_t> symbols;
+  };
+  std::vector<Product> terms_;
+};
+
+/// Where one value lives while a Program runs.
+struct Slot {
+  enum class Storage : uint8_t { input, constant, buffer };
+
+  Storage storage = Storage::buffer;
+  /// Which input, constant or buffer. A view has its source's.
+  size_t index = 0;
+  DType dtype = DType::f32;
+  std::vector<BoundDim> shape;
+};
+
+struct Launch {
+  static constexpr int kAbsent = -1;
+
+  std::unique_ptr<const Kernel> kernel;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  /// The name of a weight that it reads or a value that it makes.
+  std::string label;
+  /// A reference kernel stands in for one that the back end lacks.
+  bool is_fallback = false;
+};
+
+/// A compiled graph: launches in order, over sizes that each run binds from the shapes of its inputs.
+struct Program {
+  struct Port {
+    std::string name;
+    TensorType type;
+    int slot = 0;
+  };
+  struct SymbolSource {
+    size_t input;
+    size_t axis;
+  };
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<std::string> symbols;
+  std::vector<SymbolSource> symbol_sources;
+  std::vector<Constant> constants;
+  std::vector<Slot> slots;
+  /// Sizes in bytes. Values whose lives do not overlap share a buffer.
+  std::vector<Dim> buffers;
+  std::vector<Launch> launches;
+
+  std::string text() const;
+};
+
+}  // namespace planish

@@ -1,0 +1,23 @@
+#include "convert/bundle.h"
+
+#include "base/error.h"
+#include "convert/checkpoint_import.h"
+#include "convert/planish_file.h"
+#include "hub/locate.h"
+
+namespace planish {
+
+Bundle load_bundle(const std::string& model, Contents contents) {
+  const ModelLocation location = locate_model(model, Fetch::metadata);
+  if (std::filesystem::is_directory(location.path)) return import_checkpoint(model, location, contents);
+  const Path extension = location.path.extension();
+  if (extension == ".json" || extension == ".safetensors")
+    fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
+  for (const char* other : {".gguf", ".onnx", ".bin", ".pt", ".pth"})
+    if (extension == other)
+      fail("{}: planish cannot read {} files. Give a .planish file, or a model with safetensors weights.",
+           location.name, other);
+  return read_planish(location.path, location.name, contents);
+}
+
+}  // namespace planish

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "ir/graph.h"
+#include "text/tokenizer.h"
+
+namespace planish {
+
+/// What a `.planish` file records besides the graph and the tokenizer.
+struct ModelFacts {
+  std::string architecture;
+  int64_t context = 0;
+  /// The ids that the configs say end a text. The tokenizer may name another.
+  std::vector<int64_t> stop_tokens;
+  /// The model that it was imported from.
+  std::string source;
+  std::string revision;
+  uint64_t source_bytes = 0;
+  int64_t parameters = 0;
+  /// JSON objects, or empty: how it was quantized, and what that was found to cost.
+  std::string recipe;
+  std::string measurements;
+};
+
+/// A model with everything that it needs to run, from whichever source.
+struct Bundle {
+  std::string name;
+  Graph graph;
+  ModelFacts facts;
+  /// `tokenizer_json` is empty for a model without one.
+  TokenizerFiles tokenizer;
+  /// The size of the files that hold the weights.
+  uint64_t bytes = 0;
+  /// Every file that it was read from.
+  std::vector<Path> files;
+};
+
+enum class Contents {
+  tokenizer,  ///< The graph stays empty.
+  shapes,     ///< Constants may have no data, and no weights are downloaded.
+  everything,
+};
+
+/// Opens a `.planish` file, a checkpoint folder or a Hugging Face name.
+Bundle load_bundle(const std::string& model, Contents contents = Contents::everything);
+
+}  // namespace planish

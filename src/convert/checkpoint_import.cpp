@@ -1,0 +1,66 @@
+#include "convert/checkpoint_import.h"
+
+#include "base/error.h"
+#include "convert/planish_file.h"
+#include "formats/safetensors.h"
+#include "models/families.h"
+
+namespace planish {
+namespace {
+
+using std::filesystem::exists;
+
+Config read_config(const ModelLocation& location) {
+  if (exists(location.path / "config.json")) return Config::read(location.path / "config.json");
+  if (const Path adapter = location.path / "adapter_config.json"; exists(adapter))
+    fail("{} is only an adapter for {}. Merge it into that model first, with peft's merge_and_unload().", location.name,
+         Config::read(adapter).text("base_model_name_or_path", "another model"));
+  fail("{} has no config.json. Give the folder of a transformers checkpoint, or a .planish file.", location.name);
+}
+
+void add_stop_tokens(const Config& config, std::vector<int64_t>& ids) {
+  for (const int64_t id : config.integers("eos_token_id"))
+    if (!std::ranges::count(ids, id)) ids.push_back(id);
+}
+
+}  // namespace
+
+Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents) {
+  Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
+  const auto found = [&](const char* name) {
+    if (exists(location.path / name)) bundle.files.push_back(location.path / name);
+    return exists(location.path / name);
+  };
+  for (const auto& [name, member] : kTokenizerFiles)
+    if (found(name)) bundle.tokenizer.*member = read_file(location.path / name, kMaxAssetBytes);
+  if (contents == Contents::tokenizer) return bundle;
+
+  const Config config = read_config(location);
+  const DecoderSpec spec = describe_model(config);
+  ModelFacts& facts = bundle.facts;
+  facts = {.architecture = config.text("model_type"), .context = spec.context, .revision = location.revision};
+  // A local path means nothing on another machine, and may be private.
+  facts.source =
+      location.revision.empty() ? std::filesystem::canonical(location.path).filename().string() : location.name;
+  for (const char* name : {"config.json", "generation_config.json"})
+    if (found(name)) add_stop_tokens(Config::read(location.path / name), facts.stop_tokens);
+
+  Checkpoint checkpoint = Checkpoint::of_shapes_only();
+  if (contents == Contents::shapes) {
+    bundle.bytes = weight_bytes(model).value_or(0);
+  } else {
+    const Path folder = locate_model(model, Fetch::weights).path;
+    checkpoint = Checkpoint(read_safetensors_folder(folder), location.name);
+    for (const Path& file : safetensors_files(folder)) bundle.bytes += file_size(bundle.files.emplace_back(file));
+    found("model.safetensors.index.json");
+  }
+  if (found("adapter_config.json"))
+    fail("{} holds an adapter beside its weights. Merge the two, or move the adapter's files away.", location.name);
+  bundle.graph = build_decoder(spec, checkpoint);
+  facts.source_bytes = bundle.bytes;
+  for (const Value* value : bundle.graph.constants()) facts.parameters += value->constant->size();
+  if (spec.attention.rope) facts.parameters -= std::ssize(spec.attention.rope->frequencies);
+  return bundle;
+}
+
+}  // namespace planish

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "convert/bundle.h"
+#include "hub/locate.h"
+
+namespace planish {
+
+/// Imports a transformers checkpoint whose small files are at `location`. The weights of `model` are fetched only
+/// once its config is known to be supported.
+Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents);
+
+}  // namespace planish

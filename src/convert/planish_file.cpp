@@ -1,0 +1,221 @@
+#include "convert/planish_file.h"
+
+#include <xxhash.h>
+#include <zstd.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "convert/graph_json.h"
+
+namespace planish {
+namespace {
+
+constexpr const char* kVersionKey = "planish.format";
+constexpr const char* kMeasurementsKey = "planish.measurements";
+constexpr const char* kManifest = "planish/manifest.json";
+constexpr const char* kChecksums = "planish/checksums";
+constexpr size_t kMeasurementRoom = 1536;
+
+std::string asset_name(const char* file) { return fmt::format("planish/{}", file); }
+
+// Where a constant's parts are stored: under its own name, unless that is empty or taken.
+class PartNames {
+ public:
+  std::vector<std::string> next(size_t index, std::string name, const Encoding& encoding) {
+    if (name.empty() || name.find('/') != std::string::npos || !used_.insert(name).second)
+      name = fmt::format("constants/{}", index);
+    std::vector<std::string> names{name};
+    for (size_t level = 0; level < encoding.scales.size(); ++level) names.push_back(fmt::format("{}/s{}", name, level));
+    return names;
+  }
+
+ private:
+  std::set<std::string> used_;
+};
+
+Tensor compressed(std::string_view text) {
+  constexpr int kLevel = 16;  // higher levels take seconds to save a few more per cent
+  auto bytes = std::make_shared<std::string>(ZSTD_compressBound(text.size()), '\0');
+  const size_t size = ZSTD_compress(bytes->data(), bytes->size(), text.data(), text.size(), kLevel);
+  PLANISH_CHECK(!ZSTD_isError(size));
+  return {DType::u8, {static_cast<int64_t>(size)}, bytes->data(), bytes};
+}
+
+std::string decompressed(const Tensor& tensor, std::string_view what) {
+  const uint64_t size = ZSTD_getFrameContentSize(tensor.data(), tensor.bytes());
+  std::string text(size <= kMaxAssetBytes ? size : 0, '\0');
+  if (size > kMaxAssetBytes || ZSTD_decompress(text.data(), size, tensor.data(), tensor.bytes()) != size)
+    fail("{} cannot be unpacked", what);
+  return text;
+}
+
+// In pieces, so that checking a mapped tensor never keeps much of it resident.
+uint64_t checksum(const Tensor& tensor) {
+  constexpr size_t kPiece = size_t{8} << 20;
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  for (size_t offset = 0; offset < tensor.bytes(); offset += kPiece) {
+    const std::byte* piece = static_cast<const std::byte*>(tensor.data()) + offset;
+    XXH3_64bits_update(state.get(), piece, std::min(kPiece, tensor.bytes() - offset));
+    release_mapped(piece, std::min(kPiece, tensor.bytes() - offset));
+    check_interrupt();
+  }
+  return XXH3_64bits_digest(state.get());
+}
+
+void visit_facts(auto& facts, auto visit) {
+  visit("architecture", facts.architecture);
+  visit("context", facts.context);
+  visit("stop_tokens", facts.stop_tokens);
+  visit("source", facts.source);
+  visit("revision", facts.revision);
+  visit("source_bytes", facts.source_bytes);
+  visit("parameters", facts.parameters);
+}
+
+std::map<std::string, std::string> header_metadata(const std::string& measurements) {
+  return {{kVersionKey, std::to_string(kFormatVersion)}, {kMeasurementsKey, measurements}};
+}
+
+std::vector<TensorEntry> entries_of(const std::vector<std::pair<std::string, Tensor>>& contents) {
+  std::vector<TensorEntry> entries;
+  entries.reserve(contents.size());
+  for (const auto& [name, tensor] : contents) entries.push_back({name, tensor.dtype(), tensor.shape()});
+  return entries;
+}
+
+std::string header_with_room(const std::vector<TensorEntry>& entries) {
+  return safetensors_header(entries, header_metadata(""),
+                            safetensors_header(entries, header_metadata("")).size() + kMeasurementRoom);
+}
+
+class CheckedTensors {
+ public:
+  explicit CheckedTensors(const std::map<std::string, Tensor>& tensors) : tensors_(tensors) {
+    const auto stored = tensors.find(kChecksums);
+    if (stored == tensors.end() || stored->second.dtype() != DType::u64 || stored->second.size() != tensors.size() - 1)
+      fail("its list of checksums is missing or does not fit");
+    const uint64_t* next = stored->second.values<uint64_t>().data();
+    for (const auto& [name, tensor] : tensors)
+      if (name != kChecksums) unread_[name] = *next++;
+  }
+
+  bool has(const std::string& name) const { return unread_.contains(name); }
+
+  Tensor take(const std::string& name) {
+    if (!has(name)) fail("the tensor {} is missing", name);
+    if (checksum(tensors_.at(name)) != unread_.extract(name).mapped()) fail("the tensor {} fails its checksum", name);
+    return tensors_.at(name);
+  }
+
+  // A damaged name would otherwise make an optional file seem absent.
+  void require_all_taken() const {
+    if (!unread_.empty()) fail("the tensor {} belongs to nothing", unread_.begin()->first);
+  }
+
+ private:
+  const std::map<std::string, Tensor>& tensors_;
+  std::map<std::string, uint64_t> unread_;
+};
+
+void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundle) {
+  CheckedTensors tensors(file.tensors());
+  for (const auto& [name, member] : kTokenizerFiles)
+    if (tensors.has(asset_name(name))) bundle.tokenizer.*member = decompressed(tensors.take(asset_name(name)), name);
+  if (contents == Contents::tokenizer) return;
+
+  const Json manifest = parse_json(decompressed(tensors.take(kManifest), kManifest), kManifest);
+  visit_facts(bundle.facts, [&](const char* key, auto& field) { manifest.at(key).get_to(field); });
+  if (bundle.facts.context < 1 || bundle.facts.context > INT32_MAX) fail("its context length is impossible");
+  if (manifest.contains("recipe")) bundle.facts.recipe = json_text(manifest["recipe"]);
+  if (const auto found = file.metadata().find(kMeasurementsKey);
+      found != file.metadata().end() && !found->second.empty())
+    bundle.facts.measurements = json_text(parse_json(found->second, kMeasurementsKey));
+
+  PartNames names;
+  bundle.graph =
+      graph_from_json(manifest.at("graph"), [&](size_t index, const std::string& name, auto shape, Encoding encoding) {
+        std::vector<Tensor> parts;
+        for (const std::string& part : names.next(index, name, encoding)) parts.push_back(tensors.take(part));
+        return std::make_shared<const EncodedTensor>(std::move(shape), std::move(encoding), std::move(parts));
+      });
+  tensors.require_all_taken();
+}
+
+}  // namespace
+
+Bundle read_planish(const Path& path, const std::string& name, Contents contents) {
+  const SafetensorsFile file(path, name);
+  const auto version = file.metadata().find(kVersionKey);
+  if (version == file.metadata().end())
+    fail("{} holds tensors but is not a .planish file. Give the folder that holds it and its config.json.", name);
+  if (version->second != std::to_string(kFormatVersion))
+    fail("{} has format version {}, and this planish reads version {}. Upgrade planish.", name, version->second,
+         kFormatVersion);
+
+  Bundle bundle{.name = name, .tokenizer = {.origin = name}, .bytes = file.bytes(), .files = {path}};
+  try {
+    read_contents(file, contents, bundle);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::exception& error) {
+    fail("cannot load {}: {}. If it is damaged, copy or quantize it again.", name, error.what());
+  }
+  return bundle;
+}
+
+PlanishWriter::PlanishWriter(ModelFacts facts, const TokenizerFiles& tokenizer) : facts_(std::move(facts)) {
+  for (const auto& [name, member] : kTokenizerFiles)
+    if (!(tokenizer.*member).empty()) assets_.emplace_back(asset_name(name), compressed(tokenizer.*member));
+}
+
+PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
+  Json manifest{{"graph", graph_to_json(graph)}};
+  visit_facts(facts_, [&](const char* key, const auto& field) { manifest[key] = field; });
+  if (!facts_.recipe.empty()) manifest["recipe"] = parse_json(facts_.recipe, "the recipe");
+
+  Contents all = assets_;
+  all.emplace_back(kManifest, compressed(json_text(manifest)));
+  PartNames names;
+  for (size_t index = 0; const Value* value : graph.constants()) {
+    const std::vector<std::string> parts = names.next(index++, value->name, value->type.encoding);
+    for (size_t part = 0; part < parts.size(); ++part) all.emplace_back(parts[part], value->constant->parts()[part]);
+  }
+  all.emplace_back(kChecksums, Tensor(DType::u64, {std::ssize(all)}));
+  // safetensors allows no padding, so wider elements go first to keep all of them aligned.
+  std::ranges::stable_sort(all, std::greater{}, [](const auto& entry) { return size_of(entry.second.dtype()); });
+  return all;
+}
+
+uint64_t PlanishWriter::file_bytes(const Graph& graph) const {
+  const Contents all = contents(graph);
+  uint64_t bytes = header_with_room(entries_of(all)).size();
+  for (const auto& [name, tensor] : all) bytes += tensor.bytes();
+  return bytes;
+}
+
+void PlanishWriter::write(const Graph& graph, OutputFile& file) {
+  const Contents all = contents(graph);
+  const std::map<std::string, Tensor> by_name(all.begin(), all.end());
+  uint64_t* next = by_name.at(kChecksums).values<uint64_t>().data();
+  for (const auto& [name, tensor] : by_name)
+    if (name != kChecksums) *next++ = checksum(tensor);
+
+  entries_ = entries_of(all);
+  file.append(header_with_room(entries_));
+  header_bytes_ = file.size();
+  for (const auto& [name, tensor] : all) {
+    file.append(tensor.data(), tensor.bytes());
+    release_mapped(tensor.data(), tensor.bytes());
+  }
+}
+
+void PlanishWriter::write_measurements(const std::string& json, OutputFile& file) const {
+  const std::string header = safetensors_header(entries_, header_metadata(json), header_bytes_);
+  PLANISH_CHECK(header.size() == header_bytes_);
+  file.write_at(0, header.data(), header.size());
+}
+
+}  // namespace planish

@@ -1,0 +1,1 @@
+planish_folder(DEPENDS base HOT encoded_tensor.cpp TEST_DEPENDS ops)

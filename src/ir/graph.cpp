@@ -1,0 +1,179 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace planish {
+namespace {
+
+Types infer_checked(const Op& op, const Values& inputs) {
+  std::vector<const TensorType*> types;
+  types.reserve(inputs.size());
+  for (const Value* input : inputs) types.push_back(input ? &input->type : nullptr);
+  try {
+    const OpTraits& traits = op.traits();
+    if (inputs.size() > traits.required + traits.optional && !traits.variadic) fail("there are too many operands");
+    for (int index = 0; index < traits.required; ++index)
+      if (!inputs[index]) fail("operand {} is missing", index + 1);
+    return op.infer(types);
+  } catch (const Error& error) {
+    std::string operands;
+    for (const Value* input : inputs)
+      if (input)
+        operands +=
+            (operands.empty() ? "" : ", ") + (input->name.empty() ? "" : input->name + ": ") + input->type.text();
+    fail("{}({}): {}", op.name(), operands, error.what());
+  }
+}
+
+void forget_use(Value* value, const Node& user) {
+  if (value) value->users.erase(std::ranges::find(value->users, &user));
+}
+
+bool interchangeable(const Value& a, const Value& b) { return a.type.dtype == b.type.dtype && a.shape() == b.shape(); }
+
+}  // namespace
+
+Value* Graph::add_input(std::string name, TensorType type) {
+  return inputs_.emplace_back(&values_.emplace_back(Value{std::move(name), std::move(type)}));
+}
+
+Value* Graph::add_constant(std::string name, Constant constant) {
+  TensorType type{constant->dtype(), Shape(constant->shape().begin(), constant->shape().end()), constant->encoding()};
+  return &values_.emplace_back(Value{std::move(name), std::move(type), std::move(constant)});
+}
+
+Values Graph::add_node(const Op& op, Values inputs) {
+  inputs.resize(std::max<size_t>(inputs.size(), op.traits().required + op.traits().optional));
+  Types types = infer_checked(op, inputs);
+  const auto position =
+      nodes_.insert(insert_before_ ? insert_before_->position : nodes_.end(), {op, std::move(inputs)});
+  Node& node = *position;
+  node.position = position;
+  for (Value* input : node.inputs)
+    if (input) input->users.push_back(&node);
+  for (TensorType& type : types) node.outputs.push_back(&values_.emplace_back(Value{"", std::move(type), {}, &node}));
+  return node.outputs;
+}
+
+Values Graph::constants() const {
+  Values found;
+  std::unordered_set<const Value*> seen;
+  const auto consider = [&](Value* value) {
+    if (value && value->constant && seen.insert(value).second) found.push_back(value);
+  };
+  for (const Node& node : nodes_) std::ranges::for_each(node.inputs, consider);
+  for (const Output& output : outputs_) consider(output.value);
+  return found;
+}
+
+bool Graph::is_output(const Value* value) const { return std::ranges::count(outputs_, value, &Output::value) > 0; }
+
+void Graph::set_operand(Node& node, size_t index, Value* value) {
+  PLANISH_CHECK(interchangeable(*node.inputs[index], *value));
+  forget_use(node.inputs[index], node);
+  node.inputs[index] = value;
+  value->users.push_back(&node);
+}
+
+void Graph::replace(Value* old_value, Value* new_value) {
+  PLANISH_CHECK(old_value != new_value && interchangeable(*old_value, *new_value));
+  for (Node* user : old_value->users) {
+    std::ranges::replace(user->inputs, old_value, new_value);
+    new_value->users.push_back(user);
+  }
+  old_value->users.clear();
+  for (Output& output : outputs_)
+    if (output.value == old_value) output.value = new_value;
+  if (new_value->name.empty()) std::swap(new_value->name, old_value->name);
+}
+
+bool Graph::is_needed(const Node& node) const {
+  return node.op.traits().writes_state || std::ranges::any_of(node.outputs, [&](const Value* value) {
+           return !value->users.empty() || is_output(value);
+         });
+}
+
+void Graph::erase(Node& node) {
+  for (Value* input : node.inputs) forget_use(input, node);
+  for (Value* output : node.outputs) output->producer = nullptr;
+  nodes_.erase(node.position);
+}
+
+void Graph::remove_if_unused(Node& node) {
+  // Values outlive their nodes, so a node that is reached twice is seen to be gone.
+  for (Values pending{node.outputs.at(0)}; !pending.empty();) {
+    Node* candidate = pending.back() ? pending.back()->producer : nullptr;
+    pending.pop_back();
+    if (!candidate || is_needed(*candidate)) continue;
+    pending.insert(pending.end(), candidate->inputs.begin(), candidate->inputs.end());
+    erase(*candidate);
+  }
+}
+
+void Graph::remove_unused() {
+  for (auto after = nodes_.end(); after != nodes_.begin();) {
+    if (is_needed(*std::prev(after)))
+      --after;
+    else
+      erase(*std::prev(after));
+  }
+  values_.remove_if([&](const Value& value) {
+    return !value.producer && value.users.empty() && !is_output(&value) && !std::ranges::count(inputs_, &value);
+  });
+}
+
+Graph Graph::slice(const Values& further_inputs, const std::vector<Output>& outputs) const {
+  Graph copy;
+  std::unordered_map<const Value*, Value*> copies{{nullptr, nullptr}};
+  for (const Values* inputs : {&inputs_, &further_inputs})
+    for (const Value* input : *inputs) copies[input] = copy.add_input(input->name, input->type);
+
+  std::unordered_set<const Node*> needed;
+  Values pending;
+  for (const Output& output : outputs) pending.push_back(output.value);
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (copies.contains(value)) continue;
+    if (value->constant)
+      copies[value] = copy.add_constant(value->name, value->constant);
+    else if (needed.insert(value->producer).second)
+      pending.insert(pending.end(), value->producer->inputs.begin(), value->producer->inputs.end());
+  }
+
+  for (const Node& node : nodes_) {
+    if (!needed.contains(&node)) continue;
+    Values operands;
+    for (const Value* input : node.inputs) operands.push_back(copies.at(input));
+    const Values results = copy.add_node(node.op, std::move(operands));
+    for (size_t index = 0; index < results.size(); ++index)
+      if (copies.emplace(node.outputs[index], results[index]).second) results[index]->name = node.outputs[index]->name;
+  }
+  for (const Output& output : outputs) copy.add_output(output.name, copies.at(output.value));
+  return copy;
+}
+
+void verify(const Graph& graph) {
+  std::unordered_set<const Value*> made(graph.inputs().begin(), graph.inputs().end());
+  std::unordered_map<const Value*, size_t> uses;
+  for (const Node& node : graph.nodes()) {
+    for (const Value* input : node.inputs) {
+      if (!input) continue;
+      if (!input->constant && !made.contains(input)) fail("{} reads a value before it is made", node.op.name());
+      ++uses[input];
+    }
+    if (!std::ranges::equal(infer_checked(node.op, node.inputs), node.outputs, {}, {}, &Value::type))
+      fail("the results of {} do not have the types that it infers", node.op.name());
+    made.insert(node.outputs.begin(), node.outputs.end());
+  }
+  for (const auto& [value, count] : uses)
+    if (value->users.size() != count) fail("the users of '{}' are recorded wrongly", value->name);
+  for (const Output& output : graph.outputs())
+    if (!output.value->constant && !made.contains(output.value)) fail("nothing makes the output '{}'", output.name);
+}
+
+}  // namespace planish

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/dim.h"
+#include "ir/encoding.h"
+
+namespace planish {
+
+class Graph;
+struct Value;
+using Values = std::vector<Value*>;
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+  Encoding encoding;
+
+  int64_t rank() const { return static_cast<int64_t>(shape.size()); }
+  /// "f32[batch, 64]", with the encoding if there is one.
+  std::string text() const;
+  bool operator==(const TensorType&) const = default;
+};
+
+using Types = std::vector<TensorType>;
+/// An absent optional operand is null, or a view with no data.
+using OperandTypes = std::span<const TensorType* const>;
+using Views = std::span<const TensorView>;
+
+using Attribute = std::variant<int64_t, float, std::string, DType, Encoding, std::vector<int64_t>, Shape>;
+using Attributes = std::map<std::string, Attribute>;
+
+struct OpTraits {
+  int required = 1;  ///< Operands that must be there.
+  int optional = 0;  ///< Operands after those. A node always has all of them, absent ones as null.
+  bool variadic = false;
+  bool commutative = false;
+  bool row_wise = false;  ///< A row along the last axis depends only on the same row of the activations.
+  bool is_view = false;   ///< The result is the first operand's memory.
+  bool writes_state = false;
+  int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.
+  int version = 1;  ///< Raised when the meaning changes, so that stored graphs can be migrated.
+};
+
+/// An operator with its attributes. It wraps any struct that has `kName`, `kTraits` and `infer`, and some of
+/// `fields` (lists the attributes), `evaluate` (the reference kernel) and `decompose` (its meaning in simpler ones).
+class Op {
+ public:
+  template <class Definition>
+    requires requires { Definition::kName; }
+  Op(Definition definition) : self_(std::make_shared<const Holder<Definition>>(std::move(definition))) {}
+
+  std::string_view name() const { return self_->name; }
+  const OpTraits& traits() const { return self_->traits; }
+  template <class Definition>
+  const Definition* as() const {
+    return name() == Definition::kName ? &static_cast<const Holder<Definition>&>(*self_).definition : nullptr;
+  }
+
+  /// Throws if the operands or attributes make no sense.
+  Types infer(OperandTypes operands) const { return self_->infer(operands); }
+  bool has_reference() const { return self_->has_reference; }
+  void evaluate(Views inputs, Views outputs) const { self_->evaluate(inputs, outputs); }
+  bool has_decomposition() const { return self_->has_decomposition; }
+  Values decompose(Graph& graph, const Values& inputs) const { return self_->decompose(graph, inputs); }
+
+  Attributes attributes() const { return self_->attributes(); }
+  /// `values` must have the keys and types that attributes() gives.
+  Op with(const Attributes& values) const { return self_->with(values); }
+
+ private:
+  struct Interface {
+    std::string_view name;
+    OpTraits traits;
+    bool has_reference = false;
+    bool has_decomposition = false;
+
+    virtual ~Interface() = default;
+    virtual Types infer(OperandTypes) const = 0;
+    virtual void evaluate(Views, Views) const = 0;
+    virtual Values decompose(Graph&, const Values&) const = 0;
+    virtual Attributes attributes() const = 0;
+    virtual Op with(const Attributes&) const = 0;
+  };
+
+  template <class Definition>
+  struct Holder final : Interface {
+    static constexpr bool kHasReference = requires(const Definition& op, Views views) { op.evaluate(views, views); };
+    static constexpr bool kHasDecomposition =
+        requires(const Definition& op, Graph& graph, const Values& inputs) { op.decompose(graph, inputs); };
+
+    explicit Holder(Definition from) : definition(std::move(from)) {
+      name = Definition::kName;
+      traits = Definition::kTraits;
+      has_reference = kHasReference;
+      has_decomposition = kHasDecomposition;
+    }
+    template <class Visit>
+    static void visit_fields([[maybe_unused]] Definition& op, [[maybe_unused]] Visit visit) {
+      if constexpr (requires { op.fields(visit); }) op.fields(visit);
+    }
+
+    Types infer(OperandTypes operands) const override { return {definition.infer(operands)}; }
+    void evaluate([[maybe_unused]] Views inputs, [[maybe_unused]] Views outputs) const override {
+      if constexpr (kHasReference) definition.evaluate(inputs, outputs);
+    }
+    Values decompose([[maybe_unused]] Graph& graph, [[maybe_unused]] const Values& inputs) const override {
+      if constexpr (kHasDecomposition)
+        return {definition.decompose(graph, inputs)};
+      else
+        return {};
+    }
+    Attributes attributes() const override {
+      Attributes all;
+      Definition copy = definition;
+      visit_fields(copy, [&](const char* key, const auto& field) { all.emplace(key, field); });
+      return all;
+    }
+    Op with(const Attributes& values) const override {
+      Definition copy = definition;
+      visit_fields(copy, [&]<class Field>(const char* key, Field& field) { field = std::get<Field>(values.at(key)); });
+      return copy;
+    }
+
+    Definition definition;
+  };
+
+  std::shared_ptr<const Interface> self_;
+};
+
+}  // namespace planish

@@ -1,0 +1,54 @@
+#include "models/families.h"
+
+#include <map>
+
+#include "base/error.h"
+
+namespace planish {
+
+DecoderSpec describe_model(const Config& config) {
+  static const std::map<std::string, DecoderSpec (*)(const Config&)> families{
+      {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_mistral},
+      {"qwen2", describe_qwen2}, {"qwen3", describe_qwen3},
+  };
+  const auto family = families.find(config.text("model_type"));
+  if (family == families.end()) {
+    std::string known;
+    for (const auto& entry : families) known += (known.empty() ? "" : ", ") + entry.first;
+    config.refuse("model_type", "that architecture is not supported. Choose a model of one of these types: " + known);
+  }
+  if (config.has("quantization_config"))
+    config.refuse("quantization_config",
+                  "planish cannot read checkpoints that are already quantized. Use the float model");
+  if (config.section("auto_map").has("AutoModelForCausalLM"))
+    config.refuse("auto_map",
+                  "the model is defined by its own code, which planish does not run. If it is really a plain " +
+                      family->first + ", remove that key");
+  if (config.has("per_layer_config") && !config.section("per_layer_config").empty())
+    config.refuse("per_layer_config", "planish does not support settings that differ by layer");
+  if (!config.flag("is_causal", true))
+    config.refuse("is_causal", "planish runs this family with causal attention only");
+  for (const std::string& name : config.texts("architectures"))
+    if (!name.ends_with("ForCausalLM") && !name.ends_with("Model"))
+      config.refuse("architectures", "planish supports only the language-model head of this family");
+  return family->second(config);
+}
+
+std::vector<AttentionSpec> repeated_layers(const Config& config, const std::string& key,
+                                           const AttentionSpec& attention) {
+  constexpr int64_t kMaxLayers = 4096;
+  if (config.size(key) > kMaxLayers) config.refuse(key, fmt::format("the limit is {}", kMaxLayers));
+  return {static_cast<size_t>(config.size(key)), attention};
+}
+
+std::string activation_function(const Config& config, const std::string& key, const std::string& fallback) {
+  static const std::map<std::string, std::string> functions{
+      {"gelu", "gelu"}, {"gelu_fast", "gelu_tanh"}, {"gelu_new", "gelu_tanh"}, {"gelu_pytorch_tanh", "gelu_tanh"},
+      {"relu", "relu"}, {"silu", "silu"},           {"swish", "silu"},
+  };
+  const auto found = functions.find(config.text(key, fallback));
+  if (found == functions.end()) config.refuse(key, "planish supports relu, silu, gelu and gelu's tanh forms");
+  return found->second;
+}
+
+}  // namespace planish

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "models/config.h"
+#include "models/decoder.h"
+
+namespace planish {
+
+/// Describes the model that a config.json stands for. Throws for a family or a setting that planish lacks.
+DecoderSpec describe_model(const Config& config);
+
+// Each defined in its file under families/.
+DecoderSpec describe_gpt2(const Config& config);
+DecoderSpec describe_llama(const Config& config);
+DecoderSpec describe_mistral(const Config& config);
+DecoderSpec describe_qwen2(const Config& config);
+DecoderSpec describe_qwen3(const Config& config);
+
+/// What transformers assumes for a Llama-like family where the config is silent.
+struct LlamaDefaults {
+  int64_t context = 2048;
+  std::optional<int64_t> kv_heads;
+  std::optional<int64_t> head_size;
+};
+
+/// A Llama without biases.
+DecoderSpec describe_llama_like(const Config& config, const LlamaDefaults& defaults);
+
+/// `attention` for each layer that the key counts.
+std::vector<AttentionSpec> repeated_layers(const Config& config, const std::string& key,
+                                           const AttentionSpec& attention);
+
+/// The Activation function for transformers' name under `key`.
+std::string activation_function(const Config& config, const std::string& key, const std::string& fallback);
+
+/// transformers reads an absent sliding_window as 4096, and a null one as none.
+inline int64_t sliding_window(const Config& config) {
+  return config.size("sliding_window", config.mentions("sliding_window") ? 0 : 4096);
+}
+
+}  // namespace planish

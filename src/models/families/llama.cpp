@@ -1,0 +1,62 @@
+#include <cmath>
+
+#include "models/families.h"
+
+namespace planish {
+
+DecoderSpec describe_llama_like(const Config& config, const LlamaDefaults& defaults) {
+  constexpr int64_t kMaxHeadSize = 8192;
+  const int64_t width = config.size("hidden_size");
+  const int64_t heads = config.size("num_attention_heads");
+  const int64_t kv_heads = config.size(
+      "num_key_value_heads", config.mentions("num_key_value_heads") ? heads : defaults.kv_heads.value_or(heads));
+  if (heads % kv_heads) config.refuse("num_key_value_heads", "it must divide num_attention_heads");
+  const int64_t head_size = config.size("head_dim", defaults.head_size.value_or(width / heads));
+  if (head_size == 0 || head_size % 2 || head_size > kMaxHeadSize)
+    config.refuse("head_dim", "the size of a head must be even, and at most " + std::to_string(kMaxHeadSize));
+  const int64_t context = config.size("max_position_embeddings", defaults.context);
+  const AttentionSpec attention{heads, kv_heads, 1 / std::sqrt(static_cast<float>(head_size))};
+
+  return {
+      .vocabulary = config.size("vocab_size"),
+      .width = width,
+      .context = context,
+      .embedding = "embed_tokens",
+      .layer_prefix = "layers.",
+      .final_norm = "norm",
+      .tied_head = config.flag("tie_word_embeddings", false),
+      .norm = {.epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6))},
+      .attention = {.norm = "input_layernorm",
+                    .query = "self_attn.q_proj",
+                    .key = "self_attn.k_proj",
+                    .value = "self_attn.v_proj",
+                    .output = "self_attn.o_proj",
+                    .head_size = head_size,
+                    .rope = describe_rope(config, head_size, context),
+                    .layers = repeated_layers(config, "num_hidden_layers", attention)},
+      .feed_forward = {.norm = "post_attention_layernorm",
+                       .gate = "mlp.gate_proj",
+                       .up = "mlp.up_proj",
+                       .down = "mlp.down_proj",
+                       .width = config.size("intermediate_size"),
+                       .activation = activation_function(config, "hidden_act", "silu")},
+  };
+}
+
+DecoderSpec describe_llama(const Config& config) {
+  if (config.flag("rope_interleaved", false))
+    config.refuse("rope_interleaved", "planish rotates the halves of a Llama head");
+  DecoderSpec spec = describe_llama_like(config, {});
+  spec.attention.qkv_bias = spec.attention.output_bias = config.flag("attention_bias", false);
+  spec.feed_forward.bias = config.flag("mlp_bias", false);
+  return spec;
+}
+
+DecoderSpec describe_mistral(const Config& config) {
+  if (config.has("layer_types")) config.refuse("layer_types", "Mistral has one kind of layer");
+  DecoderSpec spec = describe_llama_like(config, {.context = 131072, .kv_heads = 8});
+  for (AttentionSpec& layer : spec.attention.layers) layer.window = sliding_window(config);
+  return spec;
+}
+
+}  // namespace planish

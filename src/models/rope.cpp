@@ -1,0 +1,87 @@
+#include "models/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace planish {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Every scaling slows each frequency by some share of `factor`: 0 keeps it, and 1 divides it by all of that.
+template <class Share>
+void slow_down(RopeSpec& rope, double factor, Share share_of) {
+  for (size_t index = 0; index < rope.frequencies.size(); ++index) {
+    const double share = std::clamp<double>(share_of(index), 0, 1);
+    rope.frequencies[index] = static_cast<float>(rope.frequencies[index] * (1 - share + share / factor));
+  }
+}
+
+void apply_llama3(RopeSpec& rope, const Config& settings, double trained_context) {
+  const double low = settings.positive("low_freq_factor");
+  const double high = settings.positive("high_freq_factor");
+  if (high < low) settings.refuse("high_freq_factor", "it must not be below low_freq_factor");
+  slow_down(rope, settings.positive("factor"), [&](size_t index) {
+    const double turns = trained_context * rope.frequencies[index] / kTurn;
+    return turns <= low ? 1 : (high - turns) / (high - low);
+  });
+}
+
+void apply_yarn(RopeSpec& rope, const Config& settings, double theta, double trained_context, double context) {
+  const double factor = settings.positive("factor", context / trained_context);
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_that_turns = [&](double turns) {
+    return pairs * std::log(trained_context / (turns * kTurn)) / std::log(theta);
+  };
+  const bool whole = settings.flag("truncate", true);
+  const double fast = pair_that_turns(settings.positive("beta_fast", 32));
+  const double slow = pair_that_turns(settings.positive("beta_slow", 1));
+  const double first = std::max(whole ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(whole ? std::ceil(slow) : slow, 2 * pairs - 1);
+  slow_down(rope, factor, [&](size_t index) {
+    return (static_cast<double>(index) - first) / (first == last ? 0.001 : last - first);
+  });
+
+  const auto sharpening = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+  const double usual = settings.has("mscale") && settings.has("mscale_all_dim")
+                           ? sharpening(settings.positive("mscale")) / sharpening(settings.positive("mscale_all_dim"))
+                           : sharpening(1);
+  rope.scale = static_cast<float>(settings.positive("attention_factor", usual));
+}
+
+}  // namespace
+
+RopeSpec describe_rope(const Config& config, int64_t head_size, int64_t context) {
+  const std::string key = config.section("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
+  const Config settings = config.section(key);
+  if (settings.mentions("full_attention") || settings.mentions("sliding_attention"))
+    config.refuse(key, "this family has no rotary settings by layer type");
+  for (const Config* place : {&config, &settings})
+    if (place->positive("partial_rotary_factor", 1) != 1)
+      place->refuse("partial_rotary_factor", "this family rotates whole heads");
+
+  // In f32, as the reference does: over a long context the rounding of a frequency adds up.
+  const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
+  RopeSpec rope;
+  for (int64_t index = 0; index < head_size; index += 2)
+    rope.frequencies.push_back(
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(index) / static_cast<float>(head_size)));
+
+  const std::string original = "original_max_position_embeddings";
+  const auto trained_context = static_cast<double>(config.size(original, settings.size(original, context)));
+  const std::string type_key = settings.has("rope_type") ? "rope_type" : "type";
+  const std::string type = settings.text(type_key, "default");
+  if (type == "linear")
+    slow_down(rope, settings.positive("factor"), [](size_t) { return 1; });
+  else if (type == "llama3")
+    apply_llama3(rope, settings, trained_context);
+  else if (type == "yarn")
+    apply_yarn(rope, settings, theta, trained_context, static_cast<double>(context));
+  // Dynamic scaling starts only past max_position_embeddings, where planish stops.
+  else if (type != "default" && type != "dynamic")
+    settings.refuse(type_key, "planish supports the rope types default, linear, dynamic, llama3 and yarn");
+  return rope;
+}
+
+}  // namespace planish

@@ -1,0 +1,1 @@
+planish_folder(DEPENDS ir TEST_DEPENDS runtime)

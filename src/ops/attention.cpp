@@ -1,0 +1,146 @@
+#include "ops/attention.h"
+
+#include <limits>
+
+#include "ops/builder.h"
+
+namespace planish {
+namespace {
+
+Shape token_shape(const TensorType& type) {
+  require(type.rank() >= 2, "the operands must start with [batch, length]");
+  return {type.shape[0], type.shape[1]};
+}
+
+// 0 where query i may see key j, and minus infinity elsewhere, as [batch, 1, 1, i, j].
+Term causal_mask(Term q, int64_t window) {
+  const Dim batch = q.shape()[0];
+  const Dim length = q.shape()[1];
+  const Term places = q.apply(Positions{}).apply(Cast{DType::f32});
+  const Term distance = places.reshape({batch, 1, 1, length, 1}) - places.reshape({batch, 1, 1, 1, length});
+  const Term hidden = q.scalar(-std::numeric_limits<float>::infinity());
+  const Term mask = distance.apply(Less{}, q.scalar(0)).apply(Where{}, hidden, q.scalar(0));
+  return window ? distance.apply(Less{}, q.scalar(static_cast<float>(window))).apply(Where{}, mask, hidden) : mask;
+}
+
+}  // namespace
+
+TensorType Positions::infer(OperandTypes in) const { return {DType::i64, token_shape(*in[0])}; }
+
+void Positions::evaluate(Views, Views out) const {
+  for (int64_t i = 0, size = out[0].size(); i < size; ++i) out[0].as<int64_t>()[i] = i % out[0].columns();
+}
+
+TensorType RopeTable::infer(OperandTypes in) const {
+  require(in[0]->dtype == DType::i64 && in[0]->rank() == 2 && in[1]->rank() == 1,
+          "it takes i64 positions [batch, length] and a vector of frequencies");
+  return {DType::f32, {in[0]->shape[0], in[0]->shape[1], Dim(float_width(*in[1])) * 2}};
+}
+
+Value* RopeTable::decompose(Graph& graph, const Values& in) const {
+  const Term positions{&graph, in[0]};
+  const Term column = positions.apply(Cast{DType::f32}).reshape({positions.shape()[0], positions.shape()[1], 1});
+  const Term angles = column * positions.with(in[1]);
+  return (angles.apply(Cos{}).apply(Concat{-1}, angles.apply(Sin{})) * scale).value;
+}
+
+TensorType Rope::infer(OperandTypes in) const {
+  const int64_t head_size = float_width(*in[1]);
+  require(in[0]->rank() == 3 && in[1]->rank() == 3 && token_shape(*in[0]) == token_shape(*in[1]),
+          "both operands must be [batch, length, width]");
+  require(head_size % 2 == 0 && float_width(*in[0]) % head_size == 0, "the table must be as wide as a head, and even");
+  return {DType::f32, in[0]->shape};
+}
+
+Value* Rope::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  const int64_t size = x.with(in[1]).width();
+  const Term heads = x.reshape({x.shape()[0], x.shape()[1], x.width() / size, size});
+  const Term table = x.with(in[1]).reshape({x.shape()[0], x.shape()[1], 1, size});
+  const Term first = heads.columns(0, size / 2);
+  const Term second = heads.columns(size / 2, size);
+  const Term cos = table.columns(0, size / 2);
+  const Term sin = table.columns(size / 2, size);
+  return (first * cos - second * sin).apply(Concat{-1}, second * cos + first * sin).reshape(x.shape()).value;
+}
+
+int64_t AttentionSpec::checked_head_size(OperandTypes in) const {
+  require(heads > 0 && kv_heads > 0 && heads % kv_heads == 0, "heads must be a multiple of kv_heads");
+  require(window >= 0, "the window must not be negative");
+  require(state == DType::f32 || state == DType::f16, "the state must be f32 or f16");
+  require(in[0]->rank() == 3 && float_width(*in[0]) % heads == 0, "q must be [batch, length, heads * head size]");
+  const int64_t head_size = float_width(*in[0]) / heads;
+  for (const TensorType* type : {in[1], in[2]})
+    require(type->dtype == DType::f32 && type->shape == with_width(*in[0], kv_heads * head_size).shape,
+            "k and v must be f32 [batch, length, kv_heads * head size]");
+  return head_size;
+}
+
+TensorType Attention::infer(OperandTypes in) const {
+  checked_head_size(in);
+  return {DType::f32, in[0]->shape};
+}
+
+Value* Attention::decompose(Graph& graph, const Values& in) const {
+  const Term q{&graph, in[0]};
+  const auto by_head = [&](Term x, int64_t group) {
+    return x.reshape({q.shape()[0], q.shape()[1], kv_heads, group, q.width() / heads}).transpose({0, 2, 3, 1, 4});
+  };
+  const auto stored = [&](Value* x) {
+    return by_head(state == DType::f32 ? q.with(x) : q.with(x).apply(Cast{state}).apply(Cast{DType::f32}), 1);
+  };
+  const Term scores = by_head(q, heads / kv_heads).apply(MatMul{}, stored(in[1]).transpose({0, 1, 2, 4, 3})) * scale;
+  const Term weights = (scores + causal_mask(q, window)).apply(Softmax{});
+  return weights.apply(MatMul{}, stored(in[2])).transpose({0, 3, 1, 2, 4}).reshape(q.shape()).value;
+}
+
+TensorType PagedAttention::infer(OperandTypes in) const {
+  const int64_t head_size = checked_head_size(in);
+  const TensorType per_token{DType::i64, token_shape(*in[0])};
+  require(*in[kPositions] == per_token && *in[kSequences] == per_token, "positions and sequences must be i64 by token");
+  require(in[kBlockTable]->dtype == DType::i64 && in[kBlockTable]->rank() == 2,
+          "the block table must be an i64 matrix");
+  require(in[kPages]->rank() > 0 && *in[kPages] == pages_type(in[kPages]->shape[0], head_size), "the pages do not fit");
+  return {DType::f32, in[0]->shape};
+}
+
+void PagedAttention::evaluate(Views in, Views out) const {
+  const int64_t size = in[0].columns() / heads;
+  const int64_t* positions = in[kPositions].as<int64_t>();
+  const auto slot = [&](int64_t token, int64_t position, int64_t head, int64_t part) {
+    const int64_t* table =
+        in[kBlockTable].as<int64_t>() + in[kSequences].as<int64_t>()[token] * in[kBlockTable].columns();
+    const int64_t start = ((table[position / kPageTokens] * kv_heads + head) * 2 + part) * page_part_size(size);
+    return in[kPages].as<std::byte>() + (start + position % kPageTokens * size) * size_of(state);
+  };
+  for (int64_t line = 0; line < in[0].rows() * kv_heads; ++line)
+    for (const int part : {0, 1})
+      convert_elements(in[1 + part].as<float>() + line * size, DType::f32,
+                       slot(line / kv_heads, positions[line / kv_heads], line % kv_heads, part), state, size);
+
+  std::vector<double> row(size);
+  for (int64_t line = 0; line < in[0].rows() * heads; ++line) {
+    const int64_t token = line / heads;
+    const int64_t first = first_visible(positions[token]);
+    const auto load = [&](int64_t index, int part) {
+      convert_elements(slot(token, first + index, line % heads / (heads / kv_heads), part), state, row.data(),
+                       DType::f64, size);
+    };
+    std::vector<double> scores(positions[token] + 1 - first);
+    for (int64_t j = 0; j < std::ssize(scores); ++j) {
+      load(j, 0);
+      for (int64_t i = 0; i < size; ++i) scores[j] += scale * row[i] * in[0].as<float>()[line * size + i];
+    }
+    const double peak = std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - peak);
+    std::vector<double> mixed(size);
+    for (int64_t j = 0; j < std::ssize(scores); ++j) {
+      load(j, 1);
+      for (int64_t i = 0; i < size; ++i) mixed[i] += scores[j] / total * row[i];
+    }
+    convert_elements(mixed.data(), DType::f64, out[0].as<float>() + line * size, DType::f32, size);
+  }
+}
+
+}  // namespace planish

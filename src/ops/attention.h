@@ -1,0 +1,89 @@
+#pragma once
+
+#include "ir/op.h"
+
+// Activations here are [batch, length, heads * head size].
+
+namespace planish {
+
+/// The place of each token in its sequence, as i64 [batch, length]. Only the operand's first two lengths matter.
+struct Positions {
+  static constexpr std::string_view kName = "Positions";
+  static constexpr OpTraits kTraits{};
+
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
+/// (positions, n frequencies) gives n cosines and then n sines for each position, all times `scale`.
+struct RopeTable {
+  static constexpr std::string_view kName = "RopeTable";
+  static constexpr OpTraits kTraits{.required = 2};
+  float scale = 1;
+
+  void fields(auto visit) { visit("scale", scale); }
+  TensorType infer(OperandTypes in) const;
+  Value* decompose(Graph& graph, const Values& in) const;
+};
+
+/// (x, a RopeTable as wide as a head). In each head, element i of the first half turns with element i of the second.
+struct Rope {
+  static constexpr std::string_view kName = "Rope";
+  static constexpr OpTraits kTraits{.required = 2, .row_wise = true};
+
+  TensorType infer(OperandTypes in) const;
+  Value* decompose(Graph& graph, const Values& in) const;
+};
+
+struct AttentionSpec {
+  int64_t heads = 1;
+  int64_t kv_heads = 1;
+  float scale = 1;
+  /// How many tokens a query sees, itself included; 0 for all before it.
+  int64_t window = 0;
+  /// The state that generation keeps: keys and values are rounded to this type, f32 or f16, before use.
+  DType state = DType::f32;
+
+  void fields(auto visit) {
+    visit("heads", heads);
+    visit("kv_heads", kv_heads);
+    visit("scale", scale);
+    visit("window", window);
+    visit("state", state);
+  }
+  /// The first position that a query at `position` sees.
+  int64_t first_visible(int64_t position) const { return window && position >= window ? position - window + 1 : 0; }
+  /// Checks q, k and v, and returns the size of a head.
+  int64_t checked_head_size(OperandTypes in) const;
+};
+
+/// (q, k, v): causal attention along the length.
+struct Attention : AttentionSpec {
+  static constexpr std::string_view kName = "Attention";
+  static constexpr OpTraits kTraits{.required = 3};
+
+  TensorType infer(OperandTypes in) const;
+  Value* decompose(Graph& graph, const Values& in) const;
+};
+
+/// Attention for a ragged list of tokens. It writes their keys and values into the pages, then attends over each
+/// token's sequence up to its position. The compiler makes it from Attention; files never hold it.
+struct PagedAttention : AttentionSpec {
+  static constexpr std::string_view kName = "PagedAttention";
+  static constexpr OpTraits kTraits{.required = 7, .writes_state = true};
+  /// After q, k and v: each token's position and its row in the block table, both i64; that table, i64
+  /// [sequences, blocks], which gives a page for each kPageTokens positions; and the pages.
+  enum Operand { kPositions = 3, kSequences, kBlockTable, kPages };
+  static constexpr int64_t kPageTokens = 64;
+
+  /// Each page has this many elements for the keys of each head, and as many for its values. Their order within
+  /// that room is the back end's choice.
+  static int64_t page_part_size(int64_t head_size) { return kPageTokens * round_up(head_size, 16); }
+  TensorType pages_type(const Dim& count, int64_t head_size) const {
+    return {state, {count, kv_heads, 2, page_part_size(head_size)}};
+  }
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
+}  // namespace planish

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/error.h"
+#include "ir/op.h"
+
+namespace planish {
+
+/// For shape rules. The graph adds the operator's name and its operands to the message.
+inline void require(bool condition, const char* need) {
+  if (!condition) fail("{}", need);
+}
+
+/// The length of the last axis of an f32 operand, which must be fixed.
+inline int64_t float_width(const TensorType& type) {
+  require(type.dtype == DType::f32, "operands must be f32");
+  require(type.rank() > 0 && type.shape.back().known() > 0, "the last axis must have a fixed length");
+  return *type.shape.back().known();
+}
+
+inline void require_vector(const TensorType* type, int64_t length) {
+  if (type && (type->dtype != DType::f32 || type->shape != Shape{length})) fail("expected a vector of {} f32", length);
+}
+
+inline int64_t checked_axis(int64_t axis, int64_t rank) {
+  require(axis >= -rank && axis < rank, "the axis is out of range");
+  return axis < 0 ? axis + rank : axis;
+}
+
+inline TensorType with_width(const TensorType& type, const Dim& width) {
+  TensorType result{type.dtype, type.shape};
+  result.shape.back() = width;
+  return result;
+}
+
+}  // namespace planish

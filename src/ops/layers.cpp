@@ -1,0 +1,83 @@
+#include "ops/layers.h"
+
+#include <numbers>
+
+#include "ops/builder.h"
+
+namespace planish {
+namespace {
+
+Term as_matrix(Term x) { return x.reshape({product({x.shape().begin(), x.shape().end() - 1}), x.width()}); }
+
+Term divided_by_rms(Term x, float epsilon) { return x / ((x * x).apply(ReduceMean{}) + epsilon).apply(Sqrt{}); }
+
+Value* plus_optional(Term x, Value* bias) { return (bias ? x + x.with(bias) : x).value; }
+
+TensorType infer_norm(OperandTypes in, float epsilon) {
+  require(epsilon >= 0, "epsilon must not be negative");
+  for (const TensorType* vector : in.subspan(1)) require_vector(vector, float_width(*in[0]));
+  return {DType::f32, in[0]->shape};
+}
+
+}  // namespace
+
+TensorType Linear::infer(OperandTypes in) const {
+  const TensorType& weight = *in[1];
+  require(weight.rank() == 2 && weight.shape[0].known() > 0 && float_width(weight) == float_width(*in[0]),
+          "the weight must be [outputs, inputs], with as many inputs as the last axis is long");
+  require_vector(in[2], *weight.shape[0].known());
+  return with_width(*in[0], weight.shape[0]);
+}
+
+Value* Linear::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  const Term y = as_matrix(x).apply(MatMul{}, x.with(in[1]).transpose({1, 0}));
+  return plus_optional(y.reshape(with_width(in[0]->type, y.width()).shape), in[2]);
+}
+
+TensorType RmsNorm::infer(OperandTypes in) const { return infer_norm(in, epsilon); }
+
+Value* RmsNorm::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  return (divided_by_rms(x, epsilon) * x.with(in[1])).value;
+}
+
+TensorType LayerNorm::infer(OperandTypes in) const { return infer_norm(in, epsilon); }
+
+Value* LayerNorm::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  return plus_optional(divided_by_rms(x - x.apply(ReduceMean{}), epsilon) * x.with(in[1]), in[2]);
+}
+
+ActivationKind Activation::kind() const {
+  if (function == "relu") return ActivationKind::relu;
+  if (function == "silu") return ActivationKind::silu;
+  if (function == "gelu") return ActivationKind::gelu;
+  if (function == "gelu_tanh") return ActivationKind::gelu_tanh;
+  fail("unknown function '{}'", function);
+}
+
+TensorType Activation::infer(OperandTypes in) const {
+  kind();
+  require(in[0]->dtype == DType::f32, "the operand must be f32");
+  return {DType::f32, in[0]->shape};
+}
+
+Value* Activation::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  if (kind() == ActivationKind::relu) return x.apply(Relu{}).value;
+  if (kind() == ActivationKind::silu) return (x * x.apply(Sigmoid{})).value;
+  const Term step = kind() == ActivationKind::gelu
+                        ? (x * (1 / std::numbers::sqrt2_v<float>)).apply(Erf{})
+                        : ((x + x * x * x * 0.044715F) * std::sqrt(2 / std::numbers::pi_v<float>)).apply(Tanh{});
+  return (x * 0.5F * (step + 1)).value;
+}
+
+TensorType Gram::infer(OperandTypes in) const { return {DType::f32, {float_width(*in[0]), float_width(*in[0])}}; }
+
+Value* Gram::decompose(Graph& graph, const Values& in) const {
+  const Term x = as_matrix({&graph, in[0]});
+  return x.transpose({1, 0}).apply(MatMul{}, x).value;
+}
+
+}  // namespace planish

@@ -1,0 +1,144 @@
+#include "quant/integer_rounder.h"
+
+#include <cmath>
+
+#include "quant/tune.h"
+
+// The lane loops are left to the compiler's vectorizer.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define PLANISH_ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
+#else
+#define PLANISH_ALSO_FOR_AVX2
+#endif
+
+namespace planish {
+namespace {
+
+using cpu::kGroup;
+using cpu::kPanelWidth;
+using GroupLanes = std::array<Lanes, kGroup>;
+
+constexpr float kLargestScale = 127;
+
+// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
+inline float nearest(float value, float lowest, float highest) {
+  value = value < lowest ? lowest : value;
+  value = value > highest ? highest : value;
+  return (value + 0x1.8p23F) - 0x1.8p23F;
+}
+
+// Rounds a group with the given step sizes, and returns the error of each row.
+PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& step_sizes, float levels,
+                                      GroupLanes& all_codes) {
+  GroupLanes targets;
+  std::copy_n(problem.targets, kGroup, targets.begin());
+  const Lanes sizes = step_sizes;
+  Lanes inverses;
+  Lanes losses{};
+  for (int lane = 0; lane < kPanelWidth; ++lane) inverses[lane] = 1 / sizes[lane];
+  for (int step = 0; step < kGroup; ++step) {
+    const Lanes weights = problem.weights[step];
+    const float cost = problem.costs[step];
+    Lanes codes;
+    Lanes errors;
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kPanelWidth; ++lane) {
+      codes[lane] = nearest(targets[step][lane] * inverses[lane], -levels, levels - 1);
+      const float miss = targets[step][lane] - codes[lane] * sizes[lane];
+      losses[lane] += cost * miss * miss;
+      errors[lane] = weights[lane] - codes[lane] * sizes[lane];
+    }
+    all_codes[step] = codes;
+    if (!problem.gains) continue;
+    for (int later = step + 1; later < kGroup; ++later) {
+      const float gain = problem.gains[later * problem.gain_stride + step];
+#pragma GCC unroll 2
+      for (int lane = 0; lane < kPanelWidth; ++lane) targets[later][lane] += gain * errors[lane];
+    }
+  }
+  return losses;
+}
+
+}  // namespace
+
+IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, int bits)
+    : bits_(bits),
+      result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, Encoding::integer_weights(bits)))) {
+  // From clipping the largest weight by two steps to leaving room that the feedback may need. A negative scale
+  // mirrors the grid, which has one more code below zero than above.
+  const int kTrialsPerSign = tune("TRIALS", 12);
+  const float step = 1 / static_cast<float>(1 << (bits - 1));
+  const float smallest = 1 - tune("LOW", 1.5) * step - 0.01F;
+  const float largest = tune("HIGH", 1.1) + step;
+  for (int index = 0; index < kTrialsPerSign; ++index) {
+    const float factor = std::lerp(smallest, largest, static_cast<float>(index) / (kTrialsPerSign - 1));
+    trials_.insert(trials_.end(), {factor, -(factor + step)});
+  }
+}
+
+void IntegerRounder::start_row(int64_t row, std::span<const float> weights) {
+  constexpr float kHeadroom = 1.25F;
+  constexpr float kSmallestScale = 1e-30F;  // has a finite reciprocal
+  uint32_t peak = 0;
+  for (const float weight : weights) peak = std::max(peak, std::bit_cast<uint32_t>(std::abs(weight)));
+  const float scale = kHeadroom * std::bit_cast<float>(peak) / (kLargestScale * static_cast<float>(1 << (bits_ - 1)));
+  result_->scales(1).values<BFloat16>()[row] = BFloat16(std::max(scale, kSmallestScale));
+}
+
+void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
+  const auto levels = static_cast<float>(1 << (bits_ - 1));
+  const int64_t rows = std::min(kPanelWidth, result_->rows() - problem.first_row);
+  Lanes row_scales;
+  row_scales.fill(1);
+  convert_elements(&result_->scales(1).values<BFloat16>()[problem.first_row], DType::bf16, row_scales.data(),
+                   DType::f32, rows);
+
+  Lanes peaks{};
+  for (int step = 0; step < kGroup; ++step)
+    for (int lane = 0; lane < kPanelWidth; ++lane)
+      peaks[lane] =
+          std::abs(problem.targets[step][lane]) > std::abs(peaks[lane]) ? problem.targets[step][lane] : peaks[lane];
+
+  GroupLanes codes;
+  Lanes sizes;
+  Lanes best_scales;
+  Lanes best_losses;
+  best_scales.fill(1);
+  best_losses.fill(INFINITY);
+  for (const float trial : trials_) {
+    Lanes scales;
+    for (int lane = 0; lane < kPanelWidth; ++lane) {
+      const float wanted = -trial * peaks[lane] / (levels * row_scales[lane]);
+      scales[lane] = std::copysign(nearest(std::abs(wanted), 1, kLargestScale), wanted);
+      sizes[lane] = scales[lane] * row_scales[lane];
+    }
+    const Lanes losses = run_steps(problem, sizes, levels, codes);
+    for (int lane = 0; lane < kPanelWidth; ++lane) {
+      best_scales[lane] = losses[lane] < best_losses[lane] ? scales[lane] : best_scales[lane];
+      best_losses[lane] = std::min(best_losses[lane], losses[lane]);
+    }
+  }
+  for (int lane = 0; lane < kPanelWidth; ++lane) sizes[lane] = best_scales[lane] * row_scales[lane];
+  run_steps(problem, sizes, levels, codes);
+
+  std::array<std::array<uint32_t, kPanelWidth>, cpu::kStepsPerGroup> quads{};
+  for (int step = 0; step < kGroup; ++step) {
+    const int64_t place = problem.columns[step] % kGroup;
+    for (int lane = 0; lane < kPanelWidth; ++lane) {
+      rounded[step][lane] = codes[step][lane] * sizes[lane];
+      quads[place / 4][lane] |= static_cast<uint32_t>(static_cast<int32_t>(codes[step][lane] + levels))
+                                << place % 4 * 8;
+    }
+  }
+  const int64_t groups = result_->scales(0).shape()[1];
+  int8_t* scales = result_->scales(0).values<int8_t>().data();
+  uint32_t* words = result_->codes().values<uint32_t>().data();
+  for (int64_t lane = 0; lane < rows; ++lane) {
+    const int64_t index = (problem.first_row + lane) * groups + problem.columns[0] / kGroup;
+    scales[index] = static_cast<int8_t>(best_scales[lane]);
+    for (int quad = 0; quad < cpu::kStepsPerGroup; ++quad)
+      add_code_quad(words + index * bits_, bits_, quad, quads[quad][lane]);
+  }
+}
+
+}  // namespace planish

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "quant/sweep.h"
+
+namespace planish {
+
+/// Rounds to Encoding::integer_weights(). For each group it runs the sweep's steps with each of several scales, and
+/// keeps the scale with the least output error. Scales chosen before the sweep would fit weights that the feedback
+/// then moves.
+class IntegerRounder final : public Rounder {
+ public:
+  IntegerRounder(const std::vector<int64_t>& shape, int bits);
+
+  void start_row(int64_t row, std::span<const float> weights) override;
+  void round_group(const GroupProblem& problem, Lanes* rounded) override;
+  Constant result() const { return result_; }
+
+ private:
+  int bits_;
+  /// Each times the scale that would give a group's largest weight the lowest code.
+  std::vector<float> trials_;
+  Constant result_;
+};
+
+}  // namespace planish

@@ -1,0 +1,186 @@
+#include "quant/quantizer.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "ir/rewrite.h"
+#include "ops/attention.h"
+#include "ops/layers.h"
+#include "ops/quantization.h"
+#include "quant/allocation.h"
+#include "quant/sensitivity.h"
+#include "quant/tune.h"
+
+namespace planish {
+namespace {
+
+constexpr float kLargestHalf = 65504;
+
+// Infinite if anything is not finite.
+float largest_magnitude(const EncodedTensor& tensor, ThreadPool& threads) {
+  std::vector<std::vector<float>> rows(threads.size(), std::vector<float>(tensor.columns()));
+  std::vector<uint32_t> peaks(tensor.rows());
+  threads.for_each(tensor.rows(), [&](int64_t row, int thread) {
+    tensor.decode_row(row, rows[thread].data());
+    uint32_t peak = 0;
+    for (const float value : rows[thread]) peak = std::max(peak, std::bit_cast<uint32_t>(std::abs(value)));
+    peaks[row] = std::min(peak, std::bit_cast<uint32_t>(INFINITY));
+  });
+  tensor.release();
+  return peaks.empty() ? 0 : std::bit_cast<float>(std::ranges::max(peaks));
+}
+
+// Gains and biases in f16 lose nothing that integer weights have not lost many times over.
+void narrow_vectors(Graph& graph) {
+  const auto is_gain_or_bias = [](const Node* user) {
+    return user->op.as<Linear>() || user->op.as<LayerNorm>() || user->op.as<RmsNorm>();
+  };
+  for (Value* value : graph.constants()) {
+    if (value->type.rank() != 1 || !value->type.encoding.is_plain() ||
+        !std::ranges::all_of(value->users, is_gain_or_bias))
+      continue;
+    const Tensor& wide = value->constant->codes();
+    if (!wide.data())
+      graph.replace(value, graph.add_constant(value->name, make_constant(Tensor(DType::f16, wide.shape()))));
+    else if (std::ranges::all_of(wide.values<float>(), [](float x) { return std::abs(x) <= kLargestHalf; }))
+      graph.replace(value, graph.add_constant(value->name, make_constant(converted(wide, DType::f16))));
+  }
+}
+
+void keep_state_in_f16(Graph& graph) {
+  for (Node& node : graph.nodes()) {
+    if (!node.op.as<Attention>()) continue;
+    Attention attention = *node.op.as<Attention>();
+    attention.state = DType::f16;
+    node.op = attention;
+  }
+}
+
+}  // namespace
+
+Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()), recipe_(std::move(recipe)) {
+  // A model that was quantized before keeps its transforms, and has its activations encoded afresh.
+  rewrite_nodes(model_, [&](const Node& node) {
+    if (node.op.as<Rotate>()) recipe_.smooth = recipe_.rotate = false;
+    return node.op.as<Encode>() ? node.inputs : Values{};
+  });
+  blocks_ = find_blocks(model_);
+  sites_ = find_sites(blocks_, recipe_.exclude);
+  for (const Site& site : sites_) weights_.insert(weights_.end(), site.weights.begin(), site.weights.end());
+}
+
+Encoding Quantizer::smallest_encoding() const {
+  return recipe_.weights.value_or(Encoding::integer_weights(kWeightBits[0]));
+}
+
+uint64_t Quantizer::sketch_weight_bytes() const {
+  uint64_t bytes = 0;
+  for (const Value* weight : weights_)
+    bytes += EncodedTensor::stored_bytes(weight->constant->shape(), smallest_encoding());
+  return bytes;
+}
+
+int64_t Quantizer::weight_count() const {
+  int64_t count = 0;
+  for (const Value* weight : weights_) count += weight->constant->size();
+  return count;
+}
+
+int64_t Quantizer::widest_input() const {
+  int64_t widest = 0;
+  for (const Value* weight : weights_) widest = std::max(widest, weight->constant->columns());
+  return widest;
+}
+
+Graph Quantizer::assemble(std::span<const Replacement> replacements) const {
+  Graph graph = model_.clone();
+  substitute(graph, replacements, recipe_.activations);
+  if (recipe_.rounds_to_integers()) {
+    narrow_vectors(graph);
+    keep_state_in_f16(graph);
+  }
+  graph.remove_unused();
+  return graph;
+}
+
+Graph Quantizer::sketch() const {
+  std::vector<Replacement> replacements;
+  for (const Site& site : sites_) {
+    const int64_t width = site.weights[0]->constant->columns();
+    const auto transform =
+        recipe_.rounds_to_integers()
+            ? std::make_shared<InputTransform>(width, std::vector<float>(recipe_.smooth ? width : 0, 1), recipe_.rotate)
+            : nullptr;
+    for (const Value* weight : site.weights)
+      replacements.push_back(
+          {weight->constant,
+           std::make_shared<EncodedTensor>(EncodedTensor::without_data(weight->constant->shape(), smallest_encoding())),
+           transform});
+  }
+  return assemble(replacements);
+}
+
+std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uint64_t spare_bytes,
+                                                   Compute compute) const {
+  std::map<const Value*, int> bits;
+  for (const Value* weight : weights_) bits[weight] = smallest_encoding().bits;
+  if (recipe_.weights || spare_bytes == 0) return bits;
+
+  Sensitivities sensitivities =
+      calibration.probe.empty() ? assumed_sensitivities(blocks_, sites_)
+                                : measure_sensitivities(model_, blocks_, sites_, std::move(calibration.trial_samples),
+                                                        calibration.probe, recipe_, compute);
+  std::vector<std::vector<Choice>> items;
+  for (const Value* weight : weights_) {
+    std::vector<Choice>& choices = items.emplace_back();
+    for (const int width : kWeightBits)  // each further bit halves the error, and so quarters the loss
+      choices.push_back({EncodedTensor::stored_bytes(weight->constant->shape(), Encoding::integer_weights(width)),
+                         sensitivities[weight] * std::pow(4.0, kProbeBits - width)});
+  }
+  const std::vector<size_t> picks = allocate_budget(items, sketch_weight_bytes() + spare_bytes);
+  for (size_t index = 0; index < picks.size(); ++index) bits[weights_[index]] = kWeightBits[picks[index]];
+  if (tune("DEBUG", 0))
+    for (const Value* w : weights_) note(fmt::format("{} {:.6f} {}", w->name, sensitivities[w], bits[w]));
+  return bits;
+}
+
+Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute compute) const {
+  const bool to_half = smallest_encoding().codes == Encoding::Codes::f16;
+  for (const Value* value : model_.constants()) {
+    const float largest = largest_magnitude(*value->constant, compute.threads);
+    if (std::isinf(largest)) fail("the tensor {} holds NaN or infinity. Fetch or export the model again.", value->name);
+    if (to_half && largest > kLargestHalf && std::ranges::count(weights_, value))
+      fail("the tensor {} holds {}, which is too large for f16. Use --weights bf16.", value->name, largest);
+    check_interrupt();
+  }
+
+  std::vector<Replacement> replacements;
+  if (!recipe_.rounds_to_integers()) {
+    const DType dtype = smallest_encoding().float_type();
+    Progress progress("Converting", weight_count());
+    for (const Value* weight : weights_) {
+      const EncodedTensor& source = *weight->constant;
+      replacements.push_back(
+          {weight->constant,
+           make_constant(converted(source.encoding().is_integer() ? source.decoded() : source.codes(), dtype))});
+      source.release();
+      progress.advance(source.size());
+    }
+    return assemble(replacements);
+  }
+
+  const std::map<const Value*, int> bits = choose_bits(calibration, spare_bytes, compute);
+  const char* label = calibration.samples.empty() ? "Rounding" : "Calibrating and rounding";
+  walk_sites(
+      model_, blocks_, sites_, std::move(calibration.samples), recipe_, compute, label,
+      [&](const Site& site, const SiteRounding& rounding) {
+        for (const Value* weight : site.weights) {
+          if (rounding.fell_back())
+            warn(fmt::format("the inputs of {} gave no usable statistics, so it was rounded plainly", weight->name));
+          replacements.push_back(rounding.round(*weight, bits.at(weight)));
+        }
+      });
+  return assemble(replacements);
+}
+
+}  // namespace planish

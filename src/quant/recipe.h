@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/encoding.h"
+
+namespace planish {
+
+/// The integer widths that have kernels.
+inline constexpr std::array kWeightBits{4, 5, 6, 8};
+
+struct Recipe {
+  enum class Rounding : uint8_t { nearest, gptq };
+
+  /// One encoding for all weights. If absent, each gets the integer width that a budget allows.
+  std::optional<Encoding> weights;
+  Encoding activations;
+  Rounding rounding = Rounding::gptq;
+  bool smooth = true;
+  bool rotate = true;
+  /// Weights whose names hold one of these shell patterns stay as they are.
+  std::vector<std::string> exclude;
+  /// How many blocks have their effect on the output measured, rather than interpolated.
+  int64_t probed_blocks = 64;
+
+  bool rounds_to_integers() const { return !weights || weights->is_integer(); }
+};
+
+}  // namespace planish

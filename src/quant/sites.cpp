@@ -1,0 +1,167 @@
+#include "quant/sites.h"
+
+#include <cmath>
+#include <set>
+
+#include <fnmatch.h>
+#include "base/error.h"
+#include "ir/rewrite.h"
+#include "ops/builder.h"
+#include "ops/layers.h"
+#include "ops/quantization.h"
+#include "quant/integer_rounder.h"
+#include "quant/statistics.h"
+#include "quant/tune.h"
+
+namespace planish {
+namespace {
+
+bool is_used_by(const Value& weight, std::string_view op) {
+  return std::ranges::any_of(weight.users, [&](const Node* user) { return user->op.name() == op; });
+}
+
+// Adds `share` of each channel's own power and `floor` of the usual power. The customary share of the mean would let
+// a few huge channels drown the rest.
+void damp(const Tensor& hessian, float share, float floor) {
+  const std::vector<float> powers = diagonal_of(hessian);
+  const float usual = typical(powers);
+  for (size_t i = 0; i < powers.size(); ++i)
+    hessian.values<float>()[i * (powers.size() + 1)] += share * powers[i] + floor * usual;
+}
+
+uint64_t elements_in(const Block& block) {
+  uint64_t count = 0;
+  for (const Node* node : block.weighted_nodes)
+    if (node->op.as<Linear>()) count += weight_of(*node)->constant->size();
+  return count;
+}
+
+}  // namespace
+
+std::vector<Site> find_sites(const std::vector<Block>& blocks, const std::vector<std::string>& exclude) {
+  std::vector<Site> sites;
+  std::set<const Value*> seen;
+  std::set<std::string> unused(exclude.begin(), exclude.end());
+  const auto is_spared = [&](const Value& weight) {
+    bool spared = !std::ranges::all_of(weight.users, [&](const Node* user) { return weight_of(*user) == &weight; });
+    for (const std::string& pattern : exclude) {
+      if (fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) != 0) continue;
+      unused.erase(pattern);
+      spared = true;
+    }
+    return spared;
+  };
+  for (size_t block = 0; block < blocks.size(); ++block) {
+    for (const Node* node : blocks[block].weighted_nodes) {
+      Value* weight = weight_of(*node);
+      Value* input = node->op.as<Linear>() ? node->inputs[0] : nullptr;
+      // A tied table goes where it is multiplied, since only there does it have statistics.
+      if ((!input && is_used_by(*weight, Linear::kName)) || !seen.insert(weight).second || is_spared(*weight)) continue;
+      const auto same = input ? std::ranges::find(sites, input, &Site::input) : sites.end();
+      (same == sites.end() ? sites.emplace_back(Site{block, input}) : *same).weights.push_back(weight);
+    }
+  }
+  if (!unused.empty())
+    fail<UsageError>("the pattern '{}' fits no weight. `planish inspect MODEL --ir graph` lists their names.",
+                     *unused.begin());
+  return sites;
+}
+
+void substitute(Graph& graph, std::span<const Replacement> replacements, const Encoding& activations) {
+  std::map<Constant, const Replacement*> by_source;
+  for (const Replacement& replacement : replacements) by_source[replacement.source] = &replacement;
+  std::map<Constant, Value*> added;
+  const auto constant = [&](const std::string& name, const Constant& data) {
+    Value*& value = added[data];
+    return Term{&graph, value ? value : value = graph.add_constant(name, data)};
+  };
+  std::map<std::pair<const Value*, const InputTransform*>, Value*> prepared;
+
+  rewrite_nodes(graph, [&](const Node& node) -> Values {
+    const Value* source = weight_of(node);
+    const auto found = source ? by_source.find(source->constant) : by_source.end();
+    if (found == by_source.end()) return {};
+    const InputTransform* transform = found->second->transform.get();
+    const auto scaled = [&](Term x) {
+      return transform && transform->factors() ? x * constant(source->name + ":input_scale", transform->factors()) : x;
+    };
+    const auto rotated = [&](Term x) {
+      return transform && transform->rotation_block() ? x.apply(Rotate{transform->rotation_block()}) : x;
+    };
+
+    const Term weight = constant(source->name, found->second->rounded);
+    if (!node.op.as<Linear>()) return {scaled(rotated(weight.apply(node.op, weight.with(node.inputs[1])))).value};
+    Value*& input = prepared[{node.inputs[0], transform}];
+    if (!input) {
+      const Term x = rotated(scaled(weight.with(node.inputs[0])));
+      input = (activations.is_plain() ? x : x.apply(Encode{activations})).value;
+    }
+    return graph.add_node(node.op, {input, weight.value, node.inputs[2]});
+  });
+}
+
+SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe& recipe, ThreadPool& threads)
+    : threads_(threads) {
+  const bool is_finite = std::ranges::all_of(hessian.values<float>(), [](float entry) { return std::isfinite(entry); });
+  const bool has_statistics = hessian.size() > 0 && is_finite;
+  std::vector<Constant> weights;
+  for (const Value* weight : site.weights) weights.push_back(weight->constant);
+
+  if (has_statistics) {
+    // Errors that cancel in a product do not when a row of a tied table is read alone.
+    const bool is_also_table =
+        std::ranges::any_of(site.weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
+    damp(hessian, is_also_table ? tune("TSHARE", 1e-4) : tune("SHARE", 0.002),
+         is_also_table ? tune("TIED", 0.1) : tune("FLOOR", 0.02));
+  }
+  transform_ = std::make_shared<InputTransform>(weights[0]->columns(),
+                                                has_statistics && recipe.smooth && tune("SMOOTH", 1)
+                                                    ? balancing_factors(weights, diagonal_of(hessian))
+                                                    : std::vector<float>{},
+                                                recipe.rotate);
+  if (has_statistics) transform_->apply_to_hessian(hessian, threads);
+  feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
+  if (recipe.rounding != Recipe::Rounding::gptq || hessian.size() == 0) return;
+
+  for (const float more : {0.01F, 0.1F, 1.0F}) {
+    if (std::optional<Feedback> feedback = is_finite ? Feedback::from_hessian(hessian, threads) : std::nullopt) {
+      feedback_ = std::move(*feedback);
+      return;
+    }
+    if (is_finite) damp(hessian, more, more);
+  }
+  fell_back_ = true;
+}
+
+Replacement SiteRounding::round(const Value& weight, int bits) const {
+  IntegerRounder rounder(weight.constant->shape(), bits);
+  sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
+  return {weight.constant, rounder.result(), transform_};
+}
+
+void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,
+                std::vector<Sample> samples, const Recipe& recipe, Compute compute, const std::string& label,
+                const std::function<void(const Site&, const SiteRounding&)>& visit) {
+  const size_t sample_count = samples.size();
+  // The head is not run, and a visit costs about as much as two samples.
+  const auto sample_work = [&](const Block& block) { return &block == &blocks.back() ? 0 : elements_in(block); };
+  uint64_t total = 0;
+  for (const Block& block : blocks) total += sample_work(block) * sample_count + 2 * elements_in(block);
+  Progress progress(label, total);
+
+  BlockWalk walk(model, std::move(samples), compute);
+  auto site = sites.begin();
+  for (size_t index = 0; index < blocks.size(); ++index) {
+    Values taps;
+    for (auto next = site; next != sites.end() && next->block == index; ++next)
+      if (next->input) taps.push_back(next->input);
+    std::vector<Tensor> hessians(taps.size());
+    if (sample_count) hessians = walk.advance(blocks[index], taps, progress, sample_work(blocks[index]));
+    for (auto hessian = hessians.begin(); site != sites.end() && site->block == index; ++site)
+      visit(*site,
+            SiteRounding(*site, site->input ? std::exchange(*hessian++, {}) : Tensor(), recipe, compute.threads));
+    progress.advance(2 * elements_in(blocks[index]));
+  }
+}
+
+}  // namespace planish

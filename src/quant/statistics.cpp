@@ -1,0 +1,31 @@
+#include "quant/statistics.h"
+
+namespace planish {
+
+float typical(std::span<const float> powers) {
+  std::vector<float> alive;
+  std::ranges::copy_if(powers, std::back_inserter(alive), [](float power) { return power > 1e-20F; });
+  if (alive.empty()) return 1;
+  const auto middle = alive.begin() + std::ssize(alive) / 2;
+  std::ranges::nth_element(alive, middle);
+  return *middle;
+}
+
+std::vector<float> diagonal_of(const Tensor& square) {
+  std::vector<float> diagonal(square.shape()[0]);
+  for (size_t index = 0; index < diagonal.size(); ++index)
+    diagonal[index] = square.values<float>()[index * (diagonal.size() + 1)];
+  return diagonal;
+}
+
+void transpose_square(float* entries, int64_t width, ThreadPool& threads) {
+  constexpr int64_t kBand = 8;
+  threads.for_each(ceil_div(width, kBand), [&](int64_t band, int) {
+    const int64_t end = std::min(width, (band + 1) * kBand);
+    for (int64_t column = 0; column < end; ++column)
+      for (int64_t row = std::max(band * kBand, column + 1); row < end; ++row)
+        std::swap(entries[row * width + column], entries[column * width + row]);
+  });
+}
+
+}  // namespace planish

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/tensor.h"
+#include "base/thread_pool.h"
+
+namespace planish {
+
+/// The median of the values that are not negligible, or 1 if all are. Unlike the mean, a few huge channels do not move
+/// it.
+float typical(std::span<const float> powers);
+
+std::vector<float> diagonal_of(const Tensor& square);
+
+void transpose_square(float* entries, int64_t width, ThreadPool& threads);
+
+}  // namespace planish

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+
+#include "base/error.h"
+#include "compiler/paging.h"
+#include "runtime/executor.h"
+#include "runtime/kv_cache.h"
+
+namespace planish {
+
+/// Rows of logits, valid until the decoder's next step.
+struct Logits {
+  const float* data = nullptr;
+  int64_t rows = 0;
+  int64_t vocabulary = 0;
+
+  std::span<const float> operator[](int64_t row) const {
+    return {data + row * vocabulary, static_cast<size_t>(vocabulary)};
+  }
+};
+
+/// Extends any number of sequences in one run of a paged Program.
+class Decoder {
+ public:
+  /// Long prompts go in steps of this many tokens, which bounds the memory for activations.
+  static constexpr int64_t kPromptChunk = 256;
+
+  struct Extension {
+    Sequence* sequence;
+    std::span<const TokenId> tokens;
+    /// How many of the last tokens need logits.
+    int64_t wanted = 1;
+  };
+
+  Decoder(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t pages);
+
+  int64_t vocabulary() const { return *executor_.program().outputs[0].type.shape[2].known(); }
+  KvCache& cache() { return cache_; }
+  Executor& executor() { return executor_; }
+
+  /// If this throws, the sequences keep the tokens that they had.
+  Logits step(std::span<const Extension> extensions);
+  Logits step(const Extension& extension) { return step(std::span(&extension, 1)); }
+  /// Any number of tokens, with logits for the last if they are wanted.
+  Logits feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits = true);
+
+ private:
+  void describe(std::span<const Extension> extensions);
+
+  Executor executor_;
+  KvCache cache_;
+  std::array<std::vector<int64_t>, kPagedFirstPages> indices_;
+  std::array<int64_t, 2> token_shape_{1, 0};
+  std::array<int64_t, 2> table_shape_{};
+  std::array<int64_t, 1> rows_shape_{};
+  std::vector<TensorView> inputs_;
+};
+
+/// Throws if the model has no embedding for one of the tokens.
+template <class Id>
+void check_token_ids(std::span<const Id> tokens, int64_t vocabulary) {
+  for (const Id token : tokens)
+    if (token < 0 || token >= vocabulary)
+      fail("the token id {} is outside the model's vocabulary of {}. Check that the tokenizer belongs to this model.",
+           token, vocabulary);
+}
+
+}  // namespace planish

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/program.h"
+
+namespace planish {
+
+/// Time by kernel, summed over runs.
+class Profile {
+ public:
+  struct Entry {
+    std::string name;
+    bool is_fallback = false;
+    int64_t calls = 0;
+    double seconds = 0;
+  };
+
+  void add(const Launch& launch, double seconds);
+  /// The slowest first.
+  std::vector<Entry> entries() const;
+
+ private:
+  std::map<std::pair<std::string, bool>, Entry> entries_;
+};
+
+/// Runs a Program. Once its arenas have grown to fit, a run allocates nothing.
+class Executor {
+ public:
+  Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
+
+  const Program& program() const { return *program_; }
+  /// Inputs are in the Program's order. The results last until the next run.
+  Views run(Views inputs);
+  /// Null stops profiling.
+  void profile_into(Profile* profile) { profile_ = profile; }
+
+ private:
+  bool read_sizes(Views inputs);
+  void bind();
+  void check_inputs(Views inputs) const;
+  Views gather(const std::vector<int>& slots, std::vector<TensorView>& into) const;
+
+  std::shared_ptr<const Program> program_;
+  ThreadPool& threads_;
+  Profile* profile_ = nullptr;
+  bool is_bound_ = false;
+  std::vector<int64_t> sizes_;
+  std::vector<BoundDim> buffer_bytes_;
+  std::vector<int64_t> buffer_offsets_;
+  std::vector<std::vector<int64_t>> shapes_;
+  std::vector<TensorView> views_;
+  std::vector<int> input_slots_;  // with their views
+  std::vector<int> output_slots_;
+  std::vector<TensorView> operands_;
+  std::vector<TensorView> results_;
+  Arena values_;
+  Arena scratch_;
+};
+
+/// Compiles the graph and runs it once.
+std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Backend& backend, ThreadPool& threads);
+
+}  // namespace planish

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/program.h"
+#include "text/tokenizer.h"
+
+namespace planish {
+
+/// The tokens whose keys and values are in a KvCache, and the pages that hold them.
+struct Sequence {
+  std::vector<TokenId> tokens;
+  std::vector<int64_t> pages;
+
+  int64_t length() const { return std::ssize(tokens); }
+};
+
+/// The pages of a paged Program's attention nodes. A page takes memory only once it has been written.
+class KvCache {
+ public:
+  KvCache(const Program& program, int64_t pages);
+
+  static int64_t pages_for(int64_t tokens);
+  static uint64_t bytes_per_page(const Program& program);
+
+  /// One for each attention node. A page has the same index in all of them.
+  const std::vector<Tensor>& layers() const { return layers_; }
+  /// Gives the sequence pages for `length` tokens. Throws if there are too few.
+  void reserve(Sequence& sequence, int64_t length);
+  /// Forgets the tokens from `length` on, and takes back the pages that this frees.
+  void truncate(Sequence& sequence, int64_t length);
+
+ private:
+  std::vector<Tensor> layers_;
+  int64_t capacity_;
+  int64_t never_used_ = 0;
+  std::vector<int64_t> returned_;
+};
+
+}  // namespace planish

@@ -1,0 +1,91 @@
+#include "runtime/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace planish {
+namespace {
+
+// Even a million tokens that are each e^25 times less likely than the best hold about 1e-5 of the probability.
+constexpr double kNegligibleLogOdds = -25;
+
+void require_setting(bool in_range, const char* name, double value, const char* range) {
+  if (!in_range) fail<UsageError>("{} is {}, but must be {}.", name, value, range);
+}
+
+}  // namespace
+
+void require_finite(std::span<const float> logits) {
+  uint32_t largest = 0;
+  for (const float logit : logits) largest = std::max(largest, std::bit_cast<uint32_t>(logit) & 0x7fffffffU);
+  if (largest >= 0x7f800000U)
+    fail(
+        "the model's logits are NaN or infinite. Its weights may be damaged: `planish quantize` names a tensor that "
+        "is.");
+}
+
+Sampler::Sampler(const Sampling& settings, std::vector<TokenId> banned)
+    : settings_(settings),
+      banned_(std::move(banned)),
+      random_(settings.seed ? *settings.seed : std::random_device()()) {
+  require_setting(settings.temperature >= 0 && settings.temperature <= 1e3, "the temperature", settings.temperature,
+                  "from 0 to 1000");
+  require_setting(settings.top_k >= 0, "top-k", static_cast<double>(settings.top_k), "0 or more");
+  require_setting(settings.top_p > 0 && settings.top_p <= 1, "top-p", settings.top_p, "above 0 and at most 1");
+  require_setting(settings.min_p >= 0 && settings.min_p <= 1, "min-p", settings.min_p, "from 0 to 1");
+  require_setting(settings.repetition_penalty >= 1e-3 && settings.repetition_penalty <= 1e3, "the repetition penalty",
+                  settings.repetition_penalty, "from 0.001 to 1000");
+}
+
+void Sampler::keep_likeliest() {
+  const auto likelier = [](const Candidate& a, const Candidate& b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
+  };
+  if (settings_.top_k > 0 && settings_.top_k < std::ssize(candidates_)) {
+    std::ranges::partial_sort(candidates_, candidates_.begin() + settings_.top_k, likelier);
+    candidates_.resize(settings_.top_k);
+  }
+  if (settings_.top_p < 1) {
+    double wanted = 0;
+    for (const Candidate& candidate : candidates_) wanted += settings_.top_p * candidate.weight;
+    // A heap hands out the few that are needed without sorting the long tail.
+    const auto rarer = [&](const Candidate& a, const Candidate& b) { return likelier(b, a); };
+    std::ranges::make_heap(candidates_, rarer);
+    auto rest = candidates_.end();
+    for (; wanted > 0 && rest != candidates_.begin(); wanted -= (--rest)->weight)
+      std::pop_heap(candidates_.begin(), rest, rarer);
+    candidates_.erase(candidates_.begin(), rest);
+  }
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < settings_.min_p; });
+}
+
+TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> history) {
+  require_finite(logits);
+  scores_.assign(logits.begin(), logits.end());
+  const auto penalty = static_cast<float>(settings_.repetition_penalty);
+  if (penalty != 1)
+    for (const TokenId id : history) scores_[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  for (const TokenId id : banned_) scores_[id] = -INFINITY;
+  const auto best = std::ranges::max_element(scores_);
+  if (settings_.temperature == 0) return static_cast<TokenId>(best - scores_.begin());
+
+  candidates_.clear();
+  for (TokenId id = 0; id < std::ssize(scores_); ++id) {
+    const double log_odds = (scores_[id] - *best) / settings_.temperature;
+    if (log_odds > kNegligibleLogOdds) candidates_.push_back({std::exp(static_cast<float>(log_odds)), id});
+  }
+  if (candidates_.empty()) fail("the model has no token that its tokenizer knows. Check that the two belong together.");
+  keep_likeliest();
+  double total = 0;
+  for (const Candidate& candidate : candidates_) total += candidate.weight;
+  // The standard's distributions differ between libraries; its generators do not.
+  double point = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
+  for (const Candidate& candidate : candidates_)
+    if ((point -= candidate.weight) < 0) return candidate.id;
+  return candidates_.back().id;
+}
+
+}  // namespace planish

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <random>
+#include <span>
+#include <vector>
+
+#include "planish/generation.h"
+#include "text/tokenizer.h"
+
+namespace planish {
+
+/// Throws if a logit is NaN or infinite, rather than let it pass for a prediction.
+void require_finite(std::span<const float> logits);
+
+class Sampler {
+ public:
+  /// `banned` are never chosen. Throws UsageError for settings out of range.
+  Sampler(const Sampling& settings, std::vector<TokenId> banned = {});
+
+  /// `history` is what the repetition penalty applies to.
+  TokenId sample(std::span<const float> logits, std::span<const TokenId> history);
+
+ private:
+  struct Candidate {
+    float weight;
+    TokenId id;
+  };
+  void keep_likeliest();
+
+  Sampling settings_;
+  std::vector<TokenId> banned_;
+  std::mt19937_64 random_;
+  std::vector<float> scores_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace planish
