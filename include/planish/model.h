@@ -49,6 +49,7 @@ struct ModelInfo {
   bool has_tokenizer = false;
   bool has_chat_template = false;
   std::vector<WeightInfo> weights;
+  std::vector<std::string> files;  ///< Those that it was read from.
   /// JSON objects for a model that planish quantized, and otherwise empty.
   std::string recipe;
   std::string measurements;

@@ -66,6 +66,7 @@ ModelInfo Model::info() const {
                  .bytes = bundle.bytes,
                  .has_tokenizer = engine.has_tokenizer(),
                  .has_chat_template = engine.has_tokenizer() && engine.tokenizer().has_chat_template(),
+                 .files = {bundle.files.begin(), bundle.files.end()},
                  .recipe = bundle.facts.recipe,
                  .measurements = bundle.facts.measurements};
   for (const Value* value : bundle.graph.constants())

@@ -14,6 +14,8 @@ namespace {
 constexpr double kDefaultBits = 4.75;
 constexpr int64_t kProbeLength = 64;
 constexpr int64_t kScantTokens = 4096;
+// Of distinct runs of tokens. Separate texts may still share a system prompt or a licence header.
+constexpr double kMaxSharedText = 0.25;
 // The header and the manifest come out a little longer or shorter with each choice of widths.
 constexpr uint64_t kHeaderSlackPerConstant = 16;
 
@@ -136,7 +138,7 @@ void QuantizePlan::read_data(const Engine& source, const QuantizeSettings& setti
   const TextData text = options.calibration.empty() ? builtin_calibration_text() : read_text_data(options.calibration);
   calibration_name = text.name;
   const std::vector<Window> all = windows_of(text);
-  if (std::ranges::any_of(judged, [&](const Window& window) { return std::ranges::count(all, window) > 0; }))
+  if (shared_share(judged, all) > kMaxSharedText)
     fail("{} and {} share text, which would flatter the result. Judge on text that calibration does not see.",
          calibration_name, data_name);
   const int64_t available = std::ssize(all) * std::ssize(all[0]);
@@ -164,10 +166,11 @@ void QuantizePlan::fit_budget(const Bundle& source, const Recipe& recipe, const 
   const auto parameters = static_cast<double>(source.facts.parameters);
   uint64_t budget = options.size ? options.size : static_cast<uint64_t>(options.bits * parameters / 8);
   if (options.size || options.bits > 0) {
+    const uint64_t enough = smallest + 64;  // the budget is in the manifest, so another one can lengthen that
     if (budget < smallest)
       fail<BudgetError>(
           "{} does not fit in {}: the smallest file is {} bytes, or {:.2f} bits a weight. Raise the budget to that.",
-          source.name, bytes_text(budget), smallest, std::ceil(800 * static_cast<double>(smallest) / parameters) / 100);
+          source.name, bytes_text(budget), enough, std::ceil(800 * static_cast<double>(enough) / parameters) / 100);
   } else {
     // The default is an aim and not a promise, and what the user spared comes on top of it.
     double bytes_aimed = kDefaultBits * parameters / 8;

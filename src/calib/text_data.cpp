@@ -1,6 +1,7 @@
 #include "calib/text_data.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -115,6 +116,20 @@ std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer
     if (starts_with_mark) windows.back()[0] = marks[0];
   }
   return windows;
+}
+
+double shared_share(const std::vector<Window>& windows, const std::vector<Window>& others) {
+  const size_t run = std::min<size_t>(32, windows.at(0).size());
+  const auto for_each_run = [&](const std::vector<Window>& list, const auto& visit) {
+    for (const Window& window : list)
+      for (size_t start = 0; start + run <= window.size(); ++start)
+        visit(std::string_view(reinterpret_cast<const char*>(&window[start]), run * sizeof(TokenId)));
+  };
+  std::unordered_set<std::string_view> unseen;
+  for_each_run(windows, [&](std::string_view tokens) { unseen.insert(tokens); });
+  const auto all = static_cast<double>(unseen.size());
+  for_each_run(others, [&](std::string_view tokens) { unseen.erase(tokens); });
+  return 1 - static_cast<double>(unseen.size()) / all;
 }
 
 std::vector<Window> spread_sample(const std::vector<Window>& windows, int64_t count) {

@@ -36,6 +36,9 @@ using Window = std::vector<TokenId>;
 /// it is the only one.
 std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer, int64_t length);
 
+/// The share of `windows` that also lies in `others`, wherever the cuts fall: of its runs of 32 tokens.
+double shared_share(const std::vector<Window>& windows, const std::vector<Window>& others);
+
 /// At most `count`, from all over the list.
 std::vector<Window> spread_sample(const std::vector<Window>& windows, int64_t count);
 

@@ -43,7 +43,7 @@ struct RunArguments {
   int64_t context = 0;
   std::vector<std::string> inputs;
   std::string output;
-  std::string profile;
+  std::optional<std::string> profile;  ///< Empty to show it and save nothing.
 };
 
 struct TokenizeArguments {

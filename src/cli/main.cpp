@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/error.h"
 #include "cli/commands.h"
 
 namespace planish::cli {
@@ -14,7 +15,10 @@ constexpr const char* kModelHelp = "A .planish file, a checkpoint folder, or a H
 // Every output has a temporary name or none until it is whole, so stopping is always safe.
 void stop_on_signals() {
   struct sigaction action{};
-  action.sa_handler = [](int) { interrupt(); };  // no SA_RESTART: a read from the terminal must end too
+  action.sa_handler = [](int) {  // no SA_RESTART: a read from the terminal must end too
+    interrupt();
+    request_interrupt();  // the command reads and writes its own files with its own copy of the base layer
+  };
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction inherited{};
     sigaction(signal, nullptr, &inherited);
@@ -147,7 +151,12 @@ class CommandLine {
         ->type_name("NAME=FILE.npy")
         ->allow_extra_args(false);
     command->add_option("-o,--output", run_.output, "Where to save the output tensors")->type_name("FILE.npz");
-    command->add_option("--profile", run_.profile, "Show the time by operator, and save it")->type_name("FILE.json");
+    command
+        ->add_option_function<std::string>(
+            "--profile", [this](const std::string& file) { run_.profile = file; },
+            "Show the time by operator, and save it if a file is named")
+        ->expected(0, 1)
+        ->type_name("[FILE.json]");
     add_generation_options(command, run_);
   }
 

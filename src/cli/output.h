@@ -25,7 +25,8 @@ void put_estimate(OrderedJson& object, const std::string& name, const std::optio
 std::string estimate_text(const Estimate& estimate, int decimals);
 std::string percent_text(const Estimate& share);
 
-/// Throws if writing `output` would replace one of the files.
-void require_distinct(const std::string& output, const std::vector<std::string>& files);
+/// Throws if writing `output` would replace a file of one of the models, or one of the other files.
+void require_distinct(const std::string& output, const std::vector<std::string>& models,
+                      std::vector<std::string> files = {});
 
 }  // namespace planish::cli

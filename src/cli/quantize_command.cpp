@@ -83,6 +83,7 @@ std::string card_text(const QuantizeReport& report) {
 void quantize_command(const Common& common, QuantizeArguments arguments) {
   arguments.options.runtime = common.runtime;
   if (!arguments.size.empty()) arguments.options.size = parse_bytes(arguments.size);
+  if (!arguments.size.empty() && arguments.options.size == 0) fail<UsageError>("--size must be more than 0 bytes.");
   if (arguments.dry_run) return print_estimate(estimate_quantize(arguments.model, arguments.options), common.json);
   const QuantizeReport report = quantize(arguments.model, arguments.options);
   if (common.json)

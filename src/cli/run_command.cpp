@@ -67,7 +67,7 @@ OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Co
   return json;
 }
 
-void report_profile(const std::vector<OperatorTime>& times, OutputFile& file) {
+void report_profile(const std::vector<OperatorTime>& times, std::optional<OutputFile>& file) {
   double total = 0;
   for (const OperatorTime& time : times) total += time.seconds;
   OrderedJson json{{"seconds", total}, {"operators", OrderedJson::array()}};
@@ -81,9 +81,10 @@ void report_profile(const std::vector<OperatorTime>& times, OutputFile& file) {
     rows.push_back({time.name + (time.is_fallback ? " (fallback)" : ""), grouped(time.calls),
                     fmt::format("{:.2f}", 1e3 * time.seconds), fmt::format("{:.1f}%", 100 * time.seconds / total)});
   }
-  file.append(json_text(json, 2) + "\n");
-  file.commit();
   fmt::print(stderr, "{}", table_text(rows));
+  if (!file) return;
+  file->append(json_text(json, 2) + "\n");
+  file->commit();
 }
 
 }  // namespace
@@ -95,17 +96,19 @@ void run_command(const Common& common, const RunArguments& arguments) {
   if (!on_tensors && !arguments.output.empty())
     fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
   if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
-  std::vector<std::string> sources{arguments.model, arguments.prompt.file, arguments.prompt.messages_file};
+  const std::string profile_path = arguments.profile.value_or("");
+  std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file};
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
-  for (const std::string& output : {arguments.output, arguments.profile}) require_distinct(output, sources);
+  for (const std::string& output : {arguments.output, profile_path})
+    require_distinct(output, {arguments.model}, sources);
 
-  std::optional<OutputFile> profile;
-  if (!arguments.profile.empty()) profile.emplace(arguments.profile);
+  std::optional<OutputFile> profile_file;
+  if (!profile_path.empty()) profile_file.emplace(profile_path);
   Model model(arguments.model, {common.runtime, arguments.context});
-  if (profile) model.start_profiling();
+  if (arguments.profile) model.start_profiling();
   const OrderedJson json =
       on_tensors ? run_on_tensors(model, arguments, common) : run_on_text(model, arguments, common);
-  if (profile) report_profile(model.profile(), *profile);
+  if (arguments.profile) report_profile(model.profile(), profile_file);
   if (common.json) print_json(json);
 }
 

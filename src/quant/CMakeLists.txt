@@ -1,1 +1,1 @@
-planish_folder(DEPENDS calib eval HOT integer_rounder.cpp sweep.cpp feedback.cpp input_transform.cpp TEST_DEPENDS models)
+planish_folder(DEPENDS calib eval HOT integer_rounder.cpp sweep.cpp feedback.cpp input_transform.cpp)

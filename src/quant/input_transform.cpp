@@ -41,9 +41,9 @@ std::vector<float> balancing_factors(std::span<const Constant> weights, std::spa
   const float usual_column = typical(columns);
   std::vector<float> factors;
   for (size_t channel = 0; channel < powers.size(); ++channel) {
-    const float ratio = (columns[channel] / usual_column + kQuietest) / (powers[channel] / usual_input + kQuietest);
+    const float ratio = (columns[channel] / usual_column + tune("WFLOOR", 1e-12)) / (powers[channel] / usual_input + kQuietest);
     factors.push_back(
-        std::clamp<float>(std::pow(ratio, tune("ALPHA", 0.25)), 1 / tune("CLAMP", 64), tune("CLAMP", 64)));
+        std::clamp<float>(std::pow(ratio, tune("ALPHA", 0.25)), 1 / tune("CLAMP", 1e6), tune("CLAMP", 1e6)));
   }
   return factors;
 }

@@ -1,9 +1,10 @@
 #include "quant/sites.h"
 
+#include <fnmatch.h>
+
 #include <cmath>
 #include <set>
 
-#include <fnmatch.h>
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"

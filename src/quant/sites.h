@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "calib/block_walk.h"
 #include "quant/feedback.h"
 #include "quant/input_transform.h"

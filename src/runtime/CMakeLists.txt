@@ -1,1 +1,1 @@
-planish_folder(DEPENDS compiler backends/cpu text HOT sampler.cpp TEST_DEPENDS models)
+planish_folder(DEPENDS compiler backends/cpu text HOT sampler.cpp)

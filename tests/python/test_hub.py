@@ -137,6 +137,12 @@ def test_we_read_the_cache_of_huggingface_hub(user, hub, files):
     assert {request.method for request in hub.requests} == {"HEAD"}
 
 
+def test_a_dry_run_fetches_no_weights(user, hub, files):
+    estimate = json.loads(user.run("quantize", MODEL, "--dry-run", "--json").stdout)
+    assert estimate["source_bytes"] == len(files[WEIGHTS])
+    assert not hub.transfers(WEIGHTS)
+
+
 def test_nothing_is_asked_twice(user, hub):
     user.tokenize()
     assert not any(request.path.endswith(WEIGHTS) for request in hub.requests)

@@ -1,0 +1,178 @@
+// Holds every instruction set and encoding to the operators' definitions.
+
+#include "backends/cpu/cpu_backend.h"
+#include "compiler/compile.h"
+#include "ops/quantization.h"
+#include "support/graphs.h"
+
+namespace planish {
+namespace {
+
+// Sums of up to a thousand f32 terms in another order, and Highway's exp at 1 ulp, stay far below this.
+constexpr float kFloatGap = 2e-5F;
+
+class Conformance : public testing::TestWithParam<size_t> {
+ protected:
+  void expect_defined_result(const TestGraph& g, float gap = kFloatGap) {
+    const std::vector<Tensor> expected = run_as_defined(g.graph, g.inputs);
+    const std::vector<Tensor> actual = run(g);
+    for (size_t index = 0; index < expected.size(); ++index)
+      EXPECT_LE(relative_gap(values_of(actual[index]), values_of(expected[index])), gap) << text_of(g.graph);
+  }
+  std::vector<Tensor> run(const TestGraph& g) { return run_once(g.graph.clone(), g.inputs, backend_, test_threads()); }
+  size_t launches(const TestGraph& g) {
+    const auto program = compile(g.graph.clone(), backend_);
+    for (const Launch& launch : program->launches) EXPECT_FALSE(launch.is_fallback) << program->text();
+    return program->launches.size();
+  }
+
+ private:
+  CpuBackend backend_{test_threads(), cpu::available_isas()[GetParam()]};
+};
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::available_isas().size()),
+                         [](const auto& info) { return std::string(cpu::available_isas()[info.param].name); });
+
+std::vector<Encoding> weight_encodings() {
+  std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
+  for (const int bits : {4, 5, 6, 8}) all.push_back(Encoding::integer_weights(bits));
+  return all;
+}
+
+TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
+  constexpr int64_t kShapes[][3] = {{1, 1, 1},   {1, 31, 17},  {1, 1030, 33}, {2, 32, 16}, {3, 33, 15},  {4, 257, 48},
+                                    {5, 96, 70}, {7, 288, 32}, {13, 545, 20}, {9, 64, 31}, {270, 40, 18}};
+  for (const Encoding& encoding : weight_encodings()) {
+    for (const auto& [rows, depth, outputs] : kShapes) {
+      for (const bool int8 : {false, true}) {
+        if (int8 && !encoding.is_integer()) continue;
+        TestGraph g;
+        const Term x = g.input(random_tensor({rows, depth}));
+        const Term weight = g.constant(random_weight(outputs, depth, encoding));
+        g.output((int8 ? x.apply(Encode{Encoding::int8_activations()}) : x).apply(Linear{}, weight, g.vector(outputs)));
+        EXPECT_EQ(launches(g), 1);
+        expect_defined_result(g);
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, IntegerProductsAreExactAtTheExtremes) {
+  for (const int bits : {4, 5, 6, 8}) {
+    for (const int64_t rows : {2, 8}) {
+      // Outputs take the lowest or the highest code with the lowest or the highest scale; rows are all 127 or -127.
+      const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({4, 256}, Encoding::integer_weights(bits)));
+      std::ranges::fill(weight->codes().values<uint32_t>().last(2 * 8 * bits), ~0U);
+      for (int i = 0; i < 32; ++i) weight->scales(0).values<int8_t>()[i] = i / 8 % 2 ? 127 : -128;
+      std::ranges::fill(weight->scales(1).values<BFloat16>(), BFloat16(1.0F));
+      const Tensor x(DType::f32, {rows, 256});
+      for (int64_t i = 0; i < x.size(); ++i) x.values<float>()[i] = i / 256 % 2 ? 127 : -127;
+      TestGraph g;
+      g.output(g.input(x).apply(Encode{Encoding::int8_activations()}).apply(Linear{}, g.constant(weight)));
+      expect_defined_result(g, 0);
+    }
+  }
+}
+
+TEST_P(Conformance, Int8KeepsZerosAndNeverHidesANan) {
+  const Tensor x = random_tensor({4, 64});
+  std::fill_n(x.values<float>().begin(), 64, 1e-38F);
+  x.values<float>()[70] = NAN;
+  x.values<float>()[130] = INFINITY;
+  TestGraph g;
+  const Term weight = g.constant(random_weight(1, 64, Encoding::integer_weights(4)));
+  g.output(g.input(x).apply(Encode{Encoding::int8_activations()}).apply(Linear{}, weight));
+  EXPECT_THAT(values_of(run(g)[0]), ElementsAre(0, testing::IsNan(), testing::IsNan(), testing::Not(testing::IsNan())));
+}
+
+TEST_P(Conformance, AGatedBlockIsTwoLaunches) {
+  for (const Encoding& encoding : weight_encodings()) {
+    for (const int64_t rows : {1, 11}) {
+      TestGraph g;
+      const Term x = g.input(random_tensor({rows, 48}));
+      const Term normed = rows == 1 ? x.apply(RmsNorm{}, g.vector(48)) : x.apply(LayerNorm{}, g.vector(48), g.vector(48));
+      const Term in = (g.vector(48) * normed).apply(Rotate{16});
+      const Term up = in.apply(Linear{}, g.constant(random_weight(75, 48, encoding)), g.vector(75));
+      const Term gate = in.apply(Linear{}, g.constant(random_weight(75, 48)));
+      g.output((up * gate.apply(Activation{"silu"})).apply(Linear{}, g.constant(random_weight(48, 75, encoding))) + x);
+      EXPECT_EQ(launches(g), 2);
+      expect_defined_result(g);
+    }
+  }
+}
+
+TEST_P(Conformance, FusionKeepsTheOrderOfAnySteps) {
+  for (int round = 0; round < 200; ++round) {
+    TestGraph g;
+    std::vector<Term> made{g.input(random_tensor({3, 16}))};
+    for (int step = 0; step < 9; ++step) {
+      const Term x = made[made.size() - 1 - (made.size() > 1 && test_random()() % 4 == 0)];
+      const Term other = made[test_random()() % made.size()];
+      switch (test_random()() % 9) {
+        case 0: made.push_back(x.apply(RmsNorm{}, g.vector(16))); break;
+        case 1: made.push_back(x * g.vector(16)); break;
+        case 2: made.push_back(x.apply(Rotate{8})); break;
+        case 3: made.push_back(x.apply(Activation{"silu"})); break;
+        case 4: made.push_back(x + other); break;
+        case 5: made.push_back(x * other); break;
+        default: made.push_back(x.apply(Linear{}, g.constant(random_weight(16, 16))));
+      }
+    }
+    g.output(made.back());
+    g.output(made[test_random()() % made.size()]);
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, RowOperators) {
+  for (const int64_t width : {1, 7, 8, 33, 1024}) {
+    TestGraph g;
+    const Term x = g.input(random_tensor({2, 5, width}, 4));
+    g.output(x.apply(RmsNorm{}, g.vector(width)));
+    g.output(x.apply(LayerNorm{}, g.vector(width), g.vector(width)));
+    g.output(x * g.input(random_tensor({5, width})) + g.vector(width));
+    g.output(x.apply(Gram{}));
+    for (const char* function : {"relu", "silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
+    for (int64_t block = Rotate::kMinBlock; width % block == 0; block *= 2) g.output(x.apply(Rotate{block}));
+    launches(g);
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, ActivationsFarFromZero) {
+  for (const float value : {-1e9F, -200.0F, -88.0F, 88.0F, 200.0F, 1e9F}) {
+    TestGraph g;
+    const Term x = g.input(floats({2}, {value, 1}));
+    for (const char* function : {"silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, TableRows) {
+  for (const Encoding& encoding : weight_encodings()) {
+    TestGraph g;
+    g.output(g.constant(random_weight(kTinyVocabulary, 77, encoding)).apply(Gather{}, g.input(random_ids(2, 30))));
+    EXPECT_EQ(launches(g), 1);
+    expect_defined_result(g, 0);
+  }
+}
+
+TEST_P(Conformance, RopeAndAttention) {
+  constexpr int64_t kCases[][5] = {{1, 1, 1, 2, 0},   {17, 4, 2, 16, 0},  {65, 3, 1, 22, 5},
+                                   {300, 2, 2, 8, 0}, {290, 1, 1, 6, 70}, {9, 28, 1, 40, 0}};
+  for (const auto& [length, heads, kv_heads, size, window] : kCases) {
+    for (const DType state : {DType::f32, DType::f16}) {
+      TestGraph g;
+      const Term q = g.input(random_tensor({2, length, heads * size}));
+      const Term k = g.input(random_tensor({2, length, kv_heads * size}));
+      const Term v = g.input(random_tensor({2, length, kv_heads * size}));
+      const Term table = q.apply(Positions{}).apply(RopeTable{1.5}, g.vector(size / 2));
+      g.output(q.apply(Rope{}, table).apply(Attention{{heads, kv_heads, 0.4F, window, state}}, k, v));
+      EXPECT_EQ(launches(g), 4);
+      expect_defined_result(g);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace planish

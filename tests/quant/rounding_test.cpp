@@ -1,0 +1,81 @@
+#include <numeric>
+
+#include "quant/integer_rounder.h"
+#include "quant/sites.h"
+#include "support/graphs.h"
+
+namespace planish {
+namespace {
+
+// Of inputs whose neighbouring channels move together, and whose sizes differ.
+Tensor correlated_hessian(int64_t width) {
+  const Tensor hessian(DType::f32, {width, width});
+  for (int64_t i = 0; i < width; ++i)
+    for (int64_t j = 0; j < width; ++j)
+      hessian.values<float>()[i * width + j] = static_cast<float>(std::pow(0.9, std::abs(i - j)) * (1 + i % 5) * (1 + j % 5));
+  return hessian;
+}
+
+double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, int bits) {
+  IntegerRounder rounder(weight.shape(), bits);
+  sweep(weight, InputTransform(weight.columns(), {}, false), feedback, rounder, test_threads());
+  std::vector<float> errors = values_of(rounder.result()->decoded());
+  std::ranges::transform(errors, values_of(weight.codes()), errors.begin(), std::minus{});
+  const int64_t width = weight.columns();
+  double sum = 0;
+  for (int64_t i = 0; i < weight.size(); ++i)
+    for (int64_t j = 0; j < width; ++j)
+      sum += errors[i] * hessian.values<float>()[i % width * width + j] * errors[i / width * width + j];
+  return sum;
+}
+
+TEST(Feedback, FactorsTheHessianInSweepOrder) {
+  constexpr int64_t kWidth = 75;
+  const Tensor hessian = correlated_hessian(kWidth);
+  const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
+  const int64_t size = std::ssize(feedback.order);
+  ASSERT_EQ(size, 96);
+  const auto unit_upper = [&](int64_t k, int64_t j) { return k == j ? 1 : feedback.gains.values<float>()[j * size + k]; };
+  std::vector<float> rebuilt(kWidth * kWidth);
+  for (int64_t a = 0; a < size; ++a)
+    for (int64_t b = 0; b < size; ++b)
+      for (int64_t j = std::max(a, b); j < size && std::max(feedback.order[a], feedback.order[b]) < kWidth; ++j)
+        rebuilt[feedback.order[a] * kWidth + feedback.order[b]] += unit_upper(a, j) * feedback.costs[j] * unit_upper(b, j);
+  for (const float unit = rebuilt[0]; float& entry : rebuilt) entry /= unit;
+  EXPECT_LE(relative_gap(rebuilt, values_of(hessian)), 1e-5F);
+}
+
+TEST(Sweep, FeedbackCutsTheOutputErrorAndABitQuartersIt) {
+  for (const int64_t width : {40, 128}) {
+    const Constant weight = random_weight(37, width);
+    const Tensor hessian = correlated_hessian(width);
+    const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
+    const double error = output_error(*weight, feedback, hessian, 4);
+    EXPECT_LT(error, 0.4 * output_error(*weight, Feedback::none(width, {}), hessian, 4));
+    EXPECT_NEAR(output_error(*weight, feedback, hessian, 5) / error, 0.25, 0.08);
+  }
+}
+
+TEST(Sweep, ScaleSearchBeatsTheBestFixedGrid) {
+  const Constant weight = random_weight(64, 256);
+  const Tensor identity(DType::f32, {256, 256});
+  for (int64_t i = 0; i < 256; ++i) identity.values<float>()[i * 257] = 1;
+  // The best uniform 4-bit grid for a Gaussian leaves 1.15% of its power (Max, 1960).
+  EXPECT_LT(output_error(*weight, Feedback::none(256, {}), identity, 4) / 64, 0.0115 * 0.6);
+}
+
+TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
+  Graph graph;
+  Value* weight = graph.add_constant("w", random_weight(5, 32));
+  for (const float bad : {NAN, INFINITY, 1e9F}) {
+    const Tensor hessian = correlated_hessian(32);
+    hessian.values<float>()[1] = hessian.values<float>()[32] = bad;
+    const SiteRounding rounding({.weights = {weight}}, hessian, {.smooth = false, .rotate = false}, test_threads());
+    EXPECT_TRUE(rounding.fell_back());
+    EXPECT_LT(relative_gap(values_of(rounding.round(*weight, 8).rounded->decoded()), values_of(weight->constant->codes())),
+              0.01F);
+  }
+}
+
+}  // namespace
+}  // namespace planish
