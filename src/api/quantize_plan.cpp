@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "base/units.h"
-#include "quant/tune.h"
 
 namespace planish {
 namespace {
@@ -30,13 +29,7 @@ Encoding weight_encoding(const std::string& name) {
 Effort effort_named(const std::string& name, bool is_gptq) {
   // Plain rounding uses only each channel's power, which a few hundred tokens settle.
   if (name == "quick") return is_gptq ? Effort{name, 16, 4, 2, 12, 4} : Effort{name, 2, 1, 2, 6, 4, 256};
-  if (name == "normal")
-    return {name,
-            is_gptq ? static_cast<int64_t>(tune("WINDOWS", 64)) : 8,
-            is_gptq ? 8 : 2,
-            6,
-            64,
-            static_cast<int64_t>(tune("JUDGED", 16))};
+  if (name == "normal") return {name, is_gptq ? 64 : 8, is_gptq ? 8 : 2, 6, 64, 16};
   if (name == "thorough") return {name, is_gptq ? 256 : 16, is_gptq ? 32 : 4, 16, 256, 64};
   fail<UsageError>("'{}' is not an effort. Choose quick, normal or thorough.", name);
 }

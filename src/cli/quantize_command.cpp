@@ -65,7 +65,8 @@ std::string card_text(const QuantizeReport& report) {
   }
   std::string types;
   for (const auto& [type, share] : report.types)
-    types += fmt::format("{}{:.0f}% {}", types.empty() ? "" : ", ", 100 * share, type);
+    types += fmt::format("{}{} {}", types.empty() ? "" : ", ",
+                         share < 0.01 ? "under 1%" : fmt::format("{:.0f}%", 100 * share), type);
 
   std::string text = fmt::format("Wrote {} in {}\n\n{}\nVerdict     {}\nWeights     {}\n", report.output,
                                  duration_text(report.seconds), table_text(rows), report.verdict, types);

@@ -7,7 +7,6 @@
 #include "backends/cpu/isa.h"
 #include "ops/quantization.h"
 #include "quant/statistics.h"
-#include "quant/tune.h"
 
 namespace planish {
 namespace {
@@ -35,21 +34,22 @@ std::vector<float> column_powers(std::span<const Constant> weights) {
 // the two are equal in every channel.
 std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers) {
   // Calibration may not have seen a quiet channel wake up, so none is trusted to be far below the usual.
-  const float kQuietest = tune("QUIET", 0.05);
+  constexpr float kQuietest = 0.05F;
+  constexpr float kEmptyColumn = 1e-12F;
+  constexpr float kLargestFactor = 1e6F;
   const std::vector<float> columns = column_powers(weights);
   const float usual_input = typical(powers);
   const float usual_column = typical(columns);
   std::vector<float> factors;
   for (size_t channel = 0; channel < powers.size(); ++channel) {
-    const float ratio = (columns[channel] / usual_column + tune("WFLOOR", 1e-12)) / (powers[channel] / usual_input + kQuietest);
-    factors.push_back(
-        std::clamp<float>(std::pow(ratio, tune("ALPHA", 0.25)), 1 / tune("CLAMP", 1e6), tune("CLAMP", 1e6)));
+    const float ratio = (columns[channel] / usual_column + kEmptyColumn) / (powers[channel] / usual_input + kQuietest);
+    factors.push_back(std::clamp(std::pow(ratio, 0.25F), 1 / kLargestFactor, kLargestFactor));
   }
   return factors;
 }
 
 InputTransform::InputTransform(int64_t width, std::vector<float> factors, bool rotate) : forward_(std::move(factors)) {
-  const int64_t largest_block = std::min<int64_t>(width & -width, tune("BLOCK", Encoding::kActivationGroup));
+  const int64_t largest_block = std::min(width & -width, Encoding::kActivationGroup);
   if (rotate && largest_block >= Rotate::kMinBlock) block_ = largest_block;
   if (forward_.empty() && !block_) return;
 

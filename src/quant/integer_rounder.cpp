@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "quant/tune.h"
-
 // The lane loops are left to the compiler's vectorizer.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define PLANISH_ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
@@ -66,10 +64,10 @@ IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, int bits)
       result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, Encoding::integer_weights(bits)))) {
   // From clipping the largest weight by two steps to leaving room that the feedback may need. A negative scale
   // mirrors the grid, which has one more code below zero than above.
-  const int kTrialsPerSign = tune("TRIALS", 12);
+  constexpr int kTrialsPerSign = 12;
   const float step = 1 / static_cast<float>(1 << (bits - 1));
-  const float smallest = 1 - tune("LOW", 1.5) * step - 0.01F;
-  const float largest = tune("HIGH", 1.1) + step;
+  const float smallest = 1 - 1.5F * step - 0.01F;
+  const float largest = 1.1F + step;
   for (int index = 0; index < kTrialsPerSign; ++index) {
     const float factor = std::lerp(smallest, largest, static_cast<float>(index) / (kTrialsPerSign - 1));
     trials_.insert(trials_.end(), {factor, -(factor + step)});

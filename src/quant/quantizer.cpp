@@ -9,7 +9,6 @@
 #include "ops/quantization.h"
 #include "quant/allocation.h"
 #include "quant/sensitivity.h"
-#include "quant/tune.h"
 
 namespace planish {
 namespace {
@@ -139,8 +138,6 @@ std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uin
   }
   const std::vector<size_t> picks = allocate_budget(items, sketch_weight_bytes() + spare_bytes);
   for (size_t index = 0; index < picks.size(); ++index) bits[weights_[index]] = kWeightBits[picks[index]];
-  if (tune("DEBUG", 0))
-    for (const Value* w : weights_) note(fmt::format("{} {:.6f} {}", w->name, sensitivities[w], bits[w]));
   return bits;
 }
 

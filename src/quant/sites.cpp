@@ -12,7 +12,6 @@
 #include "ops/quantization.h"
 #include "quant/integer_rounder.h"
 #include "quant/statistics.h"
-#include "quant/tune.h"
 
 namespace planish {
 namespace {
@@ -21,13 +20,20 @@ bool is_used_by(const Value& weight, std::string_view op) {
   return std::ranges::any_of(weight.users, [&](const Node* user) { return user->op.name() == op; });
 }
 
-// Adds `share` of each channel's own power and `floor` of the usual power. The customary share of the mean would let
-// a few huge channels drown the rest.
-void damp(const Tensor& hessian, float share, float floor) {
+// The shares of a channel's own power and of the usual power that are added to it. The customary share of the mean
+// would let a few huge channels drown the rest.
+struct Damping {
+  float own;
+  float usual;
+};
+constexpr Damping kDamping{0.002F, 0.02F};
+constexpr Damping kTiedDamping{1e-4F, 0.1F};
+
+void damp(const Tensor& hessian, Damping damping) {
   const std::vector<float> powers = diagonal_of(hessian);
   const float usual = typical(powers);
   for (size_t i = 0; i < powers.size(); ++i)
-    hessian.values<float>()[i * (powers.size() + 1)] += share * powers[i] + floor * usual;
+    hessian.values<float>()[i * (powers.size() + 1)] += damping.own * powers[i] + damping.usual * usual;
 }
 
 uint64_t elements_in(const Block& block) {
@@ -112,14 +118,12 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
     // Errors that cancel in a product do not when a row of a tied table is read alone.
     const bool is_also_table =
         std::ranges::any_of(site.weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
-    damp(hessian, is_also_table ? tune("TSHARE", 1e-4) : tune("SHARE", 0.002),
-         is_also_table ? tune("TIED", 0.1) : tune("FLOOR", 0.02));
+    damp(hessian, is_also_table ? kTiedDamping : kDamping);
   }
-  transform_ = std::make_shared<InputTransform>(weights[0]->columns(),
-                                                has_statistics && recipe.smooth && tune("SMOOTH", 1)
-                                                    ? balancing_factors(weights, diagonal_of(hessian))
-                                                    : std::vector<float>{},
-                                                recipe.rotate);
+  transform_ = std::make_shared<InputTransform>(
+      weights[0]->columns(),
+      has_statistics && recipe.smooth ? balancing_factors(weights, diagonal_of(hessian)) : std::vector<float>{},
+      recipe.rotate);
   if (has_statistics) transform_->apply_to_hessian(hessian, threads);
   feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
   if (recipe.rounding != Recipe::Rounding::gptq || hessian.size() == 0) return;
@@ -129,7 +133,7 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
       feedback_ = std::move(*feedback);
       return;
     }
-    if (is_finite) damp(hessian, more, more);
+    if (is_finite) damp(hessian, {more, more});
   }
   fell_back_ = true;
 }

@@ -1,8 +1,6 @@
-#include <rapidcheck/gtest.h>
-
 #include "ir/code_packing.h"
 #include "ir/encoded_tensor.h"
-#include "support/testing.h"
+#include "support/properties.h"
 
 namespace planish {
 namespace {

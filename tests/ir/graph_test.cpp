@@ -1,8 +1,6 @@
-#include <rapidcheck/gtest.h>
-
 #include "ir/rewrite.h"
 #include "ops/builder.h"
-#include "support/testing.h"
+#include "support/properties.h"
 
 namespace planish {
 namespace {

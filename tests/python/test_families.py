@@ -59,7 +59,9 @@ def check_greedy_tokens(planish, folder, model):
     return ids
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+)
 def test_real_model(planish, hub_model, name):
     model = reference_model(hub_model(name))
     ids = check_greedy_tokens(planish, name, model)

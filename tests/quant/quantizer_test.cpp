@@ -32,7 +32,9 @@ TEST(Allocation, FindsTheBestOfAllPicks) {
 TEST(Quantizer, SpendsBitsWhereTheyMatterInAnyGraph) {
   TestGraph g;
   const Term x{&g.graph, g.graph.add_input("x", {DType::f32, {Dim::symbol("rows"), 64}})};
-  const auto linear = [&](Term in, const char* name) { return in.apply(Linear{}, g.constant(random_weight(64, 64), name)); };
+  const auto linear = [&](Term in, const char* name) {
+    return in.apply(Linear{}, g.constant(random_weight(64, 64), name));
+  };
   const Term faint = x + linear(x, "faint") * 0.01F;
   const Term loud = faint + linear(faint, "loud");
   g.output(loud + linear(loud, "last") * 0.01F);

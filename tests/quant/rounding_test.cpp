@@ -12,7 +12,8 @@ Tensor correlated_hessian(int64_t width) {
   const Tensor hessian(DType::f32, {width, width});
   for (int64_t i = 0; i < width; ++i)
     for (int64_t j = 0; j < width; ++j)
-      hessian.values<float>()[i * width + j] = static_cast<float>(std::pow(0.9, std::abs(i - j)) * (1 + i % 5) * (1 + j % 5));
+      hessian.values<float>()[i * width + j] =
+          static_cast<float>(std::pow(0.9, std::abs(i - j)) * (1 + i % 5) * (1 + j % 5));
   return hessian;
 }
 
@@ -35,12 +36,15 @@ TEST(Feedback, FactorsTheHessianInSweepOrder) {
   const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
   const int64_t size = std::ssize(feedback.order);
   ASSERT_EQ(size, 96);
-  const auto unit_upper = [&](int64_t k, int64_t j) { return k == j ? 1 : feedback.gains.values<float>()[j * size + k]; };
+  const auto unit_upper = [&](int64_t k, int64_t j) {
+    return k == j ? 1 : feedback.gains.values<float>()[j * size + k];
+  };
   std::vector<float> rebuilt(kWidth * kWidth);
   for (int64_t a = 0; a < size; ++a)
     for (int64_t b = 0; b < size; ++b)
       for (int64_t j = std::max(a, b); j < size && std::max(feedback.order[a], feedback.order[b]) < kWidth; ++j)
-        rebuilt[feedback.order[a] * kWidth + feedback.order[b]] += unit_upper(a, j) * feedback.costs[j] * unit_upper(b, j);
+        rebuilt[feedback.order[a] * kWidth + feedback.order[b]] +=
+            unit_upper(a, j) * feedback.costs[j] * unit_upper(b, j);
   for (const float unit = rebuilt[0]; float& entry : rebuilt) entry /= unit;
   EXPECT_LE(relative_gap(rebuilt, values_of(hessian)), 1e-5F);
 }
@@ -72,8 +76,9 @@ TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
     hessian.values<float>()[1] = hessian.values<float>()[32] = bad;
     const SiteRounding rounding({.weights = {weight}}, hessian, {.smooth = false, .rotate = false}, test_threads());
     EXPECT_TRUE(rounding.fell_back());
-    EXPECT_LT(relative_gap(values_of(rounding.round(*weight, 8).rounded->decoded()), values_of(weight->constant->codes())),
-              0.01F);
+    EXPECT_LT(
+        relative_gap(values_of(rounding.round(*weight, 8).rounded->decoded()), values_of(weight->constant->codes())),
+        0.01F);
   }
 }
 

@@ -1,2 +1,3 @@
 planish_folder(DEPENDS compiler LIBRARIES PkgConfig::hwy TEST_DEPENDS runtime
-               HOT isa/portable.cpp isa/avx2_float.cpp isa/avx2_integer.cpp packed_weight.cpp attention_kernel.cpp)
+               HOT isa/portable.cpp isa/avx2_float.cpp isa/avx2_integer.cpp isa/avx512_float.cpp
+                   isa/avx512_integer.cpp packed_weight.cpp attention_kernel.cpp)

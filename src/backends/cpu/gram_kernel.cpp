@@ -44,7 +44,7 @@ class GramKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kStrip = 48;  // whole panels one way, and whole tiles of six rows the other
+  static constexpr int64_t kStrip = 48;  // whole panels one way, and whole tiles of rows the other
   static constexpr int64_t kDepth = 128;
 
   void multiply_strips(const float* a, const float* b, int64_t rows, FloatRows tile) const {

@@ -11,6 +11,7 @@ const std::vector<Isa>& available_isas() {
   static const std::vector<Isa> available = [] {
     std::vector<Isa> all;
 #ifdef __x86_64__
+    if (hwy::SupportedTargets() & HWY_AVX3 && __builtin_cpu_supports("avx512vnni")) all.push_back(avx512_isa());
     if (hwy::SupportedTargets() & HWY_AVX2) all.push_back(avx2_isa());
 #endif
     all.push_back(portable_isa());

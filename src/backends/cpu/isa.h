@@ -57,6 +57,8 @@ const Isa& chosen_isa();
 // Each defined in its file under isa/.
 Isa portable_isa();
 Isa avx2_isa();
+Isa avx512_isa();
 void use_avx2_integer_kernels(Isa& isa);
+void use_avx512_integer_kernels(Isa& isa);
 
 }  // namespace planish::cpu

@@ -42,12 +42,13 @@ struct IntegerPanel {
   }
 };
 
-/// 32 activations as int8. Weight codes are stored raised, and the kernels that sum in 16 bits start from what
-/// undoes that. Each correction is a pair: for elements 0 and 1 of every four, and for elements 2 and 3.
+/// 32 activations as int8. Weight codes are stored raised, and the kernels start from what undoes that. For sums in
+/// 16 bits a correction is a pair: for elements 0 and 1 of every four, and for elements 2 and 3.
 struct ActivationGroup {
   std::array<int8_t, kGroup> codes;
   std::array<int16_t, 2> minus_16_sums;                      ///< of the whole group
   std::array<std::array<int16_t, 2>, 2> minus_32_half_sums;  ///< of its first and its second 16
+  int32_t minus_sum;
 };
 
 /// Rows of int8 activations, each with `groups` groups and a scale for every kGroupsPerBlock of them.

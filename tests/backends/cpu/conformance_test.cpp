@@ -61,7 +61,8 @@ TEST_P(Conformance, IntegerProductsAreExactAtTheExtremes) {
   for (const int bits : {4, 5, 6, 8}) {
     for (const int64_t rows : {2, 8}) {
       // Outputs take the lowest or the highest code with the lowest or the highest scale; rows are all 127 or -127.
-      const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({4, 256}, Encoding::integer_weights(bits)));
+      const auto weight =
+          std::make_shared<EncodedTensor>(EncodedTensor::blank({4, 256}, Encoding::integer_weights(bits)));
       std::ranges::fill(weight->codes().values<uint32_t>().last(2 * 8 * bits), ~0U);
       for (int i = 0; i < 32; ++i) weight->scales(0).values<int8_t>()[i] = i / 8 % 2 ? 127 : -128;
       std::ranges::fill(weight->scales(1).values<BFloat16>(), BFloat16(1.0F));
@@ -90,7 +91,8 @@ TEST_P(Conformance, AGatedBlockIsTwoLaunches) {
     for (const int64_t rows : {1, 11}) {
       TestGraph g;
       const Term x = g.input(random_tensor({rows, 48}));
-      const Term normed = rows == 1 ? x.apply(RmsNorm{}, g.vector(48)) : x.apply(LayerNorm{}, g.vector(48), g.vector(48));
+      const Term normed =
+          rows == 1 ? x.apply(RmsNorm{}, g.vector(48)) : x.apply(LayerNorm{}, g.vector(48), g.vector(48));
       const Term in = (g.vector(48) * normed).apply(Rotate{16});
       const Term up = in.apply(Linear{}, g.constant(random_weight(75, 48, encoding)), g.vector(75));
       const Term gate = in.apply(Linear{}, g.constant(random_weight(75, 48)));
@@ -109,13 +111,26 @@ TEST_P(Conformance, FusionKeepsTheOrderOfAnySteps) {
       const Term x = made[made.size() - 1 - (made.size() > 1 && test_random()() % 4 == 0)];
       const Term other = made[test_random()() % made.size()];
       switch (test_random()() % 9) {
-        case 0: made.push_back(x.apply(RmsNorm{}, g.vector(16))); break;
-        case 1: made.push_back(x * g.vector(16)); break;
-        case 2: made.push_back(x.apply(Rotate{8})); break;
-        case 3: made.push_back(x.apply(Activation{"silu"})); break;
-        case 4: made.push_back(x + other); break;
-        case 5: made.push_back(x * other); break;
-        default: made.push_back(x.apply(Linear{}, g.constant(random_weight(16, 16))));
+        case 0:
+          made.push_back(x.apply(RmsNorm{}, g.vector(16)));
+          break;
+        case 1:
+          made.push_back(x * g.vector(16));
+          break;
+        case 2:
+          made.push_back(x.apply(Rotate{8}));
+          break;
+        case 3:
+          made.push_back(x.apply(Activation{"silu"}));
+          break;
+        case 4:
+          made.push_back(x + other);
+          break;
+        case 5:
+          made.push_back(x * other);
+          break;
+        default:
+          made.push_back(x.apply(Linear{}, g.constant(random_weight(16, 16))));
       }
     }
     g.output(made.back());

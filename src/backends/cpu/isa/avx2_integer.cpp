@@ -243,6 +243,7 @@ PLANISH_AVX2_INLINE void encode_group(const float* x, __m256 inverse_scale, Acti
   const __m128i second = _mm256_extracti128_si256(sums, 1);
   _mm_storeu_si32(&out.minus_16_sums, _mm_add_epi16(first, second));
   _mm_storeu_si64(&out.minus_32_half_sums, _mm_slli_epi16(_mm_unpacklo_epi32(first, second), 1));
+  out.minus_sum = (out.minus_16_sums[0] + out.minus_16_sums[1]) / 16;
 }
 
 PLANISH_AVX2 void encode_row(const float* x, const Int8Rows& out) {

@@ -8,8 +8,8 @@ HWY_BEFORE_NAMESPACE();
 namespace planish::cpu {
 namespace {
 
-// Twelve sums, two weights and an activation fill AVX2's sixteen registers.
-constexpr int kTileRows = 6;
+// Twelve sums hide the latency. With two weights and an activation they fill AVX2's sixteen registers.
+constexpr int kTileRows = kPanelVectors == 1 ? 12 : 6;
 
 template <int kRows, class B>
 HWY_INLINE void product_tile(const PanelProduct& p, int64_t first_row) {
@@ -92,19 +92,20 @@ void pack_float_columns(const FloatWeightRows& rows, int64_t first, float* panel
   });
 }
 
-#if HWY_TARGET == HWY_AVX2
+#if PLANISH_AVX2_OR_WIDER
 template <class W>
 HWY_INLINE void transpose_8x8(const W* from, int64_t stride, float* to) {
-  const Floats d;
-  FloatVector v[8];
+  using Vector = hn::Vec<EightFloats>;
+  const EightFloats d;
+  Vector v[8];
   PLANISH_UNROLL
   for (int r = 0; r < 8; ++r) v[r] = load_floats(d, from + r * stride);
   PLANISH_UNROLL
   for (int round = 0; round < 2; ++round) {  // two zips transpose each 4 x 4 quarter
     PLANISH_UNROLL
-    for (FloatVector* q : {v, v + 4}) {
-      const FloatVector zipped[4] = {hn::InterleaveLower(d, q[0], q[2]), hn::InterleaveUpper(d, q[0], q[2]),
-                                     hn::InterleaveLower(d, q[1], q[3]), hn::InterleaveUpper(d, q[1], q[3])};
+    for (Vector* q : {v, v + 4}) {
+      const Vector zipped[4] = {hn::InterleaveLower(d, q[0], q[2]), hn::InterleaveUpper(d, q[0], q[2]),
+                                hn::InterleaveLower(d, q[1], q[3]), hn::InterleaveUpper(d, q[1], q[3])};
       PLANISH_UNROLL
       for (int i = 0; i < 4; ++i) q[i] = zipped[i];
     }
@@ -119,7 +120,7 @@ HWY_INLINE void transpose_8x8(const W* from, int64_t stride, float* to) {
 
 void pack_float_panel(const FloatWeightRows& rows, float* panel) {
   int64_t done = 0;
-#if HWY_TARGET == HWY_AVX2
+#if PLANISH_AVX2_OR_WIDER
   if (rows.count == kPanelWidth) done = rows.depth / 8 * 8;
   with_typed_rows(rows, [&](const auto* w) HWY_ATTR {
     for (const int64_t r : {0, 8})

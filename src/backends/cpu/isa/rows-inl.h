@@ -90,31 +90,41 @@ void activate(ActivationKind kind, const float* x, int64_t n, float* y) {
   }
 }
 
-// The rounds of the transform that pair lanes of one vector.
-HWY_INLINE FloatVector rotate_lanes(FloatVector v) {
+// The rounds of the transform that pair lanes of one vector. The smallest block is eight wide.
+HWY_INLINE auto rotate_lanes(hn::Vec<EightFloats> v) {
 #if HWY_TARGET != HWY_SCALAR
   static constexpr float kSigns[3][8] = {
       {1, -1, 1, -1, 1, -1, 1, -1}, {1, 1, -1, -1, 1, 1, -1, -1}, {1, 1, 1, 1, -1, -1, -1, -1}};
-  const Floats d;
+  const EightFloats d;
   v = hn::MulAdd(v, hn::LoadU(d, kSigns[0]), hn::Shuffle2301(v));
   v = hn::MulAdd(v, hn::LoadU(d, kSigns[1]), hn::Shuffle1032(v));
-  if constexpr (kLanes == 8) v = hn::MulAdd(v, hn::LoadU(d, kSigns[2]), hn::SwapAdjacentBlocks(v));
+  if constexpr (kLanes >= 8) v = hn::MulAdd(v, hn::LoadU(d, kSigns[2]), hn::SwapAdjacentBlocks(v));
 #endif
   return v;
 }
 
+// The round that pairs elements `reach` apart, which is at least a vector.
+template <class D>
+HWY_INLINE void rotate_vectors(D d, float* x, int64_t n, int64_t reach) {
+  for (int64_t pair = 0; pair < n / 2; pair += hn::MaxLanes(d)) {
+    float* low = x + pair + (pair & -reach);
+    const auto a = hn::LoadU(d, low);
+    const auto b = hn::LoadU(d, low + reach);
+    hn::StoreU(a + b, d, low);
+    hn::StoreU(a - b, d, low + reach);
+  }
+}
+
 void rotate(float* x, int64_t n, int64_t block) {
-  const Floats d;
-  const FloatVector scale = hn::Set(d, 1 / std::sqrt(static_cast<float>(block)));
-  for (int64_t i = 0; i < n; i += kLanes) hn::StoreU(rotate_lanes(hn::LoadU(d, x + i) * scale), d, x + i);
-  for (int64_t reach = kLanes; reach < block; reach *= 2) {
-    for (int64_t pair = 0; pair < n / 2; pair += kLanes) {
-      float* low = x + pair + (pair & -reach);
-      const FloatVector a = hn::LoadU(d, low);
-      const FloatVector b = hn::LoadU(d, low + reach);
-      hn::StoreU(a + b, d, low);
-      hn::StoreU(a - b, d, low + reach);
-    }
+  const EightFloats d;
+  constexpr int64_t kStep = hn::MaxLanes(EightFloats{});
+  const auto scale = hn::Set(d, 1 / std::sqrt(static_cast<float>(block)));
+  for (int64_t i = 0; i < n; i += kStep) hn::StoreU(rotate_lanes(hn::LoadU(d, x + i) * scale), d, x + i);
+  for (int64_t reach = kStep; reach < block; reach *= 2) {
+    if (reach < kLanes)
+      rotate_vectors(d, x, n, reach);
+    else
+      rotate_vectors(Floats{}, x, n, reach);
   }
 }
 
@@ -134,7 +144,7 @@ void rope(const float* x, const float* table, int64_t head_size, int64_t n, floa
 
 void to_half(const float* x, int64_t n, Half* y) {
   int64_t i = 0;
-#if HWY_TARGET == HWY_AVX2  // Highway's emulation elsewhere truncates
+#if PLANISH_AVX2_OR_WIDER  // Highway's emulation elsewhere truncates
   const hn::Rebind<hwy::float16_t, Floats> halves;
   for (; i + kLanes <= n; i += kLanes)
     hn::StoreU(hn::DemoteTo(halves, hn::LoadU(Floats{}, x + i)), halves, reinterpret_cast<hwy::float16_t*>(y + i));

@@ -15,6 +15,7 @@
 #define HWY_COMPILE_ONLY_STATIC
 #include <hwy/highway.h>
 
+#define PLANISH_AVX2_OR_WIDER (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
 #define PLANISH_UNROLL _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
@@ -23,7 +24,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::CappedTag<float, 8>;
+using Floats = hn::CappedTag<float, kPanelWidth>;
+using EightFloats = hn::CappedTag<float, 8>;
 using OneFloat = hn::CappedTag<float, 1>;
 using FloatVector = hn::Vec<Floats>;
 constexpr int kLanes = hn::MaxLanes(Floats{});
