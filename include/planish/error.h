@@ -24,10 +24,10 @@ class PLANISH_API BudgetError : public Error {
   using Error::Error;
 };
 
-/// The work was stopped by `interrupt()`. No partial output remains.
-class PLANISH_API Interrupted : public Error {
+/// The work was stopped by `interrupt()`. No partial output remains. Nothing went wrong, so it is no Error.
+class PLANISH_API Interrupted : public std::runtime_error {
  public:
-  using Error::Error;
+  using std::runtime_error::runtime_error;
 };
 
 }  // namespace planish

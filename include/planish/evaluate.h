@@ -39,6 +39,7 @@ struct Evaluation {
   int64_t context = 0;
   int64_t windows = 0;
   std::vector<Scores> results;
+  std::string backend;
 };
 
 /// Scores language models that share a tokenizer on the same tokens.

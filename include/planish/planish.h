@@ -9,7 +9,8 @@ namespace planish {
 
 PLANISH_API std::string_view version();
 
-/// Makes the work in progress throw Interrupted. Safe in a signal handler.
+/// For Ctrl-C: makes one call throw Interrupted, the first on any thread to notice. Safe in a signal handler.
+/// To stop a particular generation, throw from its `on_text`.
 PLANISH_API void interrupt() noexcept;
 
 /// Progress and notes go to stderr unless this turns them off. Warnings always do.

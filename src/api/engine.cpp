@@ -22,10 +22,21 @@ const Tokenizer& Engine::tokenizer() const {
     fail("{} has no tokenizer.json, so it cannot take text. Save one beside it with transformers, or give it tensors.",
          bundle_.name);
   if (!tokenizer_) {
-    tokenizer_.emplace(bundle_.tokenizer);
+    const auto first = [](const std::vector<int64_t>& ids) {
+      return ids.empty() ? std::nullopt : std::optional(ids[0]);
+    };
+    tokenizer_.emplace(bundle_.tokenizer, first(bundle_.facts.start_tokens), first(bundle_.facts.stop_tokens));
     trim_heap();
   }
   return *tokenizer_;
+}
+
+bool Engine::has_chat_template() const {
+  try {
+    return tokenizer().has_chat_template();
+  } catch (const Error&) {
+    return false;  // a model whose tokenizer planish cannot use still takes tensors
+  }
 }
 
 int64_t Engine::vocabulary() const {

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "api/engine.h"
+#include "base/progress.h"
 #include "calib/text_data.h"
 #include "eval/scoring.h"
 
@@ -21,6 +22,13 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   for (const std::string& name : models) engines.emplace_back(load_bundle(name), threads);
   const bool has_reference = !options.reference.empty();
   if (has_reference) engines.emplace_back(load_bundle(options.reference), threads);
+
+  const std::string data_fingerprint = fingerprint(data);
+  for (const Engine& engine : engines) {
+    const Bundle& bundle = engine.bundle();
+    if (bundle.facts.recipe.find(data_fingerprint) != std::string::npos)
+      warn(fmt::format("{} was calibrated on {}, which flatters its scores", bundle.name, data.name));
+  }
 
   int64_t context = options.context ? options.context : kUsualWindow;
   for (const Engine& engine : engines) {
@@ -50,7 +58,8 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   }
   Evaluation evaluation{data.name, context, std::ssize(windows),
                         score_windows(std::span(decoders).first(models.size()),
-                                      has_reference ? decoders.back() : nullptr, windows, options.skip, threads)};
+                                      has_reference ? decoders.back() : nullptr, windows, options.skip, threads),
+                        engines.front().backend().name()};
   for (size_t index = 0; index < models.size(); ++index) evaluation.results[index].model = models[index];
   return evaluation;
 }

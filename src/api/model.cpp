@@ -65,7 +65,7 @@ ModelInfo Model::info() const {
                  .vocabulary = is_language_model(bundle.graph) ? engine.vocabulary() : 0,
                  .bytes = bundle.bytes,
                  .has_tokenizer = engine.has_tokenizer(),
-                 .has_chat_template = engine.has_tokenizer() && engine.tokenizer().has_chat_template(),
+                 .has_chat_template = engine.has_chat_template(),
                  .files = {bundle.files.begin(), bundle.files.end()},
                  .recipe = bundle.facts.recipe,
                  .measurements = bundle.facts.measurements};
@@ -112,7 +112,8 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
     if (!std::ranges::count(program.inputs, name, &Program::Port::name))
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);
   if (is_language_model(graph) && ordered[0].dtype() == DType::i64) {
-    engine.check_length(TensorView(ordered[0]).columns(), "the input");
+    if (const int64_t length = TensorView(ordered[0]).columns(); length > state_->context)
+      fail("the input is too long: it has {} tokens and the context holds {}. Shorten it.", length, state_->context);
     check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
   }
 

@@ -41,10 +41,9 @@ double measure_float_rate(Compute compute) {
   return operations / watch.seconds();
 }
 
-void try_out(Engine& engine, QuantizeReport& report, QuantizeReport::Side& side) {
+void measure_size_and_speed(Engine& engine, QuantizeReport::Side& side) {
   constexpr int64_t kTimedPrompt = 128;
   constexpr int64_t kTimedTokens = 16;
-  constexpr int64_t kSampleTokens = 16;
   side.bytes = engine.bundle().bytes;
   side.bits_per_weight = bits_per_weight(side.bytes, engine.bundle());
 
@@ -56,8 +55,11 @@ void try_out(Engine& engine, QuantizeReport& report, QuantizeReport::Side& side)
   timer.time_decoding(steps);  // first, since the median of its steps is not put off by cold pages
   side.decode_tokens_per_s = 1 / percentile(steps, 0.5);
   side.prompt_tokens_per_s = timer.time_prompt();
-  if (!engine.has_tokenizer()) return;
+}
 
+void write_sample(Engine& engine, QuantizeReport& report, QuantizeReport::Side& side) {
+  constexpr int64_t kSampleTokens = 16;
+  const int64_t context = engine.bundle().facts.context;
   const Tokenizer& tokenizer = engine.tokenizer();
   const bool is_chat = tokenizer.has_chat_template();
   report.prompt = is_chat ? "Why is the sky blue?" : "The best way to learn a language is";
@@ -146,10 +148,17 @@ QuantizeReport quantize(const std::string& model, const QuantizeOptions& options
                                   plan.judged, 0, threads)[0];
     report.scores->model = report.output;
     report.verdict = verdict_for(report.scores->kl->value);
+    if (plan.requantizes) report.verdict += " (the source was already quantized; its own error comes on top)";
     plan.writer->write_measurements(measurements_of(report), file);
+    try {
+      write_sample(source, report, report.source);
+      write_sample(result, report, report.result);
+    } catch (const Error& error) {  // such as a faulty chat template, which is not worth losing the file for
+      warn(fmt::format("there is no sample of text: {}", error.what()));
+    }
   }
-  try_out(source, report, report.source);
-  try_out(result, report, report.result);
+  measure_size_and_speed(source, report.source);
+  measure_size_and_speed(result, report.result);
   file.commit();
   report.seconds = watch.seconds();
   return report;

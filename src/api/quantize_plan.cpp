@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "eval/scoring.h"
 
 namespace planish {
 namespace {
@@ -15,6 +16,8 @@ constexpr int64_t kProbeLength = 64;
 constexpr int64_t kScantTokens = 4096;
 // Of distinct runs of tokens. Separate texts may still share a system prompt or a licence header.
 constexpr double kMaxSharedText = 0.25;
+constexpr double kNotableSharedText = 0.01;
+constexpr size_t kFewestJudgedTokens = 64;
 // The header and the manifest come out a little longer or shorter with each choice of widths.
 constexpr uint64_t kHeaderSlackPerConstant = 16;
 
@@ -37,9 +40,6 @@ Effort effort_named(const std::string& name, bool is_gptq) {
 Path output_path(const Bundle& source, const QuantizeOptions& options) {
   const Path output =
       options.output.empty() ? Path(source.facts.source).filename().concat(".planish") : Path(options.output);
-  for (const char* other : {".gguf", ".onnx", ".engine"})
-    if (output.extension() == other)
-      fail<UsageError>("planish cannot write {} files. Name the output *.planish.", other);
   std::error_code absent;
   for (const std::vector<Path>& inputs : {source.files, {options.calibration, options.data}})
     for (const Path& input : inputs)
@@ -58,9 +58,12 @@ int64_t token_count(const std::vector<Sample>& samples) {
 
 QuantizeSettings::QuantizeSettings(const QuantizeOptions& options) {
   Engine::check_backend(options.runtime);
-  if (!(options.bits >= 0 && options.bits <= 64))
+  if (std::isnan(options.bits) || options.bits < 0 || options.bits > 64)
     fail<UsageError>("a budget of {} bits a weight makes no sense.", options.bits);
   if (options.bits > 0 && options.size > 0) fail<UsageError>("give one budget: --bits or --size.");
+  for (const char* other : {".gguf", ".onnx", ".engine", ".safetensors", ".json", ".bin", ".pt", ".pth"})
+    if (options.output.ends_with(other))
+      fail<UsageError>("planish cannot write {} files. Name the output *.planish.", other);
   if (!options.weights.empty()) recipe.weights = weight_encoding(options.weights);
 
   if (options.activations == "int8" && !recipe.rounds_to_integers())
@@ -79,14 +82,17 @@ QuantizeSettings::QuantizeSettings(const QuantizeOptions& options) {
   effort = effort_named(!options.effort.empty() ? options.effort : is_gptq ? "normal" : "quick", is_gptq);
   recipe.probed_blocks = effort.probed_blocks;
   recipe.exclude = options.exclude;
+  calibration = options.calibration.empty() ? builtin_calibration_text() : read_text_data(options.calibration);
+  data = options.data.empty() ? builtin_evaluation_text() : read_text_data(options.data);
 }
 
 QuantizePlan::QuantizePlan(const Engine& source, const QuantizeSettings& settings, const QuantizeOptions& options)
     : output(output_path(source.bundle(), options)), quantizer(source.bundle().graph, settings.recipe) {
   const Bundle& bundle = source.bundle();
   const Recipe& recipe = settings.recipe;
-  if (!options.requantize && std::ranges::any_of(bundle.graph.constants(),
-                                                 [](const Value* value) { return value->type.encoding.is_integer(); }))
+  requantizes = std::ranges::any_of(bundle.graph.constants(),
+                                    [](const Value* value) { return value->type.encoding.is_integer(); });
+  if (requantizes && !options.requantize)
     fail("{} is already quantized, and rounding it again would add to its error. Start from {}, or pass --requantize.",
          bundle.name, bundle.facts.source);
   read_data(source, settings, options);
@@ -99,6 +105,8 @@ QuantizePlan::QuantizePlan(const Engine& source, const QuantizeSettings& setting
               {"exclude", recipe.exclude},
               {"calibration", Path(calibration_name).filename().string()},
               {"calibration_tokens", calibration_tokens}};
+  if (calibration_tokens) stored["calibration_fingerprint"] = fingerprint(settings.calibration);
+  if (requantizes) stored["requantized"] = true;
   if (options.size)
     stored["size"] = options.size;
   else if (options.bits > 0 || !recipe.weights)
@@ -123,17 +131,22 @@ void QuantizePlan::read_data(const Engine& source, const QuantizeSettings& setti
     for (const Window& window : windows) check_token_ids<TokenId>(window, source.vocabulary());
     return windows;
   };
-  const TextData data = options.data.empty() ? builtin_evaluation_text() : read_text_data(options.data);
-  data_name = data.name;
-  judged = spread_sample(windows_of(data), effort.judged_windows);
+  data_name = settings.data.name;
+  judged = spread_sample(windows_of(settings.data), effort.judged_windows);
+  if (const size_t count = judged.size() * judged[0].size(); count < kFewestJudgedTokens)
+    fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", data_name, count);
   if (!settings.recipe.rounds_to_integers()) return;
 
-  const TextData text = options.calibration.empty() ? builtin_calibration_text() : read_text_data(options.calibration);
+  const TextData& text = settings.calibration;
   calibration_name = text.name;
   const std::vector<Window> all = windows_of(text);
-  if (shared_share(judged, all) > kMaxSharedText)
+  const double shared = shared_share(judged, all);
+  if (shared > kMaxSharedText)
     fail("{} and {} share text, which would flatter the result. Judge on text that calibration does not see.",
          calibration_name, data_name);
+  if (shared > kNotableSharedText)
+    warn(fmt::format("{:.0f}% of {} is also in {}, which flatters the result", 100 * shared, data_name,
+                     calibration_name));
   const int64_t available = std::ssize(all) * std::ssize(all[0]);
   if (!options.calibration.empty() && available < kScantTokens)
     warn(
@@ -182,12 +195,18 @@ uint64_t QuantizePlan::memory_bytes(const Graph& model) const {
   constexpr uint64_t kProgram = 200'000'000;
   const int64_t widest = quantizer.widest_input();
   int64_t carried = 0;  // the widest cut but for the last, which is not kept for every sample
-  for (const Block& block : find_blocks(model))
+  const std::vector<Block> blocks = find_blocks(model);
+  for (const Block& block : blocks)
     if (block.input) carried = std::max(carried, block.input->shape().back().known().value_or(0));
   // A Hessian is held as a sample's share, as the sum, and as its factor.
   const uint64_t statistics =
       calibration_tokens ? sizeof(float) * (3 * widest * widest + calibration_tokens * carried) : 0;
-  return kProgram + bytes + statistics;
+  // Probing keeps each cut with and without errors, and three copies of the logits. Judging keeps two.
+  const int64_t vocabulary = blocks.empty() ? 0 : blocks.back().output->shape().back().known().value_or(0);
+  const int64_t probed = spare_bytes && !calibration.probe.empty() ? calibration.probe[0].size() : 0;
+  const int64_t probing = probed * (2 * std::ssize(blocks) * carried + 3 * vocabulary);
+  const int64_t judging = judged.empty() ? 0 : 2 * kScoredRows * vocabulary;
+  return kProgram + bytes + statistics + sizeof(float) * std::max(probing, judging);
 }
 
 double QuantizePlan::operations(const Graph& model, const Recipe& recipe) const {

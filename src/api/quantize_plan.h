@@ -18,12 +18,14 @@ struct Effort {
   int64_t window = 512;
 };
 
-/// QuantizeOptions checked, with their defaults filled in.
+/// QuantizeOptions checked, with their defaults filled in and their files read, before any model is fetched.
 struct QuantizeSettings {
   explicit QuantizeSettings(const QuantizeOptions& options);
 
   Recipe recipe;
   Effort effort;
+  TextData calibration;
+  TextData data;
 };
 
 /// Everything about a quantization that can be settled without the weights' values.
@@ -36,6 +38,7 @@ class QuantizePlan {
   std::string calibration_name;
   std::string data_name;
   int64_t calibration_tokens = 0;
+  bool requantizes = false;
   Calibration calibration;
   std::vector<Window> judged;
   Quantizer quantizer;

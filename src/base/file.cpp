@@ -83,6 +83,15 @@ std::string read_file(const Path& path, uint64_t limit) {
        bytes_text(limit));
 }
 
+std::string read_text_file(const Path& path, uint64_t limit) {
+  const std::string raw = read_file(path, limit);
+  std::string text;
+  text.reserve(raw.size());
+  for (size_t i = raw.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < raw.size(); ++i)
+    if (raw[i] != '\n' || i == 0 || raw[i - 1] != '\r') text += raw[i] == '\r' ? '\n' : raw[i];
+  return text;
+}
+
 MappedFile::MappedFile(const Path& path) {
   const InputDescriptor file(path, O_NONBLOCK);  // opening a pipe would wait for ever
   struct stat status{};

@@ -17,6 +17,8 @@ bool is_contained_name(std::string_view name);
 
 /// Reads a whole file or pipe, refusing one longer than `limit`.
 std::string read_file(const Path& path, uint64_t limit);
+/// The same, without an editor's byte-order mark, and with every line ending in \n.
+std::string read_text_file(const Path& path, uint64_t limit);
 
 /// A read-only mapping of a regular file.
 class MappedFile {

@@ -12,13 +12,22 @@ PLANISH_EMBED(planish_calibration_text, "calibration.jsonl");
 PLANISH_EMBED(planish_evaluation_text, "evaluation.jsonl");
 
 namespace planish {
+namespace {
+
+TextData builtin(const char* lines, const char* name) {
+  TextData data = parse_json_lines(lines, name);
+  data.is_builtin = true;
+  return data;
+}
+
+}  // namespace
 
 TextData builtin_calibration_text() {
-  return parse_json_lines(planish_calibration_text, "the built-in calibration text (model-written)");
+  return builtin(planish_calibration_text, "the built-in calibration text (model-written)");
 }
 
 TextData builtin_evaluation_text() {
-  return parse_json_lines(planish_evaluation_text, "the built-in held-out text (model-written)");
+  return builtin(planish_evaluation_text, "the built-in held-out text (model-written)");
 }
 
 }  // namespace planish

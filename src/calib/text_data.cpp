@@ -1,5 +1,7 @@
 #include "calib/text_data.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -14,21 +16,23 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-// An editor's byte-order mark and line ends are no part of the text.
-std::string without_editor_marks(std::string_view raw) {
-  if (raw.starts_with("\xEF\xBB\xBF")) raw.remove_prefix(3);
-  std::string text;
-  text.reserve(raw.size());
-  for (size_t i = 0; i < raw.size(); ++i)
-    if (raw[i] != '\n' || i == 0 || raw[i - 1] != '\r') text += raw[i] == '\r' ? '\n' : raw[i];
-  return text;
-}
-
 const Json* field(const Json& object, std::string_view name) {
   if (!object.is_object()) return nullptr;
   for (const auto& [key, value] : object.items())
     if (lower_case(key) == name && !value.is_null()) return &value;
   return nullptr;
+}
+
+// A pipe has no extension to go by.
+bool starts_as_json_lines(std::string_view text) {
+  const size_t start = text.find_first_not_of(" \t\n");
+  if (start == std::string_view::npos || text[start] != '{') return false;
+  try {
+    const Json line = parse_json(text.substr(start, text.find('\n', start) - start), "");
+    return field(line, "text") || field(line, "messages");
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Document parse_document(const Json& line, const std::string& where) {
@@ -39,27 +43,39 @@ Document parse_document(const Json& line, const std::string& where) {
         R"({} has no "{}" string. Each line must be {{"text": "..."}} or {{"messages": [{{"role": "...", "content": "..."}}]}}.)",
         where, name);
   };
+  const auto content_of = [&](const Json& message) {
+    const Json* parts = field(message, "content");
+    if (!parts && field(message, "tool_calls")) return std::string();
+    if (!parts || !parts->is_array()) return string_in(message, "content");
+    std::string content;
+    for (const Json& part : *parts) content += string_in(part, "text");
+    return content;
+  };
   const Json* messages = field(line, "messages");
   if (!messages || !messages->is_array()) return {.text = string_in(line, "text")};
   Document document;
-  for (const Json& message : *messages)
-    document.messages.push_back({string_in(message, "role"), string_in(message, "content")});
+  for (const Json& message : *messages) document.messages.push_back({string_in(message, "role"), content_of(message)});
   return document;
 }
 
-std::vector<TokenId> tokenize_document(const Document& document, const Tokenizer& tokenizer) {
-  if (document.messages.empty()) return tokenizer.encode(document.text);
+std::vector<TokenId> tokenize_transcript(const std::vector<ChatMessage>& messages, const Tokenizer& tokenizer) {
   std::string transcript;
-  for (const ChatMessage& message : document.messages) transcript += message.role + ": " + message.content + "\n\n";
-  if (!tokenizer.has_chat_template()) return tokenizer.encode(transcript);
+  for (const ChatMessage& message : messages) transcript += message.role + ": " + message.content + "\n\n";
+  return tokenizer.encode(transcript);
+}
+
+std::vector<TokenId> tokenize_document(const Document& document, const Tokenizer& tokenizer, bool needs_template) {
+  const std::vector<ChatMessage>& messages = document.messages;
+  if (messages.empty()) return tokenizer.encode(document.text);
+  if (!tokenizer.has_chat_template()) return tokenize_transcript(messages, tokenizer);
   try {
-    return tokenizer.encode_chat(document.messages, {.add_generation_prompt = false});
-  } catch (const Interrupted&) {
-    throw;
+    return tokenizer.encode_chat(messages, {.add_generation_prompt = false});
   } catch (const Error&) {
     // Some templates refuse a system turn. That is no reason to give up on the model.
-    if (document.messages[0].role != "system") throw;
-    return tokenize_document({.messages = {document.messages.begin() + 1, document.messages.end()}}, tokenizer);
+    if (messages[0].role == "system")
+      return tokenize_document({.messages = {messages.begin() + 1, messages.end()}}, tokenizer, needs_template);
+    if (needs_template) throw;
+    return tokenize_transcript(messages, tokenizer);
   }
 }
 
@@ -82,14 +98,24 @@ TextData read_text_data(const Path& path) {
   if (extension == ".csv" || extension == ".tsv" || extension == ".npz" || std::filesystem::is_directory(path))
     fail("{}: planish cannot read tables, tensors or folders as data. Give a text file or JSON Lines (.jsonl).",
          path.string());
-  std::string text = without_editor_marks(read_file(path, kMaxTextBytes));
+  std::string text = read_text_file(path, kMaxTextBytes);
   if (text.find('\0') != std::string::npos)
     fail("{} holds zero bytes, so it is UTF-16 or not text at all. Save it as UTF-8 text.", path.string());
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json" || starts_as_json_lines(text))
     return parse_json_lines(text, path.string());
   TextData data{path.string()};
   data.documents.push_back({.text = std::move(text)});
   return data;
+}
+
+std::string fingerprint(const TextData& data) {
+  uint64_t hash = 0;
+  const auto add = [&](const std::string& text) { hash = XXH3_64bits_withSeed(text.data(), text.size(), hash); };
+  for (const Document& document : data.documents) {
+    add(document.text);
+    for (const ChatMessage& message : document.messages) add(message.content);
+  }
+  return fmt::format("{:016x}", hash);
 }
 
 std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer, int64_t length) {
@@ -98,9 +124,7 @@ std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer
     if (document.text.empty() && document.messages.empty()) continue;
     if (!tokens.empty() && tokenizer.eos() && tokens.back() != *tokenizer.eos()) tokens.push_back(*tokenizer.eos());
     try {
-      std::ranges::copy(tokenize_document(document, tokenizer), std::back_inserter(tokens));
-    } catch (const Interrupted&) {
-      throw;
+      std::ranges::copy(tokenize_document(document, tokenizer, !data.is_builtin), std::back_inserter(tokens));
     } catch (const Error& error) {
       fail("cannot tokenize {}: {}", data.name, error.what());
     }
@@ -121,9 +145,11 @@ std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer
 double shared_share(const std::vector<Window>& windows, const std::vector<Window>& others) {
   const size_t run = std::min<size_t>(32, windows.at(0).size());
   const auto for_each_run = [&](const std::vector<Window>& list, const auto& visit) {
-    for (const Window& window : list)
+    for (const Window& window : list) {
+      check_interrupt();
       for (size_t start = 0; start + run <= window.size(); ++start)
         visit(std::string_view(reinterpret_cast<const char*>(&window[start]), run * sizeof(TokenId)));
+    }
   };
   std::unordered_set<std::string_view> unseen;
   for_each_run(windows, [&](std::string_view tokens) { unseen.insert(tokens); });

@@ -19,15 +19,20 @@ struct Document {
 struct TextData {
   std::string name;
   std::vector<Document> documents;
+  /// The user did not choose it, so a chat template that fails on it is no reason to stop.
+  bool is_builtin = false;
 };
 
-/// A UTF-8 text file or, by its extension, JSON Lines.
+/// A UTF-8 text file or, by its extension or its first line, JSON Lines.
 TextData read_text_data(const Path& path);
 /// Each line is {"text": ...} or {"messages": [{"role": ..., "content": ...}, ...]}.
 TextData parse_json_lines(std::string_view lines, std::string name);
 
 TextData builtin_calibration_text();
 TextData builtin_evaluation_text();
+
+/// The same for the same documents, whatever the file is called. Recipes store it.
+std::string fingerprint(const TextData& data);
 
 using Window = std::vector<TokenId>;
 

@@ -11,6 +11,7 @@ namespace planish::cli {
 void chat_command(const Common& common, const RunArguments& arguments) {
   Model model(arguments.model, {common.runtime, arguments.context});
   const ModelInfo info = model.info();
+  model.tokenize("");  // a tokenizer that cannot be used has the better error
   if (!info.has_chat_template)
     fail("{} has no chat template, so it cannot hold a conversation. Use `planish run` to continue a text.", info.name);
   const bool is_interactive = isatty(STDIN_FILENO) != 0;
@@ -42,7 +43,7 @@ void chat_command(const Common& common, const RunArguments& arguments) {
       if (model.chat(messages, options, opening.variables).stop_reason == StopReason::context_full)
         fmt::print(stderr, "\nwarning: the context of {} tokens is full; /clear starts afresh", info.context);
     } catch (const Interrupted&) {
-      if (!is_interactive) throw;
+      if (!is_interactive || must_exit) throw;
     } catch (const Error& error) {
       if (!is_interactive) throw;
       fmt::print(stderr, "error: {} /clear starts afresh.\n", error.what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@
 
 namespace planish::cli {
 
+/// Set by any signal to stop but Ctrl-C, which a command may take to mean only the work in hand.
+inline volatile std::sig_atomic_t must_exit = 0;
+
 struct Common {
   RuntimeOptions runtime;
   bool json = false;
@@ -19,6 +23,7 @@ struct Common {
 struct PromptArguments {
   std::optional<std::string> text;
   std::string file;
+  bool keeps_bytes = false;  ///< Of the file: its byte-order mark and its line ends.
   bool chat = false;
   std::optional<std::string> system;
   std::string messages_file;

@@ -9,6 +9,7 @@ void eval_command(const Common& common, EvalArguments arguments) {
   const Evaluation evaluation = evaluate(arguments.models, arguments.options);
 
   OrderedJson json{{"data", evaluation.data},
+                   {"backend", evaluation.backend},
                    {"context", evaluation.context},
                    {"windows", evaluation.windows},
                    {"skip", arguments.options.skip}};
@@ -29,8 +30,9 @@ void eval_command(const Common& common, EvalArguments arguments) {
       rows.back().insert(rows.back().end(), {estimate_text(*scores.kl, 5), percent_text(*scores.top1_agreement)});
   }
   if (common.json) return print_json(json);
-  print(fmt::format("{}\n{} tokens of {}, in {} windows of {}; ± is one standard error.\n", table_text(rows),
-                    grouped(evaluation.results[0].count), evaluation.data, evaluation.windows, evaluation.context));
+  print(fmt::format("{}\n{} tokens of {}, in {} windows of {}, on the {}; ± is one standard error.\n", table_text(rows),
+                    grouped(evaluation.results[0].count), evaluation.data, evaluation.windows, evaluation.context,
+                    evaluation.backend));
 }
 
 }  // namespace planish::cli

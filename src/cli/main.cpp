@@ -15,7 +15,8 @@ constexpr const char* kModelHelp = "A .planish file, a checkpoint folder, or a H
 // Every output has a temporary name or none until it is whole, so stopping is always safe.
 void stop_on_signals() {
   struct sigaction action{};
-  action.sa_handler = [](int) {  // no SA_RESTART: a read from the terminal must end too
+  action.sa_handler = [](int signal) {  // no SA_RESTART: a read from the terminal must end too
+    if (signal != SIGINT) must_exit = 1;
     interrupt();
     request_interrupt();  // the command reads and writes its own files with its own copy of the base layer
   };
@@ -170,7 +171,8 @@ class CommandLine {
   }
 
   void add_tokenize() {
-    add_prompt_options(add_command("tokenize", "Show the tokens of a text", tokenize_.model,
+    tokenize_.prompt.keeps_bytes = true;
+    add_prompt_options(add_command("tokenize", "Show the tokens of a text, byte for byte", tokenize_.model,
                                    "  planish tokenize gpt2.planish -p 'Hello, world'",
                                    [this] { tokenize_command(common_, tokenize_); }),
                        tokenize_.prompt);

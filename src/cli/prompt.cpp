@@ -17,7 +17,8 @@ OrderedJson parse_in_order(const std::string& text, const std::string& origin) {
 }  // namespace
 
 std::string prompt_text(const PromptArguments& arguments) {
-  return arguments.text ? *arguments.text : read_file(arguments.file, kMaxPromptBytes);
+  if (arguments.text) return *arguments.text;
+  return (arguments.keeps_bytes ? read_file : read_text_file)(arguments.file, kMaxPromptBytes);
 }
 
 Conversation conversation_of(const PromptArguments& arguments) {

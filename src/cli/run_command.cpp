@@ -97,6 +97,10 @@ void run_command(const Common& common, const RunArguments& arguments) {
     fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
   if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
   const std::string profile_path = arguments.profile.value_or("");
+  if (!profile_path.empty() && !arguments.output.empty() &&
+      std::filesystem::absolute(profile_path).lexically_normal() ==
+          std::filesystem::absolute(arguments.output).lexically_normal())
+    fail<UsageError>("-o and --profile both name {}. Give each its own file.", profile_path);
   std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file};
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})

@@ -1,5 +1,6 @@
 #include "compiler/paging.h"
 
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -23,12 +24,12 @@ std::vector<const Node*> row_wise_tail(const Graph& graph, const Shape& tokens) 
   const auto feeds_only_tail = [&](const Value* output) {
     return std::ranges::all_of(output->users, [&](const Node* user) { return members.contains(user); });
   };
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (!node->op.traits().row_wise || !std::ranges::all_of(node->inputs, fits) ||
-        !std::ranges::all_of(node->outputs, feeds_only_tail))
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!node.op.traits().row_wise || !std::ranges::all_of(node.inputs, fits) ||
+        !std::ranges::all_of(node.outputs, feeds_only_tail))
       continue;
-    tail.push_back(&*node);
-    members.insert(&*node);
+    tail.push_back(&node);
+    members.insert(&node);
   }
   std::ranges::reverse(tail);
   return tail;

@@ -13,8 +13,11 @@ namespace planish {
 struct ModelFacts {
   std::string architecture;
   int64_t context = 0;
-  /// The ids that the configs say end a text. The tokenizer may name another.
+  /// The ids that the configs say start and end a text. The tokenizer may name others.
+  std::vector<int64_t> start_tokens;
   std::vector<int64_t> stop_tokens;
+  /// The text of generation_config.json, or empty. It is kept for its sampling settings, which nothing applies.
+  std::string generation_config;
   /// The model that it was imported from.
   std::string source;
   std::string revision;

@@ -18,8 +18,8 @@ Config read_config(const ModelLocation& location) {
   fail("{} has no config.json. Give the folder of a transformers checkpoint, or a .planish file.", location.name);
 }
 
-void add_stop_tokens(const Config& config, std::vector<int64_t>& ids) {
-  for (const int64_t id : config.integers("eos_token_id"))
+void add_new_ids(const std::vector<int64_t>& more, std::vector<int64_t>& ids) {
+  for (const int64_t id : more)
     if (!std::ranges::count(ids, id)) ids.push_back(id);
 }
 
@@ -42,8 +42,14 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
   // A local path means nothing on another machine, and may be private.
   facts.source =
       location.revision.empty() ? std::filesystem::canonical(location.path).filename().string() : location.name;
-  for (const char* name : {"config.json", "generation_config.json"})
-    if (found(name)) add_stop_tokens(Config::read(location.path / name), facts.stop_tokens);
+  for (const char* name : {"config.json", "generation_config.json"}) {
+    if (!found(name)) continue;
+    const Config settings = Config::read(location.path / name);
+    add_new_ids(settings.integers("bos_token_id"), facts.start_tokens);
+    add_new_ids(settings.integers("eos_token_id"), facts.stop_tokens);
+  }
+  if (const Path path = location.path / "generation_config.json"; exists(path))
+    facts.generation_config = read_text_file(path, kMaxAssetBytes);
 
   Checkpoint checkpoint = Checkpoint::of_shapes_only();
   if (contents == Contents::shapes) {

@@ -68,7 +68,9 @@ uint64_t checksum(const Tensor& tensor) {
 void visit_facts(auto& facts, auto visit) {
   visit("architecture", facts.architecture);
   visit("context", facts.context);
+  visit("start_tokens", facts.start_tokens);
   visit("stop_tokens", facts.stop_tokens);
+  visit("generation_config", facts.generation_config);
   visit("source", facts.source);
   visit("revision", facts.revision);
   visit("source_bytes", facts.source_bytes);

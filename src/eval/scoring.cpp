@@ -8,9 +8,6 @@
 namespace planish {
 namespace {
 
-// Logits for more rows than this would be the largest thing in memory.
-constexpr size_t kScoredChunk = 132;
-
 enum Metric { kSurprise, kCorrect, kDivergence, kAgreement, kMetrics };
 
 class Reader {
@@ -87,8 +84,8 @@ std::vector<Scores> score_windows(std::span<Decoder* const> models, Decoder* ref
   Progress progress("Measuring accuracy", count);
   for (const std::span<const TokenId> window : windows) {
     for (Reader& reader : readers) reader.start(window.first(skip));
-    for (size_t start = skip; start + 1 < window.size(); start += kScoredChunk) {
-      const size_t rows = std::min(kScoredChunk, window.size() - 1 - start);
+    for (size_t start = skip; start + 1 < window.size(); start += kScoredRows) {
+      const size_t rows = std::min<size_t>(kScoredRows, window.size() - 1 - start);
       score_chunk(scored, reference ? &readers.back() : nullptr, window.subspan(start, rows + 1), threads);
       progress.advance(rows);
     }

@@ -5,6 +5,9 @@
 
 namespace planish {
 
+/// Rows scored at a time. Logits for more would be the largest thing in memory.
+inline constexpr int64_t kScoredRows = 132;
+
 /// A mean over tokens. Tokens of one window are not independent, so the error also looks at the windows' means.
 class WindowedMean {
  public:

@@ -18,8 +18,6 @@ void try_to_write(const Path& path, std::string_view contents) {
   try {
     make_cache_folder(path.parent_path());
     write_file(path, contents);
-  } catch (const Interrupted&) {
-    throw;
   } catch (const Error&) {
     return;
   }

@@ -61,13 +61,22 @@ NamedTensor Checkpoint::take(const std::string& name, const std::vector<int64_t>
   return {source_name, tensor.dtype() == DType::f64 ? converted(tensor, DType::f32) : tensor};
 }
 
-void Checkpoint::finish() const {
+void Checkpoint::finish(const std::string& layer_prefix) const {
   std::vector<std::string> unused;
-  for (const auto& [name, entry] : tensors_)
-    if (!is_derived(name)) unused.push_back(entry.name);
+  std::vector<std::string> unused_in_layers;
+  for (const auto& [name, entry] : tensors_) {
+    if (is_derived(name)) continue;
+    unused.push_back(entry.name);
+    if (name.starts_with(layer_prefix)) unused_in_layers.push_back(entry.name);
+  }
   if (!missing_.empty())
     fail("{} lacks tensors that config.json implies: {}.{} Check that the config belongs to these weights.", origin_,
          first_few(missing_), unused.empty() ? "" : " It has these unused ones: " + first_few(unused) + ".");
+  if (!unused_in_layers.empty())
+    fail(
+        "{} has layers with tensors that config.json gives no use: {}. Running without them would be wrong. Check that "
+        "the config belongs to these weights.",
+        origin_, first_few(unused_in_layers));
   if (!unused.empty())
     warn(fmt::format("{}: config.json has no use for these tensors: {}", origin_, first_few(unused)));
 }

@@ -23,8 +23,9 @@ class Checkpoint {
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// In f32, f16 or bf16, under the name that it has in the file. A missing one is reported by finish().
   NamedTensor take(const std::string& name, const std::vector<int64_t>& shape);
-  /// Throws if tensors were missing, and warns of those left over.
-  void finish() const;
+  /// Throws if tensors were missing, or if some whose names start with `layer_prefix` are left over. Other leftovers,
+  /// such as the head for another task, get a warning.
+  void finish(const std::string& layer_prefix) const;
 
  private:
   std::map<std::string, NamedTensor> tensors_;

@@ -63,7 +63,7 @@ bool Config::flag(const std::string& key, bool fallback) const {
   return get<bool>(key, fallback, std::mem_fn(&Json::is_boolean), "true or false");
 }
 
-std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
+std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {
   return get(key, fallback, std::mem_fn(&Json::is_string), "a string");
 }
 

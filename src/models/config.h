@@ -22,7 +22,7 @@ class Config {
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}, int64_t least = 1) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
-  std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   /// One value counts as a list of one, and none as an empty list.
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<int64_t> integers(const std::string& key) const;

@@ -69,7 +69,7 @@ class DecoderBuilder {
       x = named(x + feed_forward(x, layer + "."), layer);
     }
     graph_.add_output("logits", named(norm(x, spec_.final_norm).apply(Linear{}, head), "logits").value);
-    checkpoint_.finish();
+    checkpoint_.finish(spec_.layer_prefix);
     return std::move(graph_);
   }
 

@@ -1,5 +1,8 @@
 #include "models/families.h"
 
+#include <strings.h>
+
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -28,9 +31,15 @@ DecoderSpec describe_model(const Config& config) {
     config.refuse("per_layer_config", "planish does not support settings that differ by layer");
   if (!config.flag("is_causal", true))
     config.refuse("is_causal", "planish runs this family with causal attention only");
-  for (const std::string& name : config.texts("architectures"))
-    if (!name.ends_with("ForCausalLM") && !name.ends_with("Model"))
-      config.refuse("architectures", "planish supports only the language-model head of this family");
+  // A class of another name may share the model_type and still compute something else.
+  const auto is_known_class = [&](const std::string& name) {
+    for (const auto& entry : families)
+      for (const char* head : {"ForCausalLM", "LMHeadModel", "DoubleHeadsModel", "Model"})
+        if (strcasecmp(name.c_str(), (entry.first + head).c_str()) == 0) return true;
+    return false;
+  };
+  if (!std::ranges::all_of(config.texts("architectures"), is_known_class))
+    config.refuse("architectures", "planish supports only this family's own causal language model");
   return family->second(config);
 }
 

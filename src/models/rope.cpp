@@ -63,6 +63,8 @@ RopeSpec describe_rope(const Config& config, int64_t head_size, int64_t context)
 
   // In f32, as the reference does: over a long context the rounding of a frequency adds up.
   const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
+  if (config.section("rope_parameters").positive("rope_theta", theta) != theta)
+    config.refuse("rope_scaling", "it would hide the rope_theta in rope_parameters. Move its settings there");
   RopeSpec rope;
   for (int64_t index = 0; index < head_size; index += 2)
     rope.frequencies.push_back(

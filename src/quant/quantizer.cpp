@@ -94,10 +94,8 @@ int64_t Quantizer::widest_input() const {
 Graph Quantizer::assemble(std::span<const Replacement> replacements) const {
   Graph graph = model_.clone();
   substitute(graph, replacements, recipe_.activations);
-  if (recipe_.rounds_to_integers()) {
-    narrow_vectors(graph);
-    keep_state_in_f16(graph);
-  }
+  if (recipe_.rounds_to_integers()) narrow_vectors(graph);
+  if (!recipe_.activations.is_plain()) keep_state_in_f16(graph);
   graph.remove_unused();
   return graph;
 }

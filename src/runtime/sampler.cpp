@@ -23,8 +23,8 @@ void require_finite(std::span<const float> logits) {
   for (const float logit : logits) largest = std::max(largest, std::bit_cast<uint32_t>(logit) & 0x7fffffffU);
   if (largest >= 0x7f800000U)
     fail(
-        "the model's logits are NaN or infinite. Its weights may be damaged: `planish quantize` names a tensor that "
-        "is.");
+        "the model's logits are NaN or infinite. Either a weight is damaged, which `planish quantize` would name, or a "
+        "quantized model's f16 KV cache overflowed: quantize it with --activations float.");
 }
 
 Sampler::Sampler(const Sampling& settings, std::vector<TokenId> banned)
@@ -83,8 +83,10 @@ TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> 
   for (const Candidate& candidate : candidates_) total += candidate.weight;
   // The standard's distributions differ between libraries; its generators do not.
   double point = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
-  for (const Candidate& candidate : candidates_)
-    if ((point -= candidate.weight) < 0) return candidate.id;
+  for (const Candidate& candidate : candidates_) {
+    point -= candidate.weight;
+    if (point < 0) return candidate.id;
+  }
   return candidates_.back().id;
 }
 

@@ -35,13 +35,15 @@ jinja::Value with_reasoning_aliases(const jinja::Value& message) {
   return message;
 }
 
-void add_user_variables(std::string_view json, jinja::Dict& variables) {
+void add_user_variables(std::string_view json, bool has_messages, jinja::Dict& variables) {
   const jinja::Value given = jinja::from_json(json, "The text of the template variables");
   if (!given.is_dict()) fail(R"(The template variables must be a JSON object, such as {{"enable_thinking": false}}.)");
   for (const auto& [name, value] : given.dict()) variables.set(name, value);
 
   const jinja::Value* messages = given.dict().find("messages");
   if (messages == nullptr) return;
+  if (has_messages)
+    fail<UsageError>("The template variables hold messages, which would replace the prompt. Give one or the other.");
   if (!messages->is_list()) fail("The chat messages must be a JSON list of objects with a role and its content.");
   std::vector<jinja::Value> aliased;
   for (const jinja::Value& message : messages->list()) aliased.push_back(with_reasoning_aliases(message));
@@ -73,7 +75,7 @@ std::string ChatTemplate::render(const std::vector<ChatMessage>& messages, const
   variables.set("tools", nullptr);
   variables.set("documents", nullptr);
   variables.set("add_generation_prompt", options.add_generation_prompt);
-  if (!options.variables_json.empty()) add_user_variables(options.variables_json, variables);
+  if (!options.variables_json.empty()) add_user_variables(options.variables_json, !messages.empty(), variables);
 
   const bool for_tools = !variables.find("tools")->is_none() && templates_.contains("tool_use");
   const auto chosen = templates_.find(for_tools ? "tool_use" : "default");

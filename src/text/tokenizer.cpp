@@ -37,9 +37,15 @@ std::optional<TokenId> Tokenizer::Parts::find(std::string_view token) const {
   return id ? id : model->vocabulary().find(token);
 }
 
-Tokenizer::Tokenizer(const TokenizerFiles& files) {
+Tokenizer::Tokenizer(const TokenizerFiles& files, std::optional<int64_t> bos, std::optional<int64_t> eos) {
   TokenizerJson json = TokenizerJson::parse(files.tokenizer_json, tokenizer_file_name(files, "tokenizer.json"));
-  parts_ = std::make_shared<Parts>(files, json, TokenizerConfig(files, json.root["added_tokens"]));
+  const auto parts = std::make_shared<Parts>(files, json, TokenizerConfig(files, json.root["added_tokens"]));
+  const auto stand_in = [&](std::optional<TokenId>& named, std::optional<int64_t> id) {
+    if (!named && id && *id >= 0 && *id <= kMaxTokenId && parts->token(*id, false)) named = *id;
+  };
+  stand_in(parts->bos, bos);
+  stand_in(parts->eos, eos);
+  parts_ = parts;
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
@@ -51,7 +57,10 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = parts.post_processor.before;
 
-  const PieceSink encode_word = [&](Piece word) { parts.model->encode(word.text, ids); };
+  const PieceSink encode_word = [&](Piece word) {
+    check_interrupt();
+    parts.model->encode(word.text, ids);
+  };
   const PieceSink encode_normalized = [&](Piece piece) { parts.pre_tokenizer.split(piece, encode_word); };
   parts.added.split({text, true}, false, ids, [&](Piece piece) {
     std::string storage;

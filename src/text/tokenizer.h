@@ -37,7 +37,8 @@ struct ChatOptions {
 class Tokenizer {
  public:
   /// Keeps no reference to `files`. A faulty chat template fails only when it is used.
-  explicit Tokenizer(const TokenizerFiles& files);
+  /// The ids stand in where the files name no such token, as GPT-2's do not.
+  explicit Tokenizer(const TokenizerFiles& files, std::optional<int64_t> bos = {}, std::optional<int64_t> eos = {});
 
   /// Throws if the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;

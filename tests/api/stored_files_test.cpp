@@ -22,7 +22,7 @@ void expect_last_logits(const char* file, const std::vector<float>& expected) {
 
 TEST(StoredFiles, Format1) {
   expect_last_logits("format1-gpt2.planish", {-0.8722F, -0.2194F, 0.1472F, -1.0072F, -0.1919F, -0.0400F});
-  expect_last_logits("format1-qwen3.planish", {-0.0708F, 1.1155F, -0.0794F, 1.2080F, 1.0334F, -0.4272F});
+  expect_last_logits("format1-qwen3.planish", {-0.0836F, 1.1471F, -0.0761F, 1.2089F, 1.0369F, -0.4318F});
 }
 
 }  // namespace

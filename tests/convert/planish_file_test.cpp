@@ -33,8 +33,9 @@ TEST(GraphJson, RefusesWhatItCannotHonour) {
   const auto error_after = [&](const char* place, const Json& value) {
     Json json = Json::parse(graph_to_json(graph).dump());
     json[Json::json_pointer(place)] = value;
-    return error_of(
-        [&] { graph_from_json(json, [&](size_t index, auto...) { return graph.constants()[index]->constant; }); });
+    return error_of([&] {
+      graph_from_json(json, [&](size_t index, const auto&...) { return graph.constants()[index]->constant; });
+    });
   };
   EXPECT_THAT(error_after("/nodes/0/op", "Teleport"), HasSubstr("Teleport, which needs a newer planish"));
   EXPECT_THAT(error_after("/nodes/0/version", 2), HasSubstr("version 2"));

@@ -49,6 +49,8 @@ def test_a_flipped_bit_never_changes_the_result_unnoticed(planish, tiny_file, tm
         ({"model_type": "mamba"}, '"mamba"; that architecture is not supported'),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
+        ({"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "linear", "factor": 2}}, "would hide"),
         ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "its own code"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "by layer type"),
@@ -69,10 +71,19 @@ def test_a_config_is_refused_by_name_before_the_weights_are_needed(planish, edit
 def test_tensors_that_do_not_fit_the_config(planish, editable_model):
     edit_weights(editable_model, lambda tensors: tensors | {"extra.weight": tensors["lm_head.weight"].clone()})
     assert "no use for these tensors: extra.weight" in planish("inspect", editable_model).stderr
+    edit_json(editable_model / "config.json", num_hidden_layers=1)
+    assert "gives no use: model.layers.1." in planish.error("inspect", editable_model)
     edit_json(editable_model / "config.json", num_hidden_layers=3)
     assert "lacks tensors that config.json implies: layers.2." in planish.error("inspect", editable_model)
     edit_json(editable_model / "config.json", intermediate_size=99)
     assert "[104, 64] but config.json implies [99, 64]" in planish.error("inspect", editable_model)
+
+
+def test_a_tokenizer_that_cannot_be_used_stops_only_text(planish, editable_model):
+    edit_json(editable_model / "tokenizer.json", model={"type": "Abacus"})
+    assert not planish.json("inspect", editable_model)["has_chat_template"]
+    for command in ["run", "-p", "Hi"], ["chat"]:
+        assert "Abacus" in planish.error(*command, editable_model)
 
 
 def test_an_adapter_names_its_base(planish, tmp_path):
@@ -121,7 +132,10 @@ def test_a_cache_that_cannot_fit_in_memory(planish, tmp_path):
         ["quantize", "--size", "big"],
         ["quantize", "--size", "0"],
         ["quantize", "--weights", "f16", "--activations", "int8"],
+        ["quantize", "-o", "out.safetensors"],
         ["run"],
+        ["run", "--input", "input_ids=ids.npy", "-o", "same", "--profile", "./same"],
+        ["run", "-p", "Hi", "--template-variables", '{"messages": []}'],
         ["run", "-p", "Hi", "--temperature", "-1"],
         ["run", "-p", "Hi", "--backend", "abacus"],
         ["eval", "--skip", "999"],
@@ -135,11 +149,12 @@ def test_wrong_usage(planish, tiny_model, tmp_path, arguments):
     assert not os.listdir(tmp_path)
 
 
-def test_an_output_never_replaces_an_input(planish, editable_model):
+def test_an_output_never_replaces_an_input(planish, editable_model, tmp_path):
     before = {path: path.read_bytes() for path in editable_model.iterdir()}
     for name in "model.safetensors", "config.json", "tokenizer.json":
         output = editable_model / name
-        assert "one of the inputs" in planish.error("quantize", editable_model, "-o", output)
+        (tmp_path / f"{name}.planish").symlink_to(output)
+        assert "one of the inputs" in planish.error("quantize", editable_model, "-o", tmp_path / f"{name}.planish")
         assert "one of the inputs" in planish.error("run", editable_model, "-p", "Hi", "--profile", output)
         assert "one of the inputs" in planish.error("bench", editable_model, "-o", output)
     assert {path: path.read_bytes() for path in editable_model.iterdir()} == before

@@ -125,7 +125,30 @@ def test_the_same_command_writes_the_same_file(planish, tiny_model, tiny_file, o
 
 def test_rounding_again_must_be_asked_for(planish, tiny_file, out):
     assert "--requantize" in planish.error("quantize", tiny_file, "-o", out)
-    assert planish.json("quantize", tiny_file, "--requantize", "--weights", "f32", "-o", out)["kl"] < 1e-3
+    report = planish.json("quantize", tiny_file, "--requantize", "--weights", "f32", "-o", out)
+    assert report["kl"] < 1e-3 and "already quantized" in report["verdict"]
+
+
+def test_a_faulty_chat_template_does_not_lose_the_file(planish, editable_model, out):
+    (editable_model / "chat_template.jinja").write_text("{% if %}")
+    assert "no sample of text" in planish("quantize", editable_model, "--method", "rtn", "-o", out).stderr
+    assert len(planish.greedy(out, "Hi", 2, "--ignore-eos")["ids"]) == 2
+
+
+def test_values_too_large_for_an_f16_cache(planish, editable_model, out):
+    def stretch(tensors):
+        tensors["model.layers.0.self_attn.v_proj.weight"] *= 1e6
+        tensors["model.layers.0.self_attn.o_proj.weight"] /= 1e6
+
+    edit_weights(editable_model, stretch)
+    assert "--activations float" in planish.error("quantize", editable_model, *QUICK, "-o", out)
+    assert planish.json("quantize", editable_model, "--activations", "float", *QUICK, "-o", out)["kl"] < 0.1
+
+
+def test_documents_are_parted_by_the_configs_token_if_the_tokenizer_names_none(planish, editable_model, tmp_path):
+    (editable_model / "tokenizer_config.json").write_text("{}")
+    (tmp_path / "piped").write_text('{"text": "ab"}\n{"text": "cd"}\n')
+    assert planish.json("eval", editable_model, "--data", tmp_path / "piped")["context"] == 5
 
 
 def test_a_model_without_a_tokenizer(planish, editable_model, out):
@@ -183,12 +206,21 @@ def test_judging_on_the_calibration_text_is_refused(planish, tiny_model, tmp_pat
     calib = write_numbers(tmp_path / "calib.txt", 0)
     for data in calib, write_numbers(tmp_path / "shifted.txt", 7):
         assert "share text" in planish.error("quantize", tiny_model, "--calib", calib, "--data", data, "-o", out)
+    planish("quantize", tiny_model, "--calib", calib, *QUICK, "-o", out)
+    assert "was calibrated on" in planish("eval", out, "--data", calib, "--limit", 1).stderr
+    assert "was calibrated on" not in planish("eval", out, "--limit", 1).stderr
+
+
+def test_a_few_tokens_earn_no_verdict(planish, tiny_model, tmp_path, out):
+    (tmp_path / "data.txt").write_text("Hi")
+    assert "too few" in planish.error("quantize", tiny_model, "--data", tmp_path / "data.txt", "-o", out)
 
 
 def test_calibration_files_as_editors_save_them(planish, tiny_model, tmp_path):
     lines = [json.dumps({"text": f"{n} apples\n" * 40}) for n in range(9)]
     lines.append(json.dumps({"messages": [{"role": "user", "content": "Hello"}]}))
     saved = "\ufeff" + "\r\n\r\n".join(lines).replace('"text"', '"Text"') + "\r\n"
+    saved = saved.replace('"Hello"', '[{"type": "text", "text": "Hel"}, {"type": "text", "text": "lo"}]')
     results = []
     for name, text in ("clean.jsonl", "\n".join(lines)), ("SAVED.JSONL", saved):
         (tmp_path / name).write_bytes(text.encode())
