@@ -20,7 +20,7 @@ namespace planish::cpu {
 namespace {
 
 constexpr int kVectorBytes = 64;
-constexpr int kPrefetchDistance = 2048;
+constexpr int kPrefetchDistance = 8192;  // 2048 decodes a tenth slower on Zen 5
 
 PLANISH_AVX512_INLINE __m512i splat_word(const void* from) {
   int32_t word = 0;
