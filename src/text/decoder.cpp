@@ -181,7 +181,7 @@ DecodingStep whole_token_step(const Spec& spec) {
 
 }  // namespace
 
-Decoder::Decoder(const Spec& spec) {
+TextDecoder::TextDecoder(const Spec& spec) {
   if (spec.is_null())
     steps_.push_back(each_token([](const std::string& token, bool first) { return first ? token : " " + token; }));
 
@@ -192,7 +192,7 @@ Decoder::Decoder(const Spec& spec) {
     if (type == "Strip") {
       steps_.push_back(strip_step(step, fused));
     } else if (type == "Replace") {
-      const Pattern pattern = Pattern::from(step["pattern"]);
+      const Regex pattern = Regex::from(step["pattern"]);
       if (fused && !pattern.is_one_character()) steps_.emplace_back(GatherParts());
       steps_.push_back(each_token([pattern, content = step["content"].text()](std::string_view token, bool /*first*/) {
         return pattern.replace(token, content);
@@ -205,12 +205,12 @@ Decoder::Decoder(const Spec& spec) {
   }
 }
 
-std::string Decoder::push(std::string_view token) {
+std::string TextDecoder::push(std::string_view token) {
   tokens_.emplace_back(token);
   return release(Hold::uncertain);
 }
 
-std::string Decoder::release(Hold hold) {
+std::string TextDecoder::release(Hold hold) {
   for (const DecodingStep& step : steps_) step(tokens_, hold);
   std::string text;
   for (const std::string& token : tokens_) text += token;

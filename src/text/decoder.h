@@ -21,9 +21,9 @@ using DecodingStep = std::function<void(std::vector<std::string>& tokens, Hold h
 
 /// The "decoder" of a tokenizer.json. It works a token at a time, so whole and streamed texts cannot differ.
 /// Each text needs a fresh copy. All text in and out is valid UTF-8.
-class Decoder {
+class TextDecoder {
  public:
-  explicit Decoder(const Spec& spec);
+  explicit TextDecoder(const Spec& spec);
 
   std::string push(std::string_view token);
   std::string release(Hold hold);

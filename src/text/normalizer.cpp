@@ -30,7 +30,7 @@ std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
   if (type == "Prepend")
     return [prefix = spec["prepend"].text()](std::string_view text) { return prefix + std::string(text); };
   if (type == "Replace") {
-    return [pattern = Pattern::from(spec["pattern"]), content = spec["content"].text()](std::string_view text) {
+    return [pattern = Regex::from(spec["pattern"]), content = spec["content"].text()](std::string_view text) {
       return pattern.replace(text, content);
     };
   }

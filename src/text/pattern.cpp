@@ -39,18 +39,18 @@ std::string pcre2_message(int code) {
 
 }  // namespace
 
-struct Pattern::Compiled {
+struct Regex::Compiled {
   Pcre2Pointer<pcre2_code> code;
 };
 
-Pattern Pattern::fixed(std::string text) {
+Regex Regex::fixed(std::string text) {
   if (text.empty()) return regex("");
-  Pattern pattern;
+  Regex pattern;
   pattern.fixed_ = std::move(text);
   return pattern;
 }
 
-Pattern Pattern::regex(std::string_view source) {
+Regex Regex::regex(std::string_view source) {
   const std::string translated = oniguruma_to_pcre2(source);
   const auto context = owned_by_pcre2(pcre2_compile_context_create(nullptr), pcre2_compile_context_free);
   pcre2_set_newline(context.get(), PCRE2_NEWLINE_LF);
@@ -60,12 +60,12 @@ Pattern Pattern::regex(std::string_view source) {
                                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, context.get());
   if (code == nullptr) fail("{}", pcre2_message(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Where this fails, pcre2_match interprets.
-  Pattern pattern;
+  Regex pattern;
   pattern.compiled_ = std::make_shared<Compiled>(Compiled{owned_by_pcre2(code, pcre2_code_free)});
   return pattern;
 }
 
-Pattern Pattern::from(const Spec& spec) {
+Regex Regex::from(const Spec& spec) {
   const bool is_regex = spec.has("Regex");
   std::string text = spec[is_regex ? "Regex" : "String"].text();
   if (text.size() > kMaxBytes) spec.reject(fmt::format("is longer than {} bytes", kMaxBytes));
@@ -76,7 +76,7 @@ Pattern Pattern::from(const Spec& spec) {
   }
 }
 
-void Pattern::for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const {
+void Regex::for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const {
   if (text.empty()) return;
   if (!compiled_) {
     for (size_t at = text.find(fixed_); at != std::string_view::npos; at = text.find(fixed_, at + fixed_.size()))
@@ -114,7 +114,7 @@ void Pattern::for_each_match(std::string_view text, const std::function<void(siz
   }
 }
 
-std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
+std::string Regex::replace(std::string_view text, std::string_view replacement) const {
   std::string result;
   size_t copied = 0;
   for_each_match(text, [&](size_t start, size_t end) {
@@ -124,6 +124,6 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
   return result.append(text.substr(copied));
 }
 
-bool Pattern::is_one_character() const { return !compiled_ && utf8_prefix(fixed_).length == fixed_.size(); }
+bool Regex::is_one_character() const { return !compiled_ && utf8_prefix(fixed_).length == fixed_.size(); }
 
 }  // namespace planish

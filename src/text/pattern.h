@@ -10,14 +10,14 @@
 namespace planish {
 
 /// What a tokenizer searches for: a fixed string, or a regular expression in Oniguruma's dialect.
-class Pattern {
+class Regex {
  public:
   static constexpr size_t kMaxBytes = 16'384;
 
-  static Pattern fixed(std::string text);
-  static Pattern regex(std::string_view source);
+  static Regex fixed(std::string text);
+  static Regex regex(std::string_view source);
   /// Reads {"String": ...} or {"Regex": ...}.
-  static Pattern from(const Spec& spec);
+  static Regex from(const Spec& spec);
 
   /// Calls `found(start, end)` for each match, from the left. `text` must be valid UTF-8.
   void for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const;

@@ -29,7 +29,7 @@ bool stay_joined(Delimiter delimiter, bool left_matched, bool right_matched) {
          (delimiter == Delimiter::contiguous && left_matched == right_matched);
 }
 
-PreTokenizer::Step split_step(Pattern pattern, Delimiter delimiter, bool invert = false) {
+PreTokenizer::Step split_step(Regex pattern, Delimiter delimiter, bool invert = false) {
   return [pattern = std::move(pattern), delimiter, invert](Piece piece, const PieceSink& sink) {
     // The text is a series of matches and gaps. The word so far is [start, end).
     size_t start = 0;
@@ -59,8 +59,7 @@ void add_byte_level_steps(const Spec& spec, std::vector<PreTokenizer::Step>& ste
       sink({" " + std::string(piece.text), piece.starts_input});
     });
   }
-  if (spec["use_regex"].flag_or(true))
-    steps.push_back(split_step(Pattern::regex(kByteLevelWords), Delimiter::isolated));
+  if (spec["use_regex"].flag_or(true)) steps.push_back(split_step(Regex::regex(kByteLevelWords), Delimiter::isolated));
   steps.emplace_back([](Piece piece, const PieceSink& sink) { sink({spell_bytes(piece.text), piece.starts_input}); });
 }
 
@@ -74,24 +73,22 @@ void add_metaspace_steps(const Spec& spec, std::vector<PreTokenizer::Step>& step
     sink({text, piece.starts_input});
   });
   if (spec["split"].flag_or(true))
-    steps.push_back(split_step(Pattern::fixed(metaspace.replacement), Delimiter::merged_with_next));
+    steps.push_back(split_step(Regex::fixed(metaspace.replacement), Delimiter::merged_with_next));
 }
 
 PreTokenizer::Step make_split_step(const Spec& spec) {
   const std::string type = spec.type();
   if (type == "Split")
-    return split_step(Pattern::from(spec["pattern"]), parse_delimiter(spec["behavior"]), spec["invert"].flag_or(false));
+    return split_step(Regex::from(spec["pattern"]), parse_delimiter(spec["behavior"]), spec["invert"].flag_or(false));
   if (type == "Digits") {
     const bool individual = spec["individual_digits"].flag_or(false);
-    return split_step(Pattern::regex(R"(\p{N})"), individual ? Delimiter::isolated : Delimiter::contiguous);
+    return split_step(Regex::regex(R"(\p{N})"), individual ? Delimiter::isolated : Delimiter::contiguous);
   }
-  if (type == "Punctuation")
-    return split_step(Pattern::regex(kPunctuationCharacter), parse_delimiter(spec["behavior"]));
-  if (type == "WhitespaceSplit") return split_step(Pattern::regex(R"(\s+)"), Delimiter::removed);
+  if (type == "Punctuation") return split_step(Regex::regex(kPunctuationCharacter), parse_delimiter(spec["behavior"]));
+  if (type == "WhitespaceSplit") return split_step(Regex::regex(R"(\s+)"), Delimiter::removed);
   if (type == "Whitespace")
-    return split_step(Pattern::regex(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Delimiter::removed, true);
-  if (type == "CharDelimiterSplit")
-    return split_step(Pattern::fixed(spec["delimiter"].character()), Delimiter::removed);
+    return split_step(Regex::regex(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Delimiter::removed, true);
+  if (type == "CharDelimiterSplit") return split_step(Regex::fixed(spec["delimiter"].character()), Delimiter::removed);
   spec.unsupported(type);
 }
 

@@ -7,7 +7,7 @@ namespace planish {
 
 struct TextStream::State {
   std::shared_ptr<const Tokenizer::Parts> parts;
-  Decoder decoder;
+  TextDecoder decoder;
   StopStrings stops;
 
   std::string decode(TokenId id) {

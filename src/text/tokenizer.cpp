@@ -72,7 +72,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
-  Decoder decoder = parts_->decoder;
+  TextDecoder decoder = parts_->decoder;
   std::string text;
   for (const TokenId id : ids)
     if (const auto token = parts_->token(id, skip_special_tokens)) text += decoder.push(*token);

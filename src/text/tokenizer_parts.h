@@ -27,7 +27,7 @@ struct Tokenizer::Parts {
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   PostProcessor post_processor;
-  Decoder decoder;
+  TextDecoder decoder;
   AddedTokens added;
   ChatTemplate chat;
   std::optional<TokenId> bos;

@@ -80,11 +80,11 @@ TEST(Tokenizer, TakesLongRunsWithoutRecursion) {
   const Tokenizer tokenizer = tokenizer_of(tiny_byte_level());
   EXPECT_EQ(tokenizer.encode(std::string(200'000, 'a')), Ids(50'000, 258));
   EXPECT_EQ(tokenizer.encode(std::string(200'000, '\n')), Ids(200'000, '\n'));
-  EXPECT_EQ(Pattern::regex("(?:a|bc)+").replace(std::string(200'000, 'a'), "x"), "x");
+  EXPECT_EQ(Regex::regex("(?:a|bc)+").replace(std::string(200'000, 'a'), "x"), "x");
 }
 
 TEST(Tokenizer, StopsARegularExpressionThatRunsAway) {
-  EXPECT_THAT(error_of([] { Pattern::regex("(?:a+)+[bc]").replace(std::string(64, 'a'), ""); }), HasSubstr("gave up"));
+  EXPECT_THAT(error_of([] { Regex::regex("(?:a+)+[bc]").replace(std::string(64, 'a'), ""); }), HasSubstr("gave up"));
 }
 
 TEST(Tokenizer, SaysWhereTextIsNotUtf8) {
