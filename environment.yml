@@ -17,6 +17,7 @@ dependencies:
   - nlohmann_json
   - openssl
   - pcre2
+  - protozero
   - xxhash
   - zlib
   - zstd

@@ -65,7 +65,7 @@ struct OperatorTime {
 /// A loaded model. Use one from one thread at a time; separate ones are independent.
 class PLANISH_API Model {
  public:
-  /// `name` is a `.planish` file, a checkpoint folder, or a Hugging Face `ID[@REVISION][:FILE]`.
+  /// `name` is a `.planish` or `.onnx` file, a checkpoint folder, or a Hugging Face `ID[@REVISION][:FILE]`.
   explicit Model(const std::string& name, const LoadOptions& options = {});
   Model(Model&&) noexcept;
   Model& operator=(Model&&) noexcept;

@@ -11,7 +11,32 @@
 
 namespace planish {
 
-enum class DType : uint8_t { f32, f16, bf16, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean };
+/// Those after `boolean` have ONNX's meaning, and take one byte an element. The integers among them fill it as i8 does.
+enum class DType : uint8_t {
+  f32,
+  f16,
+  bf16,
+  f64,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64,
+  boolean,
+  i4,
+  u4,
+  i2,
+  u2,
+  f8e4m3fn,
+  f8e4m3fnuz,
+  f8e5m2,
+  f8e5m2fnuz,
+  f8e8m0,
+  f4e2m1
+};
 
 PLANISH_API size_t size_of(DType dtype);
 PLANISH_API std::string_view name_of(DType dtype);

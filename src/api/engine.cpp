@@ -39,13 +39,19 @@ bool Engine::has_chat_template() const {
   }
 }
 
+bool Engine::is_language_model() const {
+  return bundle_.facts.context > 0 && planish::is_language_model(bundle_.graph);
+}
+
 int64_t Engine::vocabulary() const {
-  if (!is_language_model(bundle_.graph))
-    fail("{} was not loaded as a language model, so it gives no logits.", bundle_.name);
+  if (!is_language_model())
+    fail("{} was not loaded as a language model, which this needs. `planish run --input` runs it on tensors.",
+         bundle_.name);
   return *bundle_.graph.outputs()[0].value->shape()[2].known();
 }
 
 void Engine::check_length(int64_t tokens, std::string_view what) const {
+  vocabulary();
   if (tokens > bundle_.facts.context)
     fail("{} is too long: it has {} tokens and the context of {} holds {}. Shorten it.", what, tokens, bundle_.name,
          bundle_.facts.context);

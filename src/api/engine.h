@@ -20,6 +20,7 @@ class Engine {
   bool has_tokenizer() const { return !bundle_.tokenizer.tokenizer_json.empty(); }
   const Tokenizer& tokenizer() const;
   bool has_chat_template() const;
+  bool is_language_model() const;
   /// Throws unless it is a language model.
   int64_t vocabulary() const;
   /// Throws if the model cannot take that many tokens. `what` names them.

@@ -2,6 +2,7 @@
 
 #include "api/engine.h"
 #include "compiler/compile.h"
+#include "ops/numbers.h"
 #include "runtime/sampler.h"
 
 namespace planish {
@@ -12,7 +13,12 @@ Tensor checked_input(const Program::Port& port, const std::map<std::string, Tens
   const auto found = inputs.find(port.name);
   if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", port.name, port.type.text());
   const bool is_same_kind = is_float(found->second.dtype()) == is_float(port.type.dtype);
-  return is_same_kind ? converted(found->second, port.type.dtype) : found->second;
+  if (!is_same_kind) return found->second;
+  Tensor input = converted(found->second, port.type.dtype);
+  const auto numbers = [](const Tensor& tensor) { return load<Wide>(TensorView(tensor)); };
+  if (!is_float(input.dtype()) && numbers(input) != numbers(found->second))
+    fail("the input '{}' holds numbers that do not fit {}. Check its values.", port.name, name_of(input.dtype()));
+  return input;
 }
 
 }  // namespace
@@ -44,7 +50,7 @@ Model::Model(const std::string& name, const LoadOptions& options) {
   if (options.context < 0)
     fail<UsageError>("the context is {}, but must be positive, or 0 for the model's.", options.context);
   state_ = std::make_unique<State>(name, options);
-  if (!options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
+  if (options.context && !options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
 }
 
 Model::Model(Model&&) noexcept = default;
@@ -62,7 +68,7 @@ ModelInfo Model::info() const {
                  .threads = state_->threads.size(),
                  .parameters = bundle.facts.parameters,
                  .context = state_->context,
-                 .vocabulary = is_language_model(bundle.graph) ? engine.vocabulary() : 0,
+                 .vocabulary = engine.is_language_model() ? engine.vocabulary() : 0,
                  .bytes = bundle.bytes,
                  .has_tokenizer = engine.has_tokenizer(),
                  .has_chat_template = engine.has_chat_template(),
@@ -111,7 +117,7 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
   for (const auto& [name, tensor] : inputs)
     if (!std::ranges::count(program.inputs, name, &Program::Port::name))
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);
-  if (is_language_model(graph) && ordered[0].dtype() == DType::i64) {
+  if (engine.is_language_model() && ordered[0].dtype() == DType::i64) {
     if (const int64_t length = TensorView(ordered[0]).columns(); length > state_->context)
       fail("the input is too long: it has {} tokens and the context holds {}. Shorten it.", length, state_->context);
     check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
@@ -121,7 +127,7 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
   const Views results = state_->executor->run(std::vector<TensorView>(ordered.begin(), ordered.end()));
   std::map<std::string, Tensor> outputs;
   for (size_t index = 0; index < results.size(); ++index) outputs[program.outputs[index].name] = results[index].copy();
-  if (is_language_model(graph)) require_finite(outputs.begin()->second.values<float>());
+  if (engine.is_language_model()) require_finite(outputs.begin()->second.values<float>());
   return outputs;
 }
 
@@ -139,7 +145,7 @@ std::string Model::describe(Stage stage) {
   Engine& engine = state_->engine;
   const Graph& source = engine.bundle().graph;
   if (stage == Stage::graph) return text_of(source);
-  Graph graph = is_language_model(source) ? paged_for_generation(source) : source.clone();
+  Graph graph = engine.is_language_model() ? paged_for_generation(source) : source.clone();
   optimize(graph, engine.backend());
   return stage == Stage::optimized ? text_of(graph) : lower(graph, engine.backend()).text();
 }

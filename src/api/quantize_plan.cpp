@@ -48,6 +48,11 @@ Path output_path(const Bundle& source, const QuantizeOptions& options) {
   return output;
 }
 
+const Graph& quantizable_graph(const Engine& source) {
+  source.vocabulary();  // throws unless it is a language model
+  return source.bundle().graph;
+}
+
 int64_t token_count(const std::vector<Sample>& samples) {
   int64_t count = 0;
   for (const Sample& sample : samples) count += sample[0].size();
@@ -87,7 +92,7 @@ QuantizeSettings::QuantizeSettings(const QuantizeOptions& options) {
 }
 
 QuantizePlan::QuantizePlan(const Engine& source, const QuantizeSettings& settings, const QuantizeOptions& options)
-    : output(output_path(source.bundle(), options)), quantizer(source.bundle().graph, settings.recipe) {
+    : output(output_path(source.bundle(), options)), quantizer(quantizable_graph(source), settings.recipe) {
   const Bundle& bundle = source.bundle();
   const Recipe& recipe = settings.recipe;
   requantizes = std::ranges::any_of(bundle.graph.constants(),

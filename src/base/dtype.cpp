@@ -6,6 +6,9 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/error.h"
+#include "base/narrow_dtypes.h"
+
 namespace planish {
 namespace {
 
@@ -14,19 +17,11 @@ struct DTypeFacts {
   size_t size;
 };
 
-constexpr std::array<DTypeFacts, 13> kDTypes{{{"f32", 4},
-                                              {"f16", 2},
-                                              {"bf16", 2},
-                                              {"f64", 8},
-                                              {"i8", 1},
-                                              {"i16", 2},
-                                              {"i32", 4},
-                                              {"i64", 8},
-                                              {"u8", 1},
-                                              {"u16", 2},
-                                              {"u32", 4},
-                                              {"u64", 8},
-                                              {"bool", 1}}};
+constexpr std::array<DTypeFacts, 23> kDTypes{
+    {{"f32", 4},        {"f16", 2},    {"bf16", 2},       {"f64", 8},    {"i8", 1},    {"i16", 2},
+     {"i32", 4},        {"i64", 8},    {"u8", 1},         {"u16", 2},    {"u32", 4},   {"u64", 8},
+     {"bool", 1},       {"i4", 1},     {"u4", 1},         {"i2", 1},     {"u2", 1},    {"f8e4m3fn", 1},
+     {"f8e4m3fnuz", 1}, {"f8e5m2", 1}, {"f8e5m2fnuz", 1}, {"f8e8m0", 1}, {"f4e2m1", 1}}};
 
 // A byte from a file may hold any value, which C++'s bool may not.
 struct Boolean {
@@ -62,6 +57,8 @@ void with_element_type(DType dtype, Visitor visit) {
       return visit(uint64_t{});
     case DType::boolean:
       return visit(Boolean{});
+    default:
+      fail_check("a narrow dtype has no C++ type", __FILE_NAME__, __LINE__);
   }
 }
 
@@ -97,10 +94,44 @@ std::optional<DType> parse_dtype(std::string_view name) {
   return std::nullopt;
 }
 
+std::pair<double, double> range_of(DType dtype) {
+  if (is_narrow(dtype)) return narrow_range(dtype);
+  std::pair<double, double> range{0, 1};
+  with_element_type(dtype, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      range = {std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max()};
+    } else if constexpr (!std::is_same_v<T, Boolean>) {
+      T largest(INFINITY);
+      --largest.bits;
+      range = {-static_cast<float>(largest), static_cast<float>(largest)};
+    }
+  });
+  return range;
+}
+
 void convert_elements(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
   if (count == 0) return;
   if (from_type == to_type) {
     std::memcpy(to, from, count * size_of(to_type));
+    return;
+  }
+  if (is_narrow(from_type) || is_narrow(to_type)) {
+    for (int64_t i = 0; i < count; ++i) {
+      double value = 0;
+      const uint8_t* source = static_cast<const uint8_t*>(from) + i * size_of(from_type);
+      uint8_t* target = static_cast<uint8_t*>(to) + i * size_of(to_type);
+      if (is_narrow(from_type))
+        value = decode_narrow(*source, from_type);
+      else
+        convert_elements(source, from_type, &value, DType::f64, 1);
+      if (is_float(from_type) && is_narrow(to_type) && !is_float(to_type) &&
+          (std::trunc(value) < narrow_range(to_type).first || std::trunc(value) > narrow_range(to_type).second))
+        value = 0;
+      if (is_narrow(to_type))
+        *target = encode_narrow(value, to_type);
+      else
+        convert_elements(&value, DType::f64, target, to_type, 1);
+    }
     return;
   }
   with_element_type(from_type, [=]<class From>(From) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "planish/tensor.h"
 
@@ -52,11 +53,15 @@ struct BFloat16 {
 
 std::optional<DType> parse_dtype(std::string_view name);
 
-constexpr bool is_float(DType dtype) {
-  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f64;
-}
+/// Whether it is one of the types of 8 bits or fewer that C++ and NumPy lack.
+constexpr bool is_narrow(DType dtype) { return dtype > DType::boolean; }
+constexpr bool is_float(DType dtype) { return dtype <= DType::f64 || dtype >= DType::f8e4m3fn; }
 
-/// Converts `count` elements. Floats become integers by truncation, saturating; NaN becomes 0.
+/// The ends of the type's finite range, as near as a double comes.
+std::pair<double, double> range_of(DType dtype);
+
+/// Converts `count` elements. Floats become integers by truncation, saturating; NaN becomes 0. Integers
+/// that do not fit wrap. A float that does not fit a narrow integer becomes 0, as in ONNX's reference.
 void convert_elements(const void* from, DType from_type, void* to, DType to_type, int64_t count);
 
 }  // namespace planish

@@ -50,10 +50,11 @@ std::string info_text(const ModelInfo& info, bool list_weights) {
   line("Architecture", fmt::format("{}, {} parameters", info.architecture, grouped(info.parameters)));
   line("Size", fmt::format("{}, {:.2f} bits a weight", bytes_text(info.bytes), bits_per_parameter(info)));
   line("Matrices", types);
-  line("Context", grouped(info.context) + " tokens");
-  line("Vocabulary", grouped(info.vocabulary) + (!info.has_tokenizer      ? ", no tokenizer"
-                                                 : info.has_chat_template ? ", with a chat template"
-                                                                          : ", no chat template"));
+  if (info.context) line("Context", grouped(info.context) + " tokens");
+  if (info.context)
+    line("Vocabulary", grouped(info.vocabulary) + (!info.has_tokenizer      ? ", no tokenizer"
+                                                   : info.has_chat_template ? ", with a chat template"
+                                                                            : ", no chat template"));
   line("Recipe", info.recipe);
   line("Measured", info.measurements);
   if (!list_weights) return text;

@@ -10,7 +10,8 @@ namespace {
 
 enum ExitStatus { kFailed = 1, kBadUsage = 2, kMissedBudget = 3, kInterrupted = 130 };
 
-constexpr const char* kModelHelp = "A .planish file, a checkpoint folder, or a Hugging Face ID[@REVISION][:FILE]";
+constexpr const char* kModelHelp =
+    "A .planish or .onnx file, a checkpoint folder, or a Hugging Face ID[@REVISION][:FILE]";
 
 // Every output has a temporary name or none until it is whole, so stopping is always safe.
 void stop_on_signals() {

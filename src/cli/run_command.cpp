@@ -90,7 +90,8 @@ void report_profile(const std::vector<OperatorTime>& times, std::optional<Output
 }  // namespace
 
 void run_command(const Common& common, const RunArguments& arguments) {
-  const bool on_tensors = !arguments.inputs.empty();
+  // A model may have no inputs.
+  const bool on_tensors = !arguments.inputs.empty() || (!arguments.output.empty() && !arguments.prompt.is_given());
   if (on_tensors == arguments.prompt.is_given())
     fail<UsageError>("give either a text, with -p or -f, or tensors, with --input.");
   if (!on_tensors && !arguments.output.empty())

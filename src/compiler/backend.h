@@ -25,6 +25,8 @@ class Kernel {
   /// For the profile: what it computes and on which types.
   virtual std::string name() const = 0;
   virtual void run(const KernelCall& call) const = 0;
+  /// False if the node's types already prove that the operands fit each other.
+  virtual bool needs_shapes_checked() const { return false; }
 };
 
 /// A back end belongs to one model, and keeps the packed weights that the model's Programs share.

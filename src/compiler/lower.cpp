@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "ops/control_flow.h"
 
 namespace planish {
 namespace {
@@ -84,7 +85,14 @@ class Lowering {
 
   int add_slot(const Value* value, Slot::Storage storage, size_t index) {
     Slot slot{storage, index, value->constant ? value->constant->codes().dtype() : value->type.dtype};
-    for (const Dim& dim : value->shape()) slot.shape.emplace_back(dim, program_.symbols);
+    for (const Dim& dim : value->shape()) {
+      if (dim.as_symbol() && dim.has_unknown() && !std::ranges::count(program_.symbols, *dim.as_symbol())) {
+        slot.binds.emplace_back(program_.symbols.size(), slot.shape.size());
+        program_.symbols.push_back(*dim.as_symbol());
+      }
+      slot.is_late |= program_.is_late(dim);
+      slot.shape.emplace_back(dim, program_.symbols);
+    }
     program_.slots.push_back(std::move(slot));
     return slots_[value] = static_cast<int>(program_.slots.size() - 1);
   }
@@ -109,23 +117,40 @@ class Lowering {
     last_reader_[owner] = nullptr;
   }
 
-  void add_node(const Node& node) {
-    if (is_view(node)) {
-      const Slot& source = program_.slots[slots_.at(node.inputs[0])];
-      add_slot(node.outputs[0], source.storage, source.index);
-      return;
+  void add_view(const Node& node, Launch launch) {
+    const Slot& source = program_.slots[slots_.at(node.inputs[0])];
+    launch.outputs = {add_slot(node.outputs[0], source.storage, source.index)};
+    launch.op = node.op;
+    if (node.inputs.size() > 1 || program_.slots.back().is_late) program_.launches.push_back(std::move(launch));
+  }
+
+  void add_computation(const Node& node, Launch launch) {
+    for (const Subgraph& body : bodies_of(node.op)) launch.bodies.push_back(compile(body->clone(), backend_));
+    if (launch.bodies.empty()) {
+      launch.is_fallback = !backend_.supports(node);
+      launch.kernel = launch.is_fallback ? std::make_unique<ReferenceKernel>(node) : backend_.make_kernel(node);
     }
-    Launch launch{.label = label_of(node), .is_fallback = !backend_.supports(node)};
-    launch.kernel = launch.is_fallback ? std::make_unique<ReferenceKernel>(node) : backend_.make_kernel(node);
-    for (const Value* input : node.inputs) launch.inputs.push_back(input ? slots_.at(input) : Launch::kAbsent);
+    const size_t symbols_before = program_.symbols.size();
     for (const Value* output : node.outputs)
       launch.outputs.push_back(add_slot(output, Slot::Storage::buffer, take_buffer(output->type)));
+    if (!launch.kernel || launch.is_fallback || launch.kernel->needs_shapes_checked() ||
+        program_.symbols.size() > symbols_before)
+      launch.op = node.op;
     program_.launches.push_back(std::move(launch));
+  }
+
+  void add_node(const Node& node) {
+    Launch launch{.label = label_of(node)};
+    for (const Value* input : node.inputs) launch.inputs.push_back(input ? slots_.at(input) : Launch::kAbsent);
+    if (is_view(node))
+      add_view(node, std::move(launch));
+    else
+      add_computation(node, std::move(launch));
 
     for (const Value* input : node.inputs)
       if (input && last_reader_.at(memory_owner(input)) == &node) give_back(memory_owner(input));
     for (const Value* output : node.outputs)
-      if (!last_reader_.contains(output)) give_back(output);
+      if (!is_view(node) && !last_reader_.contains(output)) give_back(output);
     check_interrupt();
   }
 

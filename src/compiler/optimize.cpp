@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/compile.h"
+#include "ir/folding.h"
 #include "ir/rewrite.h"
 
 namespace planish {
@@ -8,6 +9,7 @@ namespace {
 
 // Larger results are left to run time, so that a small file cannot make loading allocate without bound.
 constexpr int64_t kMaxFoldedElements = int64_t{1} << 24;
+constexpr int64_t kMaxFoldedElementsInAll = int64_t{1} << 28;
 
 // Kernels read encoded weights. Other constants, such as gains and biases, are small, and are taken as f32.
 void widen_other_constants(Graph& graph) {
@@ -20,42 +22,32 @@ void widen_other_constants(Graph& graph) {
   }
 }
 
-bool is_foldable(const Node& node) {
-  const auto is_small = [](const Value* value) {
-    const std::optional<int64_t> size = product(value->shape()).known();
-    return size && *size <= kMaxFoldedElements && value->type.encoding.is_plain();
-  };
-  const auto is_small_constant = [&](const Value* value) { return value && value->constant && is_small(value); };
-  return node.op.has_reference() && !node.op.traits().writes_state &&
-         std::ranges::all_of(node.inputs, is_small_constant) && std::ranges::all_of(node.outputs, is_small);
-}
+class Folder {
+ public:
+  explicit Folder(Graph& graph) : graph_(graph) {}
 
-Values fold(Graph& graph, const Node& node) {
-  std::vector<Tensor> results;
-  for (const Value* output : node.outputs) {
-    // A constant in f16 or bf16 stands for f32, which would change the node's type.
-    if (!Encoding::floats(output->type.dtype).is_plain()) return {};
-    std::vector<int64_t> shape;
-    for (const Dim& dim : output->shape()) shape.push_back(dim.known().value_or(0));
-    results.emplace_back(output->type.dtype, shape);
+  Values operator()(const Node& node) {
+    Types types;
+    for (const Value* output : node.outputs) types.push_back(output->type);
+    Values constants = fold(graph_, node.op, node.inputs, types, std::min(kMaxFoldedElements, elements_left_));
+    for (const Value* constant : constants) elements_left_ -= constant->constant->size();
+    return constants;
   }
-  std::vector<TensorView> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const Value* input : node.inputs) inputs.emplace_back(input->constant->codes());
-  node.op.evaluate(inputs, std::vector<TensorView>(results.begin(), results.end()));
-  Values constants;
-  for (const Tensor& result : results) constants.push_back(graph.add_constant("", make_constant(result)));
-  return constants;
-}
+
+ private:
+  Graph& graph_;
+  int64_t elements_left_ = kMaxFoldedElementsInAll;
+};
 
 }  // namespace
 
 void optimize(Graph& graph, const Backend& backend) {
   widen_other_constants(graph);
-  rewrite_nodes(graph, [&](const Node& node) { return is_foldable(node) ? fold(graph, node) : Values{}; });
+  Folder folder(graph);
+  rewrite_nodes(graph, std::ref(folder));
   backend.fuse(graph);
   rewrite_nodes(graph, [&](const Node& node) {
-    if (is_foldable(node)) return fold(graph, node);
+    if (Values constants = folder(node); !constants.empty()) return constants;
     return backend.supports(node) ? Values{} : node.op.decompose(graph, node.inputs);
   });
   verify(graph);

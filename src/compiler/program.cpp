@@ -26,6 +26,14 @@ int64_t BoundDim::evaluate(std::span<const int64_t> sizes) const {
   return sum;
 }
 
+bool Program::is_late(const Dim& dim) const {
+  const auto early = std::span(symbols).first(symbol_sources.size());
+  for (const auto& [names, factor] : dim.terms())
+    for (const std::string& name : names)
+      if (!std::ranges::count(early, name)) return true;
+  return false;
+}
+
 std::string Program::text() const {
   const auto place = [&](int slot) {
     if (slot == Launch::kAbsent) return std::string("_");
@@ -41,9 +49,12 @@ std::string Program::text() const {
   for (const Port& input : inputs) text += fmt::format("input {}: {}\n", input.name, input.type.text());
   for (size_t index = 0; index < buffers.size(); ++index)
     text += fmt::format("buffer b{}: {} bytes\n", index, buffers[index].text());
-  for (const Launch& launch : launches)
-    text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs), launch.kernel->name(), places(launch.inputs),
+  for (const Launch& launch : launches) {
+    text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs),
+                        launch.kernel ? launch.kernel->name() : launch.op->name(), places(launch.inputs),
                         launch.is_fallback ? " [fallback]" : "", launch.label.empty() ? "" : "  # " + launch.label);
+    for (const auto& body : launch.bodies) text += "{\n" + body->text() + "}\n";
+  }
   for (const Port& output : outputs)
     text += fmt::format("output {}: {} = {}\n", output.name, output.type.text(), place(output.slot));
   return text;

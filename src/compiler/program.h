@@ -33,12 +33,23 @@ struct Slot {
   size_t index = 0;
   DType dtype = DType::f32;
   std::vector<BoundDim> shape;
+  /// Its shape depends on data, and so is settled only when its launch comes.
+  bool is_late = false;
+  /// The symbols that it is the first to have, each with its axis.
+  std::vector<std::pair<size_t, size_t>> binds;
 };
+
+struct Program;
 
 struct Launch {
   static constexpr int kAbsent = -1;
 
+  /// Null for a view, which moves nothing, and for control flow.
   std::unique_ptr<const Kernel> kernel;
+  /// Set where the compiler has not proved the shapes. The executor then applies its shape rule to the real operands.
+  std::optional<Op> op;
+  /// Of control flow, in the order of the operator's bodies().
+  std::vector<std::shared_ptr<const Program>> bodies;
   std::vector<int> inputs;
   std::vector<int> outputs;
   /// The name of a weight that it reads or a value that it makes.
@@ -61,6 +72,7 @@ struct Program {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// First those that the inputs bind, each with its source, and then those that launches bind.
   std::vector<std::string> symbols;
   std::vector<SymbolSource> symbol_sources;
   std::vector<Constant> constants;
@@ -69,6 +81,8 @@ struct Program {
   std::vector<Dim> buffers;
   std::vector<Launch> launches;
 
+  /// Whether it has a symbol that the inputs do not bind.
+  bool is_late(const Dim& dim) const;
   std::string text() const;
 };
 

@@ -1,1 +1,2 @@
-planish_folder(DEPENDS models formats text hub LIBRARIES PkgConfig::xxhash PkgConfig::zstd TEST_DEPENDS runtime)
+planish_folder(DEPENDS models compiler formats text hub LIBRARIES PkgConfig::xxhash PkgConfig::zstd TEST_DEPENDS runtime)
+target_include_directories(planish_convert SYSTEM PRIVATE "${PLANISH_PROTOZERO}")

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "convert/checkpoint_import.h"
+#include "convert/onnx/import.h"
 #include "convert/planish_file.h"
 #include "hub/locate.h"
 
@@ -13,9 +14,10 @@ Bundle load_bundle(const std::string& model, Contents contents) {
   const Path extension = location.path.extension();
   if (extension == ".json" || extension == ".safetensors")
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
-  for (const char* other : {".gguf", ".onnx", ".bin", ".pt", ".pth"})
+  if (extension == ".onnx") return import_onnx(location.path, location.name);
+  for (const char* other : {".gguf", ".bin", ".pt", ".pth"})
     if (extension == other)
-      fail("{}: planish cannot read {} files. Give a .planish file, or a model with safetensors weights.",
+      fail("{}: planish cannot read {} files. Give a .planish or .onnx file, or a model with safetensors weights.",
            location.name, other);
   return read_planish(location.path, location.name, contents);
 }

@@ -12,6 +12,7 @@ namespace planish {
 /// What a `.planish` file records besides the graph and the tokenizer.
 struct ModelFacts {
   std::string architecture;
+  /// 0 for a graph that is not known to be a language model, and so runs only on tensors.
   int64_t context = 0;
   /// The ids that the configs say start and end a text. The tokenizer may name others.
   std::vector<int64_t> start_tokens;
@@ -47,7 +48,7 @@ enum class Contents {
   everything,
 };
 
-/// Opens a `.planish` file, a checkpoint folder or a Hugging Face name.
+/// Opens a `.planish` or `.onnx` file, a checkpoint folder or a Hugging Face name.
 Bundle load_bundle(const std::string& model, Contents contents = Contents::everything);
 
 }  // namespace planish

@@ -13,6 +13,7 @@ struct AttributeWriter {
   Json operator()(const auto& value) const { return value; }
   Json operator()(DType dtype) const { return name_of(dtype); }
   Json operator()(const Encoding& encoding) const { return encoding.text(); }
+  Json operator()(const Subgraph&) const { fail("a .planish file cannot hold loops or branches."); }
   Json operator()(const Shape& shape) const {
     Json dims = Json::array();
     for (const Dim& dim : shape) dims.push_back(dim.text());
@@ -30,6 +31,7 @@ struct AttributeReader {
     dtype = *parsed;
   }
   void operator()(Encoding& encoding) const { encoding = Encoding::parse(json.get<std::string>()); }
+  void operator()(Subgraph&) const { fail("it holds a loop or a branch, which needs a newer planish"); }
   void operator()(Shape& shape) const {
     shape.clear();
     for (const Json& dim : json) shape.push_back(Dim::parse(dim.get<std::string>()));

@@ -33,6 +33,11 @@ constexpr std::array<std::pair<std::string_view, DType>, 12> kNumpyTypes{{{"f2",
                                                                           {"u8", DType::u64},
                                                                           {"b1", DType::boolean}}};
 
+DType nearest_numpy_type(DType dtype) {
+  if (dtype != DType::bf16 && !is_narrow(dtype)) return dtype;
+  return is_float(dtype) ? DType::f32 : DType::i8;
+}
+
 struct NpyLayout {
   DType dtype = DType::f32;
   std::vector<int64_t> shape;
@@ -153,7 +158,7 @@ Tensor read_npy(const Path& path) {
 void write_npz(const Path& path, const std::map<std::string, Tensor>& tensors) {
   std::vector<ZipEntry> entries;
   for (const auto& [name, tensor] : tensors) {
-    const Tensor stored = tensor.dtype() == DType::bf16 ? converted(tensor, DType::f32) : tensor;
+    const Tensor stored = converted(tensor, nearest_numpy_type(tensor.dtype()));
     entries.push_back({name + ".npy", npy_header(stored), stored});
   }
   write_zip(path, entries);

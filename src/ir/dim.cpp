@@ -1,6 +1,7 @@
 #include "ir/dim.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cctype>
 #include <charconv>
 
@@ -31,6 +32,13 @@ Dim Dim::symbol(std::string name) {
     fail("'{}' cannot name a dimension", name);
   Dim dim;
   dim.terms_[{std::move(name)}] = 1;
+  return dim;
+}
+
+Dim Dim::unknown() {
+  static std::atomic<uint64_t> count;
+  Dim dim;
+  dim.terms_[{fmt::format("?{}", ++count)}] = 1;
   return dim;
 }
 
@@ -68,6 +76,30 @@ const std::string* Dim::as_symbol() const {
   return symbols.size() == 1 && factor == 1 ? symbols.data() : nullptr;
 }
 
+bool Dim::has_unknown() const {
+  for (const auto& [symbols, factor] : terms_)
+    for (const std::string& name : symbols)
+      if (name[0] == '?') return true;
+  return false;
+}
+
+bool Dim::is_never_negative() const {
+  return std::ranges::all_of(terms_, [](const auto& term) { return term.second > 0; });
+}
+
+std::optional<Dim> Dim::divided_by(const Dim& divisor) const {
+  if (divisor.terms_.size() != 1 || !divisor.is_never_negative()) return std::nullopt;
+  const auto& [divisor_symbols, divisor_factor] = *divisor.terms_.begin();
+  Dim quotient;
+  for (const auto& [symbols, factor] : terms_) {
+    if (factor % divisor_factor != 0 || !std::ranges::includes(symbols, divisor_symbols)) return std::nullopt;
+    std::vector<std::string> rest;
+    std::ranges::set_difference(symbols, divisor_symbols, std::back_inserter(rest));
+    quotient.add_term(rest, factor / divisor_factor);
+  }
+  return quotient;
+}
+
 std::string Dim::text() const {
   std::string sum;
   for (const auto& [symbols, factor] : terms_) {
@@ -102,6 +134,8 @@ Dim product(const Shape& shape) {
   for (const Dim& dim : shape) result = result * dim;
   return result;
 }
+
+bool has_unknown(const Shape& shape) { return std::ranges::any_of(shape, &Dim::has_unknown); }
 
 std::string text_of(const Shape& shape) {
   std::string text;

@@ -47,5 +47,9 @@ class EncodedTensor {
 using Constant = std::shared_ptr<const EncodedTensor>;
 
 inline Constant make_constant(const Tensor& tensor) { return std::make_shared<const EncodedTensor>(tensor); }
+/// Unlike make_constant(), this takes f16 and bf16 as the constant's own type.
+inline Constant make_plain_constant(const Tensor& tensor) {
+  return std::make_shared<const EncodedTensor>(tensor.shape(), Encoding{}, std::vector{tensor});
+}
 
 }  // namespace planish

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/folding.h"
 
 namespace planish {
 namespace {
@@ -18,7 +19,10 @@ Types infer_checked(const Op& op, const Values& inputs) {
     if (inputs.size() > traits.required + traits.optional && !traits.variadic) fail("there are too many operands");
     for (int index = 0; index < traits.required; ++index)
       if (!inputs[index]) fail("operand {} is missing", index + 1);
-    return op.infer(types);
+    Types results = op.infer(types);
+    for (const TensorType& result : results)
+      if (result.rank() > TensorType::kMaxRank) fail("the result has more than {} axes", TensorType::kMaxRank);
+    return results;
   } catch (const Error& error) {
     std::string operands;
     for (const Value* input : inputs)
@@ -35,20 +39,34 @@ void forget_use(Value* value, const Node& user) {
 
 bool interchangeable(const Value& a, const Value& b) { return a.type.dtype == b.type.dtype && a.shape() == b.shape(); }
 
+// Each inference makes new unknowns.
+bool fits_inferred(const TensorType& inferred, const Value* value) {
+  const auto fits = [](const Dim& found, const Dim& stored) { return found == stored || stored.has_unknown(); };
+  return inferred.dtype == value->type.dtype && inferred.encoding == value->type.encoding &&
+         std::ranges::equal(inferred.shape, value->shape(), fits);
+}
+
 }  // namespace
 
 Value* Graph::add_input(std::string name, TensorType type) {
+  type.integers.clear();
+  type.elements = nullptr;
   return inputs_.emplace_back(&values_.emplace_back(Value{std::move(name), std::move(type)}));
 }
 
 Value* Graph::add_constant(std::string name, Constant constant) {
-  TensorType type{constant->dtype(), Shape(constant->shape().begin(), constant->shape().end()), constant->encoding()};
+  TensorType type = type_of(*constant);
   return &values_.emplace_back(Value{std::move(name), std::move(type), std::move(constant)});
 }
 
 Values Graph::add_node(const Op& op, Values inputs) {
   inputs.resize(std::max<size_t>(inputs.size(), op.traits().required + op.traits().optional));
   Types types = infer_checked(op, inputs);
+  if (folds_) {
+    constexpr int64_t kMaxElementsWhileBuilding = 1024;
+    Values constants = fold(*this, op, inputs, types, kMaxElementsWhileBuilding);
+    if (!constants.empty()) return constants;
+  }
   const auto position =
       nodes_.insert(insert_before_ ? insert_before_->position : nodes_.end(), {op, std::move(inputs)});
   Node& node = *position;
@@ -166,7 +184,7 @@ void verify(const Graph& graph) {
       if (!input->constant && !made.contains(input)) fail("{} reads a value before it is made", node.op.name());
       ++uses[input];
     }
-    if (!std::ranges::equal(infer_checked(node.op, node.inputs), node.outputs, {}, {}, &Value::type))
+    if (!std::ranges::equal(infer_checked(node.op, node.inputs), node.outputs, fits_inferred))
       fail("the results of {} do not have the types that it infers", node.op.name());
     made.insert(node.outputs.begin(), node.outputs.end());
   }

@@ -48,6 +48,9 @@ class Graph {
   Value* add_constant(std::string name, Constant constant);
   /// Adds a node at the end, or where an InsertionPoint says.
   Values add_node(const Op& op, Values inputs);
+  /// From now on add_node() gives small results that are already settled as constants, and adds no node. Shape rules
+  /// then see them.
+  void fold_while_building() { folds_ = true; }
   /// add_node() for an operator with one result.
   Value* add(const Op& op, Values inputs) { return add_node(op, std::move(inputs)).at(0); }
   void add_output(std::string name, Value* value) { outputs_.push_back({std::move(name), value}); }
@@ -97,6 +100,7 @@ class Graph {
   Values inputs_;
   std::vector<Output> outputs_;
   Node* insert_before_ = nullptr;
+  bool folds_ = false;
 };
 
 /// Throws if a value is used before it is made, a list of users is wrong, or a type is not what its operator infers.

@@ -8,9 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/tensor.h"
-#include "ir/dim.h"
-#include "ir/encoding.h"
+#include "ir/tensor_type.h"
 
 namespace planish {
 
@@ -18,23 +16,14 @@ class Graph;
 struct Value;
 using Values = std::vector<Value*>;
 
-struct TensorType {
-  DType dtype = DType::f32;
-  Shape shape;
-  Encoding encoding;
-
-  int64_t rank() const { return static_cast<int64_t>(shape.size()); }
-  /// "f32[batch, 64]", with the encoding if there is one.
-  std::string text() const;
-  bool operator==(const TensorType&) const = default;
-};
-
 using Types = std::vector<TensorType>;
 /// An absent optional operand is null, or a view with no data.
 using OperandTypes = std::span<const TensorType* const>;
 using Views = std::span<const TensorView>;
 
-using Attribute = std::variant<int64_t, float, std::string, DType, Encoding, std::vector<int64_t>, Shape>;
+/// The body of a loop or a branch. What it needs from outside, it takes as inputs.
+using Subgraph = std::shared_ptr<const Graph>;
+using Attribute = std::variant<int64_t, float, std::string, DType, Encoding, std::vector<int64_t>, Shape, Subgraph>;
 using Attributes = std::map<std::string, Attribute>;
 
 struct OpTraits {
@@ -45,21 +34,27 @@ struct OpTraits {
   bool row_wise = false;  ///< A row along the last axis depends only on the same row of the activations.
   bool is_view = false;   ///< The result is the first operand's memory.
   bool writes_state = false;
+  bool is_random = false;
   int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.
   int version = 1;  ///< Raised when the meaning changes, so that stored graphs can be migrated.
 };
 
 /// An operator with its attributes. It wraps any struct that has `kName`, `kTraits` and `infer`, and some of
 /// `fields` (lists the attributes), `evaluate` (the reference kernel) and `decompose` (its meaning in simpler ones).
+/// A struct that stands for a family of operators has `name()` and `traits()` instead, and as() cannot find it.
+///
+/// `infer` is the one shape rule. It runs on symbolic types as a graph is built, where it gives Dim::unknown() for what
+/// it cannot tell and lets pass what it cannot disprove. It runs again on the real operands before `evaluate` does.
 class Op {
  public:
   template <class Definition>
-    requires requires { Definition::kName; }
+    requires requires { &Definition::infer; }
   Op(Definition definition) : self_(std::make_shared<const Holder<Definition>>(std::move(definition))) {}
 
   std::string_view name() const { return self_->name; }
   const OpTraits& traits() const { return self_->traits; }
   template <class Definition>
+    requires requires { Definition::kTraits; }
   const Definition* as() const {
     return name() == Definition::kName ? &static_cast<const Holder<Definition>&>(*self_).definition : nullptr;
   }
@@ -97,8 +92,13 @@ class Op {
         requires(const Definition& op, Graph& graph, const Values& inputs) { op.decompose(graph, inputs); };
 
     explicit Holder(Definition from) : definition(std::move(from)) {
-      name = Definition::kName;
-      traits = Definition::kTraits;
+      if constexpr (requires { Definition::kName; }) {
+        name = Definition::kName;
+        traits = Definition::kTraits;
+      } else {
+        name = definition.name();
+        traits = definition.traits();
+      }
       has_reference = kHasReference;
       has_decomposition = kHasDecomposition;
     }

@@ -12,6 +12,7 @@ struct AttributeText {
   std::string operator()(const Encoding& encoding) const { return encoding.text(); }
   std::string operator()(const std::vector<int64_t>& values) const { return shape_text(values); }
   std::string operator()(const Shape& shape) const { return text_of(shape); }
+  std::string operator()(const Subgraph& body) const { return "{\n" + text_of(*body) + "}"; }
 };
 
 class ValueLabels {
@@ -30,10 +31,6 @@ class ValueLabels {
 void append_item(std::string& list, const std::string& item) { list += (list.empty() ? "" : ", ") + item; }
 
 }  // namespace
-
-std::string TensorType::text() const {
-  return fmt::format("{}{}{}", name_of(dtype), text_of(shape), encoding.is_plain() ? "" : " as " + encoding.text());
-}
 
 std::string text_of(const Graph& graph) {
   ValueLabels label;

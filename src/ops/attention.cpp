@@ -19,8 +19,8 @@ Term causal_mask(Term q, int64_t window) {
   const Term places = q.apply(Positions{}).apply(Cast{DType::f32});
   const Term distance = places.reshape({batch, 1, 1, length, 1}) - places.reshape({batch, 1, 1, 1, length});
   const Term hidden = q.scalar(-std::numeric_limits<float>::infinity());
-  const Term mask = distance.apply(Less{}, q.scalar(0)).apply(Where{}, hidden, q.scalar(0));
-  return window ? distance.apply(Less{}, q.scalar(static_cast<float>(window))).apply(Where{}, mask, hidden) : mask;
+  const Term mask = distance.call("Less", q.scalar(0)).apply(Where{}, hidden, q.scalar(0));
+  return window ? distance.call("Less", q.scalar(static_cast<float>(window))).apply(Where{}, mask, hidden) : mask;
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ Value* RopeTable::decompose(Graph& graph, const Values& in) const {
   const Term positions{&graph, in[0]};
   const Term column = positions.apply(Cast{DType::f32}).reshape({positions.shape()[0], positions.shape()[1], 1});
   const Term angles = column * positions.with(in[1]);
-  return (angles.apply(Cos{}).apply(Concat{-1}, angles.apply(Sin{})) * scale).value;
+  return (angles.call("Cos").apply(Concat{-1}, angles.call("Sin")) * scale).value;
 }
 
 TensorType Rope::infer(OperandTypes in) const {

@@ -26,6 +26,21 @@ inline int64_t checked_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
+/// For two lengths that must be equal: the better known of them. Throws if they are sure to differ.
+Dim same_length(const Dim& a, const Dim& b, const char* need);
+
+Shape unknown_shape(int64_t rank);
+
+/// What is known of each element of a short list of i64. Throws unless its length is fixed.
+Integers listed(const TensorType& list);
+/// The list's elements as distinct axes from 0, if they are known.
+std::optional<std::vector<int64_t>> listed_axes(const TensorType& list, int64_t rank);
+/// The one element of an i64 operand, if it is known.
+std::optional<Dim> only_element(const TensorType& type);
+
+/// The operand's elements, which must be known.
+std::vector<double> known_numbers(const TensorType& type);
+
 inline TensorType with_width(const TensorType& type, const Dim& width) {
   TensorType result{type.dtype, type.shape};
   result.shape.back() = width;

@@ -9,7 +9,7 @@ namespace {
 
 Term as_matrix(Term x) { return x.reshape({product({x.shape().begin(), x.shape().end() - 1}), x.width()}); }
 
-Term divided_by_rms(Term x, float epsilon) { return x / ((x * x).apply(ReduceMean{}) + epsilon).apply(Sqrt{}); }
+Term divided_by_rms(Term x, float epsilon) { return x / ((x * x).reduce("Mean", {-1}) + epsilon).call("Sqrt"); }
 
 Value* plus_optional(Term x, Value* bias) { return (bias ? x + x.with(bias) : x).value; }
 
@@ -46,7 +46,7 @@ TensorType LayerNorm::infer(OperandTypes in) const { return infer_norm(in, epsil
 
 Value* LayerNorm::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
-  return plus_optional(divided_by_rms(x - x.apply(ReduceMean{}), epsilon) * x.with(in[1]), in[2]);
+  return plus_optional(divided_by_rms(x - x.reduce("Mean", {-1}), epsilon) * x.with(in[1]), in[2]);
 }
 
 ActivationKind Activation::kind() const {
@@ -65,11 +65,11 @@ TensorType Activation::infer(OperandTypes in) const {
 
 Value* Activation::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
-  if (kind() == ActivationKind::relu) return x.apply(Relu{}).value;
-  if (kind() == ActivationKind::silu) return (x * x.apply(Sigmoid{})).value;
+  if (kind() == ActivationKind::relu) return x.call("Relu").value;
+  if (kind() == ActivationKind::silu) return (x * x.call("Sigmoid")).value;
   const Term step = kind() == ActivationKind::gelu
-                        ? (x * (1 / std::numbers::sqrt2_v<float>)).apply(Erf{})
-                        : ((x + x * x * x * 0.044715F) * std::sqrt(2 / std::numbers::pi_v<float>)).apply(Tanh{});
+                        ? (x * (1 / std::numbers::sqrt2_v<float>)).call("Erf")
+                        : ((x + x * x * x * 0.044715F) * std::sqrt(2 / std::numbers::pi_v<float>)).call("Tanh");
   return (x * 0.5F * (step + 1)).value;
 }
 

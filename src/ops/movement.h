@@ -2,20 +2,9 @@
 
 #include "ir/op.h"
 
-// Operators with ONNX's meaning that move elements of any dtype. What ONNX passes as a shape or index tensor is an
-// attribute here.
+// Operators with ONNX's meaning that move elements of any dtype. Indices, sizes and axes are i64 operands.
 
 namespace planish {
-
-struct Reshape {
-  static constexpr std::string_view kName = "Reshape";
-  static constexpr OpTraits kTraits{.is_view = true};
-  Shape shape;
-
-  void fields(auto visit) { visit("shape", shape); }
-  TensorType infer(OperandTypes in) const;
-  void evaluate(Views in, Views out) const;
-};
 
 struct Transpose {
   static constexpr std::string_view kName = "Transpose";
@@ -27,18 +16,11 @@ struct Transpose {
   void evaluate(Views in, Views out) const;
 };
 
+/// (x, starts, ends, axes, steps)
 struct Slice {
   static constexpr std::string_view kName = "Slice";
-  static constexpr OpTraits kTraits{};
-  int64_t axis = 0;
-  int64_t start = 0;
-  int64_t end = 0;
+  static constexpr OpTraits kTraits{.required = 5};
 
-  void fields(auto visit) {
-    visit("axis", axis);
-    visit("start", start);
-    visit("end", end);
-  }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
 };
@@ -53,7 +35,19 @@ struct Concat {
   void evaluate(Views in, Views out) const;
 };
 
-/// (data, i64 indices). A negative index counts from the end.
+/// (x, the amounts before each axis and then those after, a filler). A negative amount cuts.
+struct Pad {
+  static constexpr std::string_view kName = "Pad";
+  static constexpr OpTraits kTraits{.required = 3};
+  /// constant, edge, reflect or wrap
+  std::string mode = "constant";
+
+  void fields(auto visit) { visit("mode", mode); }
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
+/// (data, indices). A negative index counts from the end.
 struct Gather {
   static constexpr std::string_view kName = "Gather";
   static constexpr OpTraits kTraits{.required = 2, .weight = 0};

@@ -3,55 +3,123 @@
 #include <cmath>
 
 #include "ops/checks.h"
+#include "ops/functions.h"
 #include "ops/indexing.h"
 
 namespace planish {
+namespace {
 
-TensorType ReduceMean::infer(OperandTypes in) const {
-  require(in[0]->dtype == DType::f32, "the operand must be f32");
-  TensorType result{DType::f32, in[0]->shape};
-  result.shape[checked_axis(axis, result.rank())] = 1;
+const ScalarFunction& joining_function(const std::string& name) {
+  require(name == "Add" || name == "Mul" || name == "Max" || name == "Min" || name == "LogAddExp",
+          "that function cannot join many elements");
+  return scalar_function(name);
+}
+
+// What joining no elements gives.
+template <class Number>
+Number neutral_element(std::string_view function, DType dtype) {
+  if (function == "Add" || function == "Mul") return function == "Mul";
+  const double extreme = function == "Min" ? INFINITY : -INFINITY;
+  if constexpr (std::is_same_v<Number, double>) return extreme;
+  if (dtype == DType::boolean) return extreme > 0;
+  const Tensor saturated(dtype, {});
+  convert_elements(&extreme, DType::f64, saturated.data(), dtype, 1);
+  return load<Number>(TensorView(saturated))[0];
+}
+
+}  // namespace
+
+TensorType Reduce::infer(OperandTypes in) const {
+  joining_function(function == "Mean" ? "Add" : function).check(in[0]->dtype);
+  const auto axes = listed_axes(*in[1], in[0]->rank());
+  if (!axes) return {in[0]->dtype, unknown_shape(in[0]->rank() - (keeps_axes ? 0 : *in[1]->integer_count()))};
+  TensorType result{in[0]->dtype};
+  for (int64_t axis = 0; axis < in[0]->rank(); ++axis) {
+    const bool is_reduced = std::ranges::count(*axes, axis) > 0;
+    if (!is_reduced || keeps_axes) result.shape.push_back(is_reduced ? 1 : in[0]->shape[axis]);
+  }
+  const auto is_known = [](const std::optional<Dim>& size) { return size.has_value(); };
+  const Integers& sizes = in[0]->integers;
+  // A product of sizes, as exporters make for a Reshape.
+  if (function == "Mul" && in[0]->dtype == DType::i64 && axes->size() == 1 && !fixed_integers(sizes) &&
+      std::ranges::all_of(sizes, is_known)) {
+    result.integers = {1};
+    for (const std::optional<Dim>& size : sizes) result.integers[0] = *result.integers[0] * *size;
+  }
   return result;
 }
 
-void ReduceMean::evaluate(Views in, Views out) const {
-  const AxisSplit split(in[0].shape, axis);
-  for (int64_t line = 0; line < split.outer * split.inner; ++line) {
-    double sum = 0;
-    for (int64_t i = 0; i < split.length; ++i)
-      sum += in[0].as<float>()[split.at(line / split.inner, i, line % split.inner)];
-    out[0].as<float>()[line] = static_cast<float>(sum / static_cast<double>(split.length));
-  }
+void Reduce::evaluate(Views in, Views out) const {
+  Index kept(in[0].shape.begin(), in[0].shape.end());
+  for (const int64_t axis : load<int64_t>(in[1])) kept[checked_axis(axis, std::ssize(kept))] = 1;
+  const Index strides = broadcast_strides(kept, kept.size());
+  const ScalarFunction& join = joining_function(function == "Mean" ? "Add" : function);
+  with_numbers(out[0].dtype, [&]<class Number>(Number) {
+    const std::vector<Number> x = load<Number>(in[0]);
+    std::vector<Number> results(out[0].size(), neutral_element<Number>(join.name, out[0].dtype));
+    for_each_index(in[0].shape, [&](const Index& index, int64_t flat) {
+      Number& result = results[offset_of(index, strides)];
+      result = join(result, x[flat]);
+    });
+    if (const auto count = static_cast<Number>(x.size()) / static_cast<Number>(results.size()); function == "Mean")
+      for (const ScalarFunction& divide = scalar_function("Div"); Number & result : results)
+        result = divide(result, count);
+    store(results, out[0]);
+  });
+}
+
+TensorType Accumulate::infer(OperandTypes in) const {
+  joining_function(function).check(in[0]->dtype);
+  if (const std::optional<Dim> axis = only_element(*in[1]); axis && axis->known())
+    checked_axis(*axis->known(), in[0]->rank());
+  return {in[0]->dtype, in[0]->shape};
+}
+
+void Accumulate::evaluate(Views in, Views out) const {
+  const AxisSplit split(in[0].shape, *in[1].as<int64_t>());
+  with_numbers(out[0].dtype, [&, &join = joining_function(function)]<class Number>(Number) {
+    std::vector<Number> x = load<Number>(in[0]);
+    const auto neutral = neutral_element<Number>(function, out[0].dtype);
+    for (int64_t line = 0; line < split.lines(); ++line) {
+      Number total = neutral;
+      for (int64_t i = 0; i < split.length; ++i) {
+        Number& element = x[split.in_line(line, reverse ? split.length - 1 - i : i)];
+        const Number before = std::exchange(total, join(total, element));
+        element = exclusive ? before : total;
+      }
+    }
+    store(x, out[0]);
+  });
 }
 
 TensorType Softmax::infer(OperandTypes in) const {
-  require(in[0]->dtype == DType::f32, "the operand must be f32");
+  require(is_float(in[0]->dtype), "the operand must hold floats");
   checked_axis(axis, in[0]->rank());
-  return {DType::f32, in[0]->shape};
+  return {in[0]->dtype, in[0]->shape};
 }
 
 void Softmax::evaluate(Views in, Views out) const {
   const AxisSplit split(in[0].shape, axis);
-  const float* x = in[0].as<float>();
-  for (int64_t line = 0; line < split.outer * split.inner; ++line) {
-    const auto at = [&](int64_t i) { return split.at(line / split.inner, i, line % split.inner); };
+  std::vector<double> x = load<double>(in[0]);
+  for (int64_t line = 0; line < split.lines(); ++line) {
+    const auto at = [&](int64_t i) -> double& { return x[split.in_line(line, i)]; };
     double peak = -HUGE_VAL;
     double sum = 0;
-    for (int64_t i = 0; i < split.length; ++i) peak = std::max<double>(peak, x[at(i)]);
-    for (int64_t i = 0; i < split.length; ++i) sum += std::exp(x[at(i)] - peak);
-    for (int64_t i = 0; i < split.length; ++i)
-      out[0].as<float>()[at(i)] = static_cast<float>(std::exp(x[at(i)] - peak) / sum);
+    for (int64_t i = 0; i < split.length; ++i) peak = std::max(peak, at(i));
+    for (int64_t i = 0; i < split.length; ++i) sum += at(i) = std::exp(at(i) - peak);
+    for (int64_t i = 0; i < split.length; ++i) at(i) /= sum;
   }
+  store(x, out[0]);
 }
 
 TensorType MatMul::infer(OperandTypes in) const {
   const Shape& a = in[0]->shape;
   const Shape& b = in[1]->shape;
-  require(in[0]->dtype == DType::f32 && in[1]->dtype == DType::f32, "the operands must be f32");
-  require(a.size() >= 2 && b.size() >= 2 && a.back() == b[b.size() - 2], "the inner lengths must agree");
+  require(in[0]->dtype == in[1]->dtype && a.size() >= 2 && b.size() >= 2, "it takes matrices of one dtype");
+  same_length(a.back(), b[b.size() - 2], "the inner lengths must agree");
   Shape shape = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
   shape.insert(shape.end(), {a[a.size() - 2], b.back()});
-  return {DType::f32, shape};
+  return {in[0]->dtype, shape};
 }
 
 void MatMul::evaluate(Views in, Views out) const {
@@ -59,16 +127,21 @@ void MatMul::evaluate(Views in, Views out) const {
   const int64_t rows = out[0].shape[out[0].shape.size() - 2];
   const int64_t columns = out[0].columns();
   const int64_t depth = in[0].columns();
-  std::vector<double> sums(columns);
-  for (int64_t line = 0; line < out[0].rows(); ++line) {
-    const auto matrix = [&](int n) { return broadcast_index(line / rows, batch_of(out[0]), batch_of(in[n])); };
-    const float* a = in[0].as<float>() + (matrix(0) * rows + line % rows) * depth;
-    const float* b = in[1].as<float>() + matrix(1) * depth * columns;
-    std::ranges::fill(sums, 0);
-    for (int64_t k = 0; k < depth; ++k)
-      for (int64_t column = 0; column < columns; ++column) sums[column] += double{a[k]} * b[k * columns + column];
-    convert_elements(sums.data(), DType::f64, out[0].as<float>() + line * columns, DType::f32, columns);
-  }
+  with_numbers(out[0].dtype, [&]<class Number>(Number) {
+    const std::vector<Number> left = load<Number>(in[0]);
+    const std::vector<Number> right = load<Number>(in[1]);
+    std::vector<Number> sums(out[0].size());
+    for (int64_t line = 0; line < out[0].rows(); ++line) {
+      check_interrupt();
+      const auto matrix = [&](int n) { return broadcast_index(line / rows, batch_of(out[0]), batch_of(in[n])); };
+      const Number* a = left.data() + (matrix(0) * rows + line % rows) * depth;
+      const Number* b = right.data() + matrix(1) * depth * columns;
+      for (int64_t k = 0; k < depth; ++k)
+        for (int64_t column = 0; column < columns; ++column)
+          sums[line * columns + column] += times(a[k], b[k * columns + column]);
+    }
+    store(sums, out[0]);
+  });
 }
 
 }  // namespace planish

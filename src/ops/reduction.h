@@ -2,17 +2,41 @@
 
 #include "ir/op.h"
 
-// Operators with ONNX's meaning that sum along an axis, in f32. Their reference kernels accumulate in f64.
+// Operators with ONNX's meaning that join elements along axes.
 
 namespace planish {
 
-/// Keeps the axis, with length 1.
-struct ReduceMean {
-  static constexpr std::string_view kName = "ReduceMean";
-  static constexpr OpTraits kTraits{};
-  int64_t axis = -1;
+/// (x, axes). With no axes, it changes nothing.
+struct Reduce {
+  static constexpr std::string_view kName = "Reduce";
+  static constexpr OpTraits kTraits{.required = 2};
+  /// Add, Mul, Max, Min, LogAddExp or Mean
+  std::string function = "Add";
+  /// Whether the axes stay, with length 1.
+  int64_t keeps_axes = 1;
 
-  void fields(auto visit) { visit("axis", axis); }
+  void fields(auto visit) {
+    visit("function", function);
+    visit("keeps_axes", keeps_axes);
+  }
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
+/// (x, axis): each element joined with those before it.
+struct Accumulate {
+  static constexpr std::string_view kName = "Accumulate";
+  static constexpr OpTraits kTraits{.required = 2};
+  /// As for Reduce, but for Mean.
+  std::string function = "Add";
+  int64_t exclusive = 0;
+  int64_t reverse = 0;
+
+  void fields(auto visit) {
+    visit("function", function);
+    visit("exclusive", exclusive);
+    visit("reverse", reverse);
+  }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
 };

@@ -9,10 +9,8 @@ namespace planish {
 
 const std::vector<Op>& stored_operators() {
   static const std::vector<Op> all{
-      Activation{}, Add{},     Attention{}, Cast{}, Concat{},    Cos{},    Div{},     Encode{},    Erf{},
-      Gather{},     Gram{},    LayerNorm{}, Less{}, Linear{},    MatMul{}, Mul{},     Positions{}, ReduceMean{},
-      Relu{},       Reshape{}, RmsNorm{},   Rope{}, RopeTable{}, Rotate{}, Sigmoid{}, Sin{},       Slice{},
-      Softmax{},    Sqrt{},    Sub{},       Tanh{}, Transpose{}, Where{},
+      Activation{}, Add{},       Attention{}, Encode{},  Gather{}, LayerNorm{}, Linear{},
+      Mul{},        Positions{}, Reshape{},   RmsNorm{}, Rope{},   RopeTable{}, Rotate{},
   };
   return all;
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "compiler/compile.h"
+#include "runtime/control_flow.h"
 
 namespace planish {
 namespace {
@@ -33,9 +34,19 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     : program_(std::move(program)),
       threads_(threads),
       sizes_(program_->symbols.size()),
-      buffer_offsets_(program_->buffers.size()) {
-  for (const Dim& bytes : program_->buffers) buffer_bytes_.emplace_back(bytes, program_->symbols);
+      buffer_offsets_(program_->buffers.size()),
+      slots_in_buffer_(program_->buffers.size()),
+      late_values_(program_->buffers.size()) {
+  for (const Dim& bytes : program_->buffers) {
+    buffer_bytes_.emplace_back(bytes, program_->symbols);
+    is_late_buffer_.push_back(program_->is_late(bytes));
+  }
+  for (const Launch& launch : program_->launches) {
+    bodies_.emplace_back();
+    for (const auto& body : launch.bodies) bodies_.back().emplace_back(body, threads);
+  }
   for (const Slot& slot : program_->slots) {
+    if (slot.storage == Slot::Storage::buffer) slots_in_buffer_[slot.index].push_back(static_cast<int>(views_.size()));
     if (slot.storage == Slot::Storage::input) input_slots_.push_back(static_cast<int>(views_.size()));
     const Constant constant = slot.storage == Slot::Storage::constant ? program_->constants[slot.index] : nullptr;
     void* data = constant && !constant->encoding().is_integer() ? constant->codes().data() : nullptr;
@@ -52,7 +63,7 @@ bool Executor::read_sizes(Views inputs) {
       fail_input(port, inputs[index]);
   }
   bool changed = false;
-  for (size_t symbol = 0; symbol < sizes_.size(); ++symbol) {
+  for (size_t symbol = 0; symbol < program_->symbol_sources.size(); ++symbol) {
     const auto [input, axis] = program_->symbol_sources[symbol];
     changed |= std::exchange(sizes_[symbol], inputs[input].shape[axis]) != inputs[input].shape[axis];
   }
@@ -61,12 +72,14 @@ bool Executor::read_sizes(Views inputs) {
 
 void Executor::bind() {
   for (size_t index = 0; index < views_.size(); ++index) {
+    if (program_->slots[index].is_late) continue;
     std::ranges::transform(program_->slots[index].shape, shapes_[index].begin(),
                            [&](const BoundDim& dim) { return dim.evaluate(sizes_); });
     element_count(shapes_[index]);  // refuses impossible shapes
   }
   int64_t total = 0;
   for (size_t buffer = 0; buffer < buffer_bytes_.size(); ++buffer) {
+    if (is_late_buffer_[buffer]) continue;
     buffer_offsets_[buffer] = total;
     total += round_up(buffer_bytes_[buffer].evaluate(sizes_), 64);
     if (total > kMaxElements) fail("the inputs are too large for this model");
@@ -90,6 +103,69 @@ Views Executor::gather(const std::vector<int>& slots, std::vector<TensorView>& i
   return into;
 }
 
+std::vector<std::vector<int64_t>> Executor::infer_shapes(const Launch& launch) const {
+  Types types(launch.inputs.size());
+  std::vector<const TensorType*> operands(types.size());
+  for (size_t index = 0; index < types.size(); ++index) {
+    if (launch.inputs[index] == Launch::kAbsent) continue;
+    const Slot& slot = program_->slots[launch.inputs[index]];
+    const bool is_encoded =
+        slot.storage == Slot::Storage::constant && !program_->constants[slot.index]->encoding().is_plain();
+    types[index] = is_encoded ? type_of(*program_->constants[slot.index]) : type_of(views_[launch.inputs[index]]);
+    operands[index] = &types[index];
+  }
+  std::vector<std::vector<int64_t>> shapes;
+  for (const TensorType& result : launch.op->infer(operands)) shapes.push_back(fixed_shape(result.shape).value());
+  return shapes;
+}
+
+void Executor::place_late(int index, bool owns_memory) {
+  const Slot& slot = program_->slots[index];
+  std::ranges::transform(slot.shape, shapes_[index].begin(), [&](const BoundDim& dim) { return dim.evaluate(sizes_); });
+  element_count(shapes_[index]);
+  if (!owns_memory || !is_late_buffer_[slot.index]) return;
+  std::byte* memory = late_values_[slot.index].reserve(views_[index].bytes());
+  for (const int sharer : slots_in_buffer_[slot.index]) views_[sharer].data = memory;
+}
+
+void Executor::settle(const Launch& launch, int index, std::span<const int64_t> shape) {
+  const Slot& slot = program_->slots[index];
+  PLANISH_CHECK(shape.size() == slot.shape.size());
+  for (const auto& [symbol, axis] : slot.binds) sizes_[symbol] = shape[axis];
+  if (slot.is_late) place_late(index, !launch.op->traits().is_view || launch.kernel);
+  if (!std::ranges::equal(shape, shapes_[index]))
+    fail("its result is {} where {} was planned", shape_text(shape), shape_text(shapes_[index]));
+}
+
+void Executor::run_launch(size_t index) {
+  const Launch& launch = program_->launches[index];
+  if (!launch.bodies.empty()) {
+    for (Executor& body : bodies_[index]) body.profile_into(profile_);
+    const std::vector<Tensor> results = run_control_flow(*launch.op, bodies_[index], gather(launch.inputs, operands_));
+    for (size_t result = 0; result < results.size(); ++result) {
+      const Tensor& tensor = results[result];
+      settle(launch, launch.outputs[result], tensor.shape());
+      convert_elements(tensor.data(), tensor.dtype(), views_[launch.outputs[result]].data, tensor.dtype(),
+                       tensor.size());
+    }
+    return;
+  }
+
+  if (launch.op) {
+    for (size_t result = 0; const auto& shape : infer_shapes(launch)) settle(launch, launch.outputs[result++], shape);
+  } else {
+    for (const int slot : launch.outputs)
+      if (program_->slots[slot].is_late) place_late(slot, true);
+  }
+  if (!launch.kernel) return;
+  const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_), scratch_, threads_};
+  if (std::ranges::all_of(call.outputs, [](const TensorView& output) { return output.size() == 0; })) return;
+  if (!profile_) return launch.kernel->run(call);
+  const Stopwatch watch;
+  launch.kernel->run(call);
+  profile_->add(launch, watch.seconds());
+}
+
 Views Executor::run(Views inputs) {
   if (read_sizes(inputs) || !is_bound_) {
     is_bound_ = false;  // stays so if binding throws
@@ -99,16 +175,14 @@ Views Executor::run(Views inputs) {
   check_inputs(inputs);
   for (const int slot : input_slots_) views_[slot].data = inputs[program_->slots[slot].index].data;
 
-  for (const Launch& launch : program_->launches) {
+  for (size_t index = 0; index < program_->launches.size(); ++index) {
     check_interrupt();
-    const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_), scratch_, threads_};
-    if (std::ranges::all_of(call.outputs, [](const TensorView& output) { return output.size() == 0; })) continue;
-    if (profile_) {
-      const Stopwatch watch;
-      launch.kernel->run(call);
-      profile_->add(launch, watch.seconds());
-    } else {
-      launch.kernel->run(call);
+    try {
+      run_launch(index);
+    } catch (const Error& error) {
+      const Launch& launch = program_->launches[index];
+      fail("{}{} cannot run on these inputs: {}", launch.kernel ? launch.kernel->name() : launch.op->name(),
+           launch.label.empty() ? "" : " (" + launch.label + ")", error.what());
     }
   }
   return gather(output_slots_, results_);

@@ -24,7 +24,7 @@ class Profile {
   std::map<std::pair<std::string, bool>, Entry> entries_;
 };
 
-/// Runs a Program. Once its arenas have grown to fit, a run allocates nothing.
+/// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has shapes to check.
 class Executor {
  public:
   Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
@@ -39,6 +39,10 @@ class Executor {
   bool read_sizes(Views inputs);
   void bind();
   void check_inputs(Views inputs) const;
+  void run_launch(size_t index);
+  std::vector<std::vector<int64_t>> infer_shapes(const Launch& launch) const;
+  void settle(const Launch& launch, int slot, std::span<const int64_t> shape);
+  void place_late(int slot, bool owns_memory);
   Views gather(const std::vector<int>& slots, std::vector<TensorView>& into) const;
 
   std::shared_ptr<const Program> program_;
@@ -54,7 +58,11 @@ class Executor {
   std::vector<int> output_slots_;
   std::vector<TensorView> operands_;
   std::vector<TensorView> results_;
+  std::vector<bool> is_late_buffer_;
+  std::vector<std::vector<int>> slots_in_buffer_;
+  std::vector<std::vector<Executor>> bodies_;  // for each launch
   Arena values_;
+  std::vector<Arena> late_values_;  // for each buffer
   Arena scratch_;
 };
 

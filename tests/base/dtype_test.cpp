@@ -51,6 +51,20 @@ std::vector<To> converted_values(DType from, DType to, const std::vector<From>& 
 TEST(DTypes, HalfIsExact) { check_float_format<Half>(10); }
 TEST(DTypes, BFloat16IsExact) { check_float_format<BFloat16>(7); }
 
+TEST(DTypes, EveryNarrowFloatComesBackFromF32) {
+  using enum DType;
+  for (const DType dtype : {f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0, f4e2m1}) {
+    for (int code = 0; code < (dtype == f4e2m1 ? 16 : 256); ++code) {
+      const std::vector<float> value = converted_values<float>(dtype, f32, std::vector<uint8_t>(1, code));
+      if (!std::isnan(value[0])) {
+        ASSERT_THAT(converted_values<uint8_t>(f32, dtype, value), ElementsAre(code)) << name_of(dtype);
+      }
+    }
+  }
+  EXPECT_EQ(range_of(f8e4m3fn).second, 448);
+  EXPECT_EQ(range_of(f16).first, -65504);
+}
+
 TEST(DTypes, FloatsTruncateAndSaturate) {
   const std::vector<float> values{-1.9F, 1.9F, 1e30F, -kInfinity, std::nanf("")};
   EXPECT_THAT(converted_values<int8_t>(DType::f32, DType::i8, values), ElementsAre(-1, 1, 127, -128, 0));

@@ -9,7 +9,7 @@ namespace {
 TEST(Compile, FoldsConstantsAndMarksFallbacks) {
   TestGraph g;
   const Term x = g.input(floats({2}, {1, 2}));
-  g.output(x + x.scalar(4).apply(Sqrt{}) * 5);
+  g.output(x + x.scalar(4).call("Sqrt") * 5);
   ReferenceBackend reference;
   const auto program = compile(g.graph.clone(), reference);
   ASSERT_EQ(program->launches.size(), 1);

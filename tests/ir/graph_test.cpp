@@ -25,8 +25,8 @@ struct GraphTest : testing::Test {
   }
   // x * sigmoid(x) becomes a Relu, which is easy to spot.
   void rewrite_gates() {
-    rewrite(graph, {{op_node<Mul>("root", {any_value("x"), op_node<Sigmoid>("gate", {any_value("x")})}),
-                     [](const Match& match) { return match.graph->add_node(Relu{}, {match["x"]}); }}});
+    rewrite(graph, {{op_node<Mul>("root", {any_value("x"), Pattern{"gate", "Sigmoid", {any_value("x")}}}),
+                     [](const Match& match) { return match.graph->add_node(Elementwise("Relu"), {match["x"]}); }}});
   }
 };
 
@@ -38,8 +38,8 @@ TEST_F(GraphTest, NamesTheOperatorAndOperandsOfABadNode) {
 }
 
 TEST_F(GraphTest, RewritesInEitherOrderAndKeepsNames) {
-  const Term first = x * x.apply(Sigmoid{});
-  const Term second = first.apply(Sigmoid{}) * first;
+  const Term first = x * x.call("Sigmoid");
+  const Term second = first.call("Sigmoid") * first;
   second.value->name = "hidden";
   graph.add_output("y", second.value);
   rewrite_gates();
@@ -48,25 +48,25 @@ TEST_F(GraphTest, RewritesInEitherOrderAndKeepsNames) {
 }
 
 TEST_F(GraphTest, LeavesAMatchWhoseInsideIsUsedOrWhoseLabelsDisagree) {
-  const Term gate = x.apply(Sigmoid{});
+  const Term gate = x.call("Sigmoid");
   graph.add_output("gate", gate.value);
-  graph.add_output("y", (x * gate * x.apply(Sigmoid{})).value);
+  graph.add_output("y", (x * gate * x.call("Sigmoid")).value);
   rewrite_gates();
   EXPECT_THAT(operators(), testing::Not(testing::Contains("Relu")));
 }
 
 TEST_F(GraphTest, SlicesOnlyWhatIsNeeded) {
-  const Term middle = x.apply(Tanh{});
-  const Term end = middle.apply(Sqrt{}) + x;
-  graph.add_output("other", x.apply(Sin{}).value);
+  const Term middle = x.call("Tanh");
+  const Term end = middle.call("Sqrt") + x;
+  graph.add_output("other", x.call("Sin").value);
   graph = graph.slice({middle.value}, {{"y", end.value}});
   EXPECT_THAT(operators(), ElementsAre("Sqrt", "Add"));
   EXPECT_EQ(graph.inputs().size(), 2);
 }
 
 TEST_F(GraphTest, VerifierFindsAUseBeforeTheValueIsMade) {
-  const Term first = x.apply(Tanh{});
-  graph.set_operand(*first.value->producer, 0, x.apply(Sin{}).value);
+  const Term first = x.call("Tanh");
+  graph.set_operand(*first.value->producer, 0, x.call("Sin").value);
   EXPECT_THAT(error_of([&] { verify(graph); }), HasSubstr("before it is made"));
 }
 

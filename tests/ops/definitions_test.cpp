@@ -19,16 +19,18 @@ auto gives(const std::vector<float>& expected) {
   return testing::ResultOf(values_of, testing::Pointwise(testing::FloatNear(1e-5F), expected));
 }
 
+Tensor one(int64_t value) { return make_tensor<int64_t>(DType::i64, {1}, {value}); }
 Tensor two_by_three() { return floats({2, 3}, {1, 2, 3, 4, 5, 6}); }
 
 TEST(Operators, Broadcast) {
-  EXPECT_THAT(apply_op(Sub{}, {floats({2, 1}, {10, 20}), floats({3}, {1, 2, 3})}), gives({9, 8, 7, 19, 18, 17}));
+  EXPECT_THAT(apply_op(Elementwise("Sub"), {floats({2, 1}, {10, 20}), floats({3}, {1, 2, 3})}),
+              gives({9, 8, 7, 19, 18, 17}));
   EXPECT_THAT(apply_op(MatMul{}, {floats({2, 1, 2}, {1, 0, 1, 1}), two_by_three()}), gives({1, 2, 3, 5, 7, 9}));
 }
 
 TEST(Operators, Move) {
   EXPECT_THAT(apply_op(Transpose{{1, 0}}, {two_by_three()}), gives({1, 4, 2, 5, 3, 6}));
-  EXPECT_THAT(apply_op(Slice{-1, 1, 3}, {two_by_three()}), gives({2, 3, 5, 6}));
+  EXPECT_THAT(apply_op(Slice{}, {two_by_three(), one(9), one(0), one(-1), one(-1)}), gives({3, 2, 6, 5}));
   EXPECT_THAT(apply_op(Concat{1}, {floats({2, 1}, {7, 8}), two_by_three()}), gives({7, 1, 2, 3, 8, 4, 5, 6}));
   const auto indices = [](int64_t second) { return make_tensor<int64_t>(DType::i64, {2}, {0, second}); };
   EXPECT_THAT(apply_op(Gather{1}, {two_by_three(), indices(-1)}), gives({1, 3, 4, 6}));
@@ -36,7 +38,7 @@ TEST(Operators, Move) {
 }
 
 TEST(Operators, Reduce) {
-  EXPECT_THAT(apply_op(ReduceMean{0}, {two_by_three()}), gives({2.5, 3.5, 4.5}));
+  EXPECT_THAT(apply_op(Reduce{"Mean"}, {two_by_three(), one(0)}), gives({2.5, 3.5, 4.5}));
   EXPECT_THAT(apply_op(Softmax{}, {floats({3}, {1000, 1000, -INFINITY})}), gives({0.5, 0.5, 0}));
 }
 
@@ -73,8 +75,8 @@ TEST(Operators, RotateSpreadsAndUndoesItself) {
 }
 
 TEST(Operators, RefuseSenselessAttributes) {
-  for (const Op& op : std::vector<Op>{Transpose{{0, 0}}, Slice{2, 0, 1}, Slice{1, 2, 9}, Reshape{{5}}, Softmax{-3},
-                                      Rotate{3}, Activation{"none"}, Encode{}})
+  for (const Op& op :
+       std::vector<Op>{Transpose{{0, 0}}, Reshape(Shape{5}), Softmax{-3}, Rotate{3}, Activation{"none"}, Encode{}})
     EXPECT_THAT(error_of([&] { apply_op(op, {two_by_three()}); }), HasSubstr(std::string(op.name()) + "(in1"));
 }
 

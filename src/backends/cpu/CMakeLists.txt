@@ -1,3 +1,4 @@
 planish_folder(DEPENDS compiler LIBRARIES PkgConfig::hwy TEST_DEPENDS runtime
                HOT isa/portable.cpp isa/avx2_float.cpp isa/avx2_integer.cpp isa/avx512_float.cpp
-                   isa/avx512_integer.cpp packed_weight.cpp attention_kernel.cpp)
+                   isa/avx512_integer.cpp packed_weight.cpp attention_kernel.cpp
+                   broadcast_kernels.cpp convolution_kernels.cpp)

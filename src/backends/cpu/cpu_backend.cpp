@@ -6,14 +6,16 @@ namespace planish {
 namespace {
 
 const cpu::KernelEntry* find_kernel(const Node& node) {
-  static const std::map<std::string_view, cpu::KernelEntry> entries = [] {
-    std::map<std::string_view, cpu::KernelEntry> all;
-    for (const auto& list : {cpu::attention_kernels(), cpu::gram_kernels(), cpu::linear_kernels(), cpu::row_kernels()})
+  static const std::multimap<std::string_view, cpu::KernelEntry> entries = [] {
+    std::multimap<std::string_view, cpu::KernelEntry> all;
+    for (const auto& list : {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::gram_kernels(),
+                             cpu::linear_kernels(), cpu::row_kernels(), cpu::broadcast_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
-  const auto found = entries.find(node.op.name());
-  return found != entries.end() && (!found->second.accepts || found->second.accepts(node)) ? &found->second : nullptr;
+  for (auto [entry, end] = entries.equal_range(node.op.name()); entry != end; ++entry)
+    if (!entry->second.accepts || entry->second.accepts(node)) return &entry->second;
+  return nullptr;
 }
 
 }  // namespace

@@ -53,7 +53,8 @@ std::unique_ptr<Kernel> by_rows(const Node& node, Body body) {
 bool operands_are_suffixes(const Node& node) {
   const Shape& shape = node.outputs[0]->shape();
   return std::ranges::all_of(node.inputs, [&](const Value* input) {
-    return input->type.rank() > 0 && std::equal(input->shape().rbegin(), input->shape().rend(), shape.rbegin());
+    return input->type.dtype == DType::f32 && input->type.rank() > 0 &&
+           std::equal(input->shape().rbegin(), input->shape().rend(), shape.rbegin());
   });
 }
 

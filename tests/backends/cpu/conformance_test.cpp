@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
+#include "ops/convolution.h"
 #include "ops/quantization.h"
 #include "support/graphs.h"
 
@@ -159,6 +160,55 @@ TEST_P(Conformance, ActivationsFarFromZero) {
     TestGraph g;
     const Term x = g.input(floats({2}, {value, 1}));
     for (const char* function : {"silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, BroadcastOperators) {
+  const std::vector<Index> shapes{{}, {5}, {3, 1}, {2, 1, 5}, {2, 3, 1}, {1, 1, 1}, {2, 3, 5}};
+  for (const Index& left : shapes) {
+    for (const Index& right : shapes) {
+      TestGraph g;
+      const Term a = g.input(random_tensor(left));
+      const Term b = g.input(random_tensor(right));
+      for (const char* function : {"Add", "Sub", "Mul", "Div"}) g.output(a.call(function, b));
+      launches(g);
+      expect_defined_result(g);
+    }
+  }
+  for (const int64_t size : {1, 16, 35}) {
+    TestGraph g;
+    g.output(g.input(random_tensor({2, 1, 13, size}))
+                 .apply(MatMul{}, g.input(random_tensor({3, size, size})))
+                 .apply(Softmax{}));
+    launches(g);
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, WindowsOfAnyShape) {
+  const auto up_to = [](int64_t most) { return 1 + static_cast<int64_t>(test_random()() % most); };
+  for (int round = 0; round < 60; ++round) {
+    const int64_t groups = up_to(3);
+    Index input{up_to(2), groups * up_to(3)};
+    Index filter{groups * up_to(14), input[1] / groups};
+    WindowSpec window{.ceil_mode = round % 2};
+    for (int64_t axis = up_to(2); axis > 0; --axis) {
+      input.push_back(6 + up_to(20));
+      filter.push_back(window.kernel.emplace_back(1 + up_to(2)));
+      window.strides.push_back(up_to(3));
+      window.dilations.push_back(up_to(2));
+      window.pads.insert(window.pads.end(), {up_to(2) - 1, up_to(2) - 1});
+    }
+    TestGraph g;
+    const Term x = g.input(random_tensor(input));
+    const Term weight = g.input(random_tensor(filter));
+    const Term y = x.apply(Conv{window, groups}, weight, g.vector(filter[0]));
+    g.output(y);
+    g.output(y.apply(ConvTranspose{window, groups, Index(window.kernel.size(), 2)}, weight, g.vector(input[1])));
+    std::ranges::fill(window.dilations, 1);
+    for (const char* function : {"max", "mean", "padded_mean"}) g.output(x.apply(Pool{window, function}));
+    launches(g);
     expect_defined_result(g);
   }
 }

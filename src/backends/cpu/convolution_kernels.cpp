@@ -1,0 +1,225 @@
+// Convolution and pooling in f32 over one or two spatial axes. A convolution gathers the inputs of 16 outputs into a
+// panel, and multiplies the weights by it where they lie.
+
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/scratch.h"
+#include "ops/convolution.h"
+
+namespace planish::cpu {
+namespace {
+
+// One spatial axis counts as a single row.
+struct Plane {
+  WindowAxis down{1, 1, 1, 1, 1, 0, 0};
+  WindowAxis across;
+
+  template <class Spec>
+  Plane(const Spec& spec, const TensorView& x) : across(spec.along(x.shape.size() - 3, x.columns())) {
+    if (x.shape.size() == 4) down = spec.along(0, x.shape[2]);
+  }
+  int64_t inputs() const { return down.inputs * across.inputs; }
+  int64_t outputs() const { return down.outputs * across.outputs; }
+  int64_t taps() const { return down.kernel * across.kernel; }
+
+  /// For each tap and each of 16 outputs from `first` on, the input that it reads, or -1.
+  void find_inputs(int64_t first, int64_t* places) const {
+    for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
+      for (int64_t tap = 0; tap < taps(); ++tap) {
+        const int64_t y = down.input_at((first + lane) / across.outputs, tap / across.kernel);
+        const int64_t x = across.input_at((first + lane) % across.outputs, tap % across.kernel);
+        const bool is_inside = first + lane < outputs() && y >= 0 && y < down.inputs && x >= 0 && x < across.inputs;
+        places[tap * kPanelWidth + lane] = is_inside ? y * across.inputs + x : -1;
+      }
+    }
+  }
+};
+
+template <class Definition>
+class WindowKernel : public Kernel {
+ public:
+  WindowKernel(const Node& node, const KernelContext& context) : isa_(context.isa), op_(*node.op.as<Definition>()) {}
+  std::string name() const override { return std::string(Definition::kName); }
+  bool needs_shapes_checked() const override { return true; }
+
+ protected:
+  const Isa& isa_;
+  Definition op_;
+};
+
+struct PanelScratch {
+  Scratch::PerThread<int64_t> places;
+  Scratch::PerThread<float> panel;
+  Scratch::PerThread<float> sums;
+
+  static PanelScratch carve(const KernelCall& call, int64_t taps, int64_t depth, int64_t rows) {
+    return Scratch::carve(call.scratch, [&, threads = call.threads.size()](Scratch& scratch) {
+      return PanelScratch{scratch.take_each<int64_t>(threads, taps * kPanelWidth),
+                          scratch.take_each<float>(threads, depth * kPanelWidth),
+                          scratch.take_each<float>(threads, rows * kPanelWidth)};
+    });
+  }
+};
+
+class ConvKernel final : public WindowKernel<Conv> {
+ public:
+  using WindowKernel::WindowKernel;
+
+  void run(const KernelCall& call) const override {
+    const Plane plane(op_.window, call.inputs[0]);
+    const int64_t channels = call.inputs[1].shape[1];
+    const int64_t rows = call.inputs[1].shape[0] / op_.groups;
+    const int64_t depth = channels * plane.taps();
+    const int64_t panels = ceil_div(plane.outputs(), kPanelWidth);
+    const PanelScratch scratch = PanelScratch::carve(call, plane.taps(), depth, rows);
+    const float* bias = call.inputs[2].as<float>();
+
+    call.threads.for_each(call.inputs[0].shape[0] * panels, [&](int64_t task, int thread) {
+      const int64_t first = task % panels * kPanelWidth;
+      const int64_t lanes = std::min(kPanelWidth, plane.outputs() - first);
+      plane.find_inputs(first, scratch.places[thread]);
+      for (int64_t group = 0; group < op_.groups; ++group) {
+        const int64_t image = task / panels * op_.groups + group;
+        gather(plane, call.inputs[0].as<float>() + image * channels * plane.inputs(), channels, scratch.places[thread],
+               scratch.panel[thread]);
+        const FloatRows sums{scratch.sums[thread], kPanelWidth};
+        isa_.multiply_panel(
+            {call.inputs[1].as<float>() + group * rows * depth, depth, scratch.panel[thread], rows, depth, sums});
+        for (int64_t row = 0; row < rows; ++row) {
+          float* out = call.outputs[0].as<float>() + (image * rows + row) * plane.outputs() + first;
+          const float shift = bias ? bias[group * rows + row] : 0;
+          for (int64_t lane = 0; lane < lanes; ++lane) out[lane] = sums.row(row)[lane] + shift;
+        }
+      }
+    });
+  }
+
+ private:
+  static void gather(const Plane& plane, const float* x, int64_t channels, const int64_t* places, float* panel) {
+    for (int64_t tap = 0; tap < plane.taps(); ++tap, places += kPanelWidth) {
+      const auto is_gap = [](int64_t place, int64_t next) { return next != place + 1; };
+      const bool is_run =
+          places[0] >= 0 && std::adjacent_find(places, places + kPanelWidth, is_gap) == places + kPanelWidth;
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const float* from = x + channel * plane.inputs();
+        float* to = panel + (channel * plane.taps() + tap) * kPanelWidth;
+        if (is_run)
+          std::memcpy(to, from + places[0], kPanelWidth * sizeof(float));
+        else
+          for (int64_t lane = 0; lane < kPanelWidth; ++lane) to[lane] = places[lane] < 0 ? 0 : from[places[lane]];
+      }
+    }
+  }
+};
+
+// A task owns a few output channels, so that no two threads add to one place.
+class ConvTransposeKernel final : public WindowKernel<ConvTranspose> {
+ public:
+  using WindowKernel::WindowKernel;
+
+  void run(const KernelCall& call) const override {
+    constexpr int64_t kChannelsPerTask = 12;
+    const Plane plane(op_, call.inputs[0]);
+    const int64_t depth = call.inputs[1].shape[0] / op_.groups;
+    const int64_t channels = call.inputs[1].shape[1];
+    const int64_t parts = ceil_div(channels, kChannelsPerTask);
+    const PanelScratch scratch = PanelScratch::carve(call, plane.taps(), depth, kChannelsPerTask * plane.taps());
+    const float* bias = call.inputs[2].as<float>();
+
+    call.threads.for_each(call.inputs[0].shape[0] * op_.groups * parts, [&](int64_t task, int thread) {
+      const int64_t image = task / parts;
+      const int64_t group = image % op_.groups;
+      const int64_t first_channel = task % parts * kChannelsPerTask;
+      const int64_t count = std::min(kChannelsPerTask, channels - first_channel);
+      float* out = call.outputs[0].as<float>() + (image * channels + first_channel) * plane.inputs();
+      for (int64_t channel = 0; channel < count; ++channel)
+        std::fill_n(out + channel * plane.inputs(), plane.inputs(),
+                    bias ? bias[group * channels + first_channel + channel] : 0);
+
+      const float* x = call.inputs[0].as<float>() + image * depth * plane.outputs();
+      const int64_t* places = scratch.places[thread];
+      const float* sums = scratch.sums[thread];
+      const int64_t entries = plane.taps() * kPanelWidth;
+      for (int64_t first = 0; first < plane.outputs(); first += kPanelWidth) {
+        pack_columns(x + first, plane.outputs(), depth, plane.outputs() - first, scratch.panel[thread]);
+        isa_.multiply_panel(
+            {.a = call.inputs[1].as<float>() + (group * depth * channels + first_channel) * plane.taps(),
+             .a_row = 1,
+             .b = scratch.panel[thread],
+             .rows = count * plane.taps(),
+             .depth = depth,
+             .c = {scratch.sums[thread], kPanelWidth},
+             .a_step = channels * plane.taps()});
+        plane.find_inputs(first, scratch.places[thread]);
+        for (int64_t channel = 0; channel < count; ++channel)
+          for (int64_t entry = 0; entry < entries; ++entry)
+            if (places[entry] >= 0) out[channel * plane.inputs() + places[entry]] += sums[channel * entries + entry];
+      }
+    });
+  }
+};
+
+class PoolKernel final : public WindowKernel<Pool> {
+ public:
+  using WindowKernel::WindowKernel;
+
+  void run(const KernelCall& call) const override {
+    const Plane plane(op_.window, call.inputs[0]);
+    const bool takes_max = op_.function == "max";
+    const bool counts_padding = op_.function == "padded_mean";
+    call.threads.for_each(call.inputs[0].shape[0] * call.inputs[0].shape[1], [&](int64_t image, int) {
+      const float* x = call.inputs[0].as<float>() + image * plane.inputs();
+      float* out = call.outputs[0].as<float>() + image * plane.outputs();
+      for (int64_t y = 0; y < plane.down.outputs; ++y) {
+        const Span rows(plane.down, y);
+        for (int64_t column = 0; column < plane.across.outputs; ++column) {
+          const Span columns(plane.across, column);
+          float result = takes_max ? -INFINITY : 0;
+          for (int64_t i = rows.first; i < rows.end; ++i) {
+            for (int64_t j = columns.first; j < columns.end; ++j) {
+              const float value = x[i * plane.across.inputs + j];
+              result = !takes_max ? result + value : std::isnan(value) ? value : std::max(result, value);
+            }
+          }
+          const int64_t count =
+              counts_padding ? rows.padded * columns.padded : (rows.end - rows.first) * (columns.end - columns.first);
+          *out++ = takes_max ? result : result / static_cast<float>(count);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Span {
+    int64_t first;
+    int64_t end;
+    int64_t padded;
+
+    Span(const WindowAxis& axis, int64_t output) {
+      const int64_t start = axis.input_at(output, 0);
+      first = std::clamp<int64_t>(start, 0, axis.inputs);
+      end = std::clamp<int64_t>(start + axis.kernel, 0, axis.inputs);
+      padded = std::min(axis.kernel, axis.inputs + axis.after - start);
+    }
+  };
+};
+
+bool is_f32_plane(const Node& node) { return takes_plain_f32(node) && node.inputs[0]->type.rank() <= 4; }
+
+bool is_dense_pool(const Node& node) {
+  const Pool& pool = *node.op.as<Pool>();
+  return is_f32_plane(node) && pool.function != "argmax" && pool.function != "sum" &&
+         std::ranges::max(pool.window.dilations) == 1;
+}
+
+}  // namespace
+
+std::vector<KernelEntry> convolution_kernels() {
+  return {{Conv::kName, construct<ConvKernel>, is_f32_plane},
+          {ConvTranspose::kName, construct<ConvTransposeKernel>, is_f32_plane},
+          {Pool::kName, construct<PoolKernel>, is_dense_pool}};
+}
+
+}  // namespace planish::cpu

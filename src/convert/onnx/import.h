@@ -1,0 +1,14 @@
+#pragma once
+
+#include <set>
+
+#include "convert/bundle.h"
+
+namespace planish {
+
+/// Messages call the file `name`.
+Bundle import_onnx(const Path& path, const std::string& name);
+
+std::set<std::string> onnx_operators();
+
+}  // namespace planish

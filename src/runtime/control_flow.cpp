@@ -1,0 +1,93 @@
+#include "runtime/control_flow.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "ops/control_flow.h"
+
+namespace planish {
+namespace {
+
+int64_t only_integer(const TensorView& tensor) {
+  if (tensor.size() != 1) fail("a condition or a count must be one number, not {}", shape_text(tensor.shape));
+  int64_t value = 0;
+  convert_elements(tensor.data, tensor.dtype, &value, DType::i64, 1);
+  return value;
+}
+
+std::vector<Tensor> copies_of(Views views) {
+  std::vector<Tensor> copies;
+  for (const TensorView& view : views) copies.push_back(view.copy());
+  return copies;
+}
+
+// One result of every iteration, along a new first axis.
+class IterationStack {
+ public:
+  void push(const TensorView& slice) {
+    if (count_++ == 0) shape_.assign(slice.shape.begin(), slice.shape.end());
+    if (!std::ranges::equal(slice.shape, shape_))
+      fail("its iterations give results of shapes {} and {}", shape_text(shape_), shape_text(slice.shape));
+    bytes_.insert(bytes_.end(), slice.as<std::byte>(), slice.as<std::byte>() + slice.bytes());
+  }
+
+  /// `shape_if_empty` is that of a slice.
+  Tensor take(DType dtype, std::vector<int64_t> shape_if_empty) {
+    if (count_ == 0) shape_ = std::move(shape_if_empty);
+    shape_.insert(shape_.begin(), count_);
+    return TensorView(bytes_.data(), dtype, shape_).copy();
+  }
+
+ private:
+  int64_t count_ = 0;
+  std::vector<int64_t> shape_;
+  std::vector<std::byte> bytes_;
+};
+
+std::vector<Tensor> run_loop(const Loop& loop, Executor& body, Views operands) {
+  const bool has_condition = operands[Loop::kCondition].data != nullptr;
+  const int64_t count = operands[Loop::kCount].data ? only_integer(operands[Loop::kCount]) : INT64_MAX;
+  uint8_t goes_on = !has_condition || only_integer(operands[Loop::kCondition]);
+  int64_t iteration = 0;
+  std::vector<TensorView> inputs(operands.begin(), operands.end());
+  inputs[Loop::kCount] = {&iteration, DType::i64, {}};
+  inputs[Loop::kCondition] = {&goes_on, DType::boolean, {}};
+
+  std::vector<Tensor> carried = copies_of(operands.subspan(Loop::kFirstCarried, loop.carried));
+  const std::vector<Program::Port>& ports = body.program().outputs;
+  std::vector<IterationStack> stacks(ports.size() - 1 - loop.carried);
+  for (; iteration < count && goes_on; ++iteration) {
+    check_interrupt();
+    for (size_t index = 0; index < carried.size(); ++index)
+      inputs[Loop::kFirstCarried + index] = TensorView(carried[index]);
+    const Views results = body.run(inputs);
+    for (size_t index = 0; index < stacks.size(); ++index) stacks[index].push(results[1 + loop.carried + index]);
+    const bool wants_more = !has_condition || only_integer(results[0]);
+    carried = copies_of(results.subspan(1, loop.carried));
+    goes_on = wants_more;
+  }
+
+  // Without an iteration, the operands give what sizes they can, and the rest count as 0.
+  std::vector<int64_t> sizes(body.program().symbols.size());
+  if (iteration == 0)
+    for (size_t symbol = 0; const auto& [input, axis] : body.program().symbol_sources)
+      sizes[symbol++] = inputs[input].shape[axis];
+  for (size_t index = 0; index < stacks.size(); ++index) {
+    const Program::Port& port = ports[1 + loop.carried + index];
+    std::vector<int64_t> planned;
+    for (const BoundDim& dim : body.program().slots[port.slot].shape) planned.push_back(dim.evaluate(sizes));
+    carried.push_back(stacks[index].take(port.type.dtype, planned));
+  }
+  return carried;
+}
+
+}  // namespace
+
+std::vector<Tensor> run_control_flow(const Op& op, std::span<Executor> bodies, Views operands) {
+  if (const Loop* loop = op.as<Loop>()) return run_loop(*loop, bodies[0], operands);
+  const size_t split = 1 + bodies[0].program().inputs.size();
+  return copies_of(only_integer(operands[0]) ? bodies[0].run(operands.first(split).subspan(1))
+                                             : bodies[1].run(operands.subspan(split)));
+}
+
+}  // namespace planish

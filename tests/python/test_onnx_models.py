@@ -1,0 +1,213 @@
+"""ONNX models with open sizes, control flow and external data give what ONNX Runtime gives."""
+
+import random
+
+import huggingface_hub
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnx import parser
+
+
+@pytest.fixture
+def run(planish, tmp_path):
+    def run_model(model, feed, call=planish, **options):
+        inputs = []
+        for index, (name, value) in enumerate(feed.items()):
+            np.save(tmp_path / f"{index}.npy", value)
+            inputs += ["--input", f"{name}={tmp_path}/{index}.npy"]
+        return call("run", model, *inputs, "-o", tmp_path / "out.npz", **options)
+
+    return run_model
+
+
+@pytest.fixture
+def check(run, tmp_path):
+    def check_model(model, feed, gap=1e-5):
+        """`gap` is a share of the largest magnitude: f32 sums in another order differ by that much."""
+        run(model, feed)
+        session = onnxruntime.InferenceSession(model)
+        with np.load(tmp_path / "out.npz") as actual:
+            for port, expected in zip(session.get_outputs(), session.run(None, feed), strict=True):
+                atol = gap * np.abs(expected).max(initial=0)
+                np.testing.assert_allclose(actual[port.name], expected, 0, atol, strict=True)
+
+    return check_model
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save_text(text, opset=17):
+        header = f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]>'
+        onnx.save(parser.parse_model(header + text), tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return save_text
+
+
+def normal(*shape):
+    return np.random.default_rng(1).normal(size=shape).astype(np.float32)
+
+
+def export(module, example, path, axes, opset=17):
+    names = {"input_names": ["x"], "dynamic_axes": {"x": axes}}
+    torch.onnx.export(module.eval(), (torch.as_tensor(example),), path, dynamo=False, opset_version=opset, **names)
+    return path
+
+
+GROWING_LOOP = """
+    model (float[n] x, int64 count) => (float[?] all, float[?] sums) {
+        go = Constant <value = bool {1}> ()
+        all, sums = Loop (count, go, x) <body = step (int64 i, bool on, float[?] known) => (bool more, float[?] next, float sum) {
+            positive = Constant <value = float {0}> ()
+            wanted = Greater (known, positive)
+            picked = Compress (known, wanted)
+            next = Concat <axis = 0> (x, picked)
+            sum = ReduceSum <keepdims = 0> (next)
+            limit = Constant <value = float {20}> ()
+            more = Less (sum, limit)
+        }>
+    }"""  # noqa: E501
+
+
+@pytest.mark.parametrize(("length", "count"), [(1, 3), (9, 100), (4, 0)])
+def test_a_loop_whose_shapes_and_end_depend_on_data(check, save, length, count):
+    check(save(GROWING_LOOP), {"x": normal(length), "count": np.array(count)})
+
+
+def test_functions_take_attributes_into_branches(check, save):
+    model = save("""
+        model (float[n] x, bool flag) => (float[?] y) {
+            half = local.Either <slope = 0.5> (x, flag)
+            y = local.Either <slope = 3.0> (half, flag)
+        }
+        <domain: "local", opset_import: ["": 17]>
+        Either <slope> (a, flag) => (b) {
+            b = If (flag) <then_branch = yes () => (float[?] c) { c = LeakyRelu <alpha: float = @slope> (a) },
+                           else_branch = no () => (float[?] d) { d = Concat <axis = 0> (a, a) }>
+        }""")
+    for flag in True, False:
+        check(model, {"x": normal(5), "flag": np.array(flag)})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_convolutional_network_at_any_size(check, tmp_path, opset):
+    torch.manual_seed(1)
+    nn = torch.nn
+    layers = [
+        nn.Conv2d(3, 8, 3, 2, 1),
+        nn.ReLU(),
+        nn.BatchNorm2d(8),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Upsample(scale_factor=2),
+    ]
+    layers += [nn.ConvTranspose2d(8, 4, 4, 2), nn.Hardswish(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)]
+    model = export(nn.Sequential(*layers), normal(1, 3, 16, 16), tmp_path / "m.onnx", {0: "n", 2: "h", 3: "w"}, opset)
+    for shape in (1, 3, 16, 16), (3, 3, 21, 38):
+        check(model, {"x": normal(*shape)})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_network_at_any_length(check, tmp_path, kind):
+    torch.manual_seed(1)
+    module = getattr(torch.nn, kind)(6, 20, 2, bidirectional=True)
+    model = export(module, normal(4, 1, 6), tmp_path / "m.onnx", {0: "length", 1: "batch"})
+    for shape in (1, 1, 6), (9, 3, 6):
+        check(model, {"x": normal(*shape)})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_spelled_out_layers_reach_the_fused_kernels(planish, check, tmp_path):
+    module = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 20), torch.nn.GELU())
+    model = export(module, normal(1, 2, 8), tmp_path / "m.onnx", {0: "batch", 1: "length"}, opset=13)
+    check(model, {"x": normal(2, 5, 8)})
+    program = planish("inspect", model, "--ir", "program").stdout
+    assert program.count("(") == 1 and "Linear f32" in program
+
+
+def test_one_message_lists_all_that_is_lacking(planish, save):
+    model = save("model (seq(float[n]) s, float[n] x) => (float[n] y) { z = Det (x)  y = com.acme.Warp (z) }", opset=6)
+    message = planish.error("inspect", model)
+    for part in "model.onnx", "Det", "com.acme.Warp", "a sequence", "opset 6":
+        assert part in message
+
+
+def test_an_unknown_attribute_is_refused(planish, save):
+    model = save("model (float[n] x) => (float[n] y) { y = Relu <leak = 1> (x) }")
+    assert "Relu 'y': planish lacks the attribute leak" in planish.error("inspect", model)
+
+
+def test_inputs_that_do_not_fit(planish, run, save):
+    model = save("model (int8[a] x, int8[b] y) => (int8[?] sum) { sum = Add (x, y) }")
+    assert "Add (sum) cannot run" in run(model, {"x": [1, 2], "y": [1, 2, 3]}, planish.error)
+    assert "do not fit i8" in run(model, {"x": [300], "y": [1]}, planish.error)
+    for command in "quantize", "bench", "eval":
+        assert "run --input" in planish.error(command, model)
+
+
+def test_a_small_file_cannot_make_loading_large(planish, save):
+    model = save("""model () => (float[?, ?] y) {
+        shape = Constant <value_ints = [1000000, 1000000]> ()
+        y = ConstantOfShape (shape)
+    }""")
+    assert "Expand" in planish("inspect", model, "--ir", "program").stdout
+
+
+def test_external_data_stays_in_the_models_folder(planish, check, tmp_path):
+    model = parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> m (float[3] x) => (float[3] y) { y = Add (x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(3), "w"))
+    folder = tmp_path / "model"
+    folder.mkdir()
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    check(folder / "m.onnx", {"x": normal(3)})
+
+    (folder / "w.bin").rename(tmp_path / "w.bin")
+    assert "w.bin" in planish.error("inspect", folder / "m.onnx")
+    (folder / "link.bin").symlink_to(tmp_path / "w.bin")
+    for location in "../w.bin", str(tmp_path / "w.bin"), "link.bin":
+        model.graph.initializer[0].external_data[0].value = location
+        (folder / "m.onnx").write_bytes(model.SerializeToString())
+        assert "outside the model's folder" in planish.error("inspect", folder / "m.onnx")
+
+
+def test_a_damaged_file_never_crashes(run, save):
+    model = save(GROWING_LOOP)
+    whole = model.read_bytes()
+    rng = random.Random(1)
+    for _ in range(200):
+        data = bytearray(whole[: rng.choice([rng.randrange(len(whole)), None, None, None])])
+        if len(data) == len(whole):
+            data[rng.randrange(len(data))] = rng.randrange(256)
+        model.write_bytes(data)
+        result = run(model, {"x": normal(4), "count": np.array(3)}, check=False, errors="replace")
+        assert result.returncode == 0 or (result.returncode == 1 and "error: " in result.stderr), result.stderr
+
+
+def published(repository, file):
+    try:
+        return huggingface_hub.hf_hub_download(repository, file)
+    except OSError as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (3, 50)])
+def test_minilm(check, shape):
+    ids = np.random.default_rng(1).integers(1000, 20000, shape)
+    mask = np.ones_like(ids)
+    mask[-1, 5:] = 0
+    feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
+    check(published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feed)
+
+
+@pytest.mark.full
+def test_a_piper_voice_without_noise(check):
+    phonemes = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0, 35, 0, 62, 0, 24, 0, 17, 0, 2]])
+    feed = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": np.float32([0, 1, 0])}
+    # Some 60 convolutions in a row.
+    check(published("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), feed, 1e-3)
