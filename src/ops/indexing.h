@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "base/tensor.h"
 #include "ir/dim.h"
 
@@ -31,8 +32,10 @@ template <class Body>
 void for_each_index(std::span<const int64_t> shape, const Body& body) {
   Index index(shape.size());
   for (int64_t flat = 0, count = element_count(shape); flat < count; ++flat) {
+    if ((flat + 1) % (1 << 20) == 0) check_interrupt();
     body(std::as_const(index), flat);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0)
+      if (++index[axis] < shape[axis]) break;
   }
 }
 

@@ -36,8 +36,8 @@ std::string Call::text(std::string_view name, std::string_view fallback) {
   return std::string(sets(name) ? find(name)->texts[0] : fallback);
 }
 
-Index Call::integers(std::string_view name, Index fallback) {
-  return sets(name) ? find(name)->integers : std::move(fallback);
+Index Call::integers(std::string_view name, const Index& fallback) {
+  return sets(name) ? find(name)->integers : fallback;
 }
 std::vector<float> Call::numbers(std::string_view name) {
   return sets(name) ? find(name)->floats : std::vector<float>{};

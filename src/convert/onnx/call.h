@@ -34,7 +34,7 @@ class Call {
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
   double number(std::string_view name, double fallback);
   std::string text(std::string_view name, std::string_view fallback = {});
-  Index integers(std::string_view name, Index fallback = {});
+  Index integers(std::string_view name, const Index& fallback = {});
   std::vector<float> numbers(std::string_view name);
   std::vector<std::string_view> texts(std::string_view name);
   Tensor tensor(std::string_view name);

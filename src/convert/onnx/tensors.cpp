@@ -41,6 +41,7 @@ Bytes TensorReader::model_bytes() const { return bytes_of(*mappings_.at(model_))
 
 std::vector<Path> TensorReader::files() const {
   std::vector<Path> paths;
+  paths.reserve(mappings_.size());
   for (const auto& [path, mapping] : mappings_) paths.push_back(path);
   return paths;
 }
