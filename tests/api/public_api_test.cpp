@@ -29,8 +29,9 @@ TEST_F(PublicApi, AModelSurvivesErrors) {
   const Generation before = model.generate("Once", sampled_);
   EXPECT_THROW(model.generate(std::string(65, 'a')), Error);
   EXPECT_THROW(model.generate("Once", {.sampling = {.top_p = 2}}), UsageError);
-  EXPECT_THROW(model.generate("Twice", {.on_text = [](auto) { throw std::logic_error("the caller's"); }}),
-               std::logic_error);
+  GenerateOptions failing = sampled_;
+  failing.on_text = [](auto) { throw std::logic_error("the caller's"); };
+  EXPECT_THROW(model.generate("Twice", failing), std::logic_error);
   interrupt();
   EXPECT_THROW(model.generate("Thrice"), Interrupted);
   EXPECT_EQ(model.generate("Once", sampled_).ids, before.ids);
