@@ -13,7 +13,7 @@ Tensor checked_input(const Program::Port& port, const std::map<std::string, Tens
   const auto found = inputs.find(port.name);
   if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", port.name, port.type.text());
   const bool is_same_kind = is_float(found->second.dtype()) == is_float(port.type.dtype);
-  if (!is_same_kind) return found->second;
+  if (!is_same_kind || found->second.dtype() == port.type.dtype) return found->second;
   Tensor input = converted(found->second, port.type.dtype);
   const auto numbers = [](const Tensor& tensor) { return load<Wide>(TensorView(tensor)); };
   if (!is_float(input.dtype()) && numbers(input) != numbers(found->second))
