@@ -61,6 +61,13 @@ Types Loop::infer(OperandTypes in) const {
     TensorType& type = types.emplace_back(TensorType{output.value->type.dtype, {iterations}});
     for (const Dim& dim : output.value->shape()) type.shape.push_back(seen_from_outside(dim));
   }
+  require(joined >= 0 && joined <= std::ssize(types) - carried, "there are too few results to join");
+  for (TensorType& type : std::span(types).last(joined)) {
+    require(type.rank() > 1 && fixed_shape({type.shape.begin() + 2, type.shape.end()}),
+            "only the first axis of a joined result may vary");
+    type.shape.erase(type.shape.begin());
+    type.shape[0] = Dim::unknown();
+  }
   return types;
 }
 
@@ -85,7 +92,7 @@ Subgraph Body::finish(const Values& results) {
 }
 
 Values add_loop(Graph& graph, Value* count, Value* condition, const Values& carried,
-                const std::function<Values(Body&, const Values&)>& build) {
+                const std::function<Values(Body&, const Values&)>& build, int64_t joined) {
   Types types;
   for (const Value* value : carried) types.push_back(as_input(value->type));
   for (std::set<const Dim*> changing;;) {
@@ -112,7 +119,7 @@ Values add_loop(Graph& graph, Value* count, Value* condition, const Values& carr
     Values operands{count, condition};
     operands.insert(operands.end(), carried.begin(), carried.end());
     operands.insert(operands.end(), body.captured().begin(), body.captured().end());
-    return graph.add_node(Loop{body.finish(results), std::ssize(carried)}, operands);
+    return graph.add_node(Loop{body.finish(results), std::ssize(carried), joined}, operands);
   }
 }
 

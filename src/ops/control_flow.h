@@ -25,17 +25,20 @@ struct If {
 
 /// (optional count, optional condition, the carried values, the body's other inputs). The body takes the same, with the
 /// iteration's number for the count. It gives the next condition, the next carried values, and values to stack.
-/// The loop gives the last carried values and the stacks.
+/// The loop gives the last carried values and the stacks. The last `joined` of those get no new axis: their slices are
+/// joined along the first, which may vary in length.
 struct Loop {
   static constexpr std::string_view kName = "Loop";
   static constexpr OpTraits kTraits{.required = 0, .optional = 2, .variadic = true};
   enum Operand { kCount, kCondition, kFirstCarried };
   Subgraph body;
   int64_t carried = 0;
+  int64_t joined = 0;
 
   void fields(auto visit) {
     visit("body", body);
     visit("carried", carried);
+    visit("joined", joined);
   }
   Types infer(OperandTypes in) const;
 };
@@ -64,6 +67,6 @@ class Body {
 /// `build` is given the body's first inputs and returns its outputs; see Loop. It is called again if a carried value
 /// turns out to change its shape.
 Values add_loop(Graph& graph, Value* count, Value* condition, const Values& carried,
-                const std::function<Values(Body&, const Values&)>& build);
+                const std::function<Values(Body&, const Values&)>& build, int64_t joined = 0);
 
 }  // namespace planish

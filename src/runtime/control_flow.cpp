@@ -21,19 +21,23 @@ std::vector<Tensor> copies_of(Views views) {
   return copies;
 }
 
-// One result of every iteration, along a new first axis.
+// One result of every iteration, along a new first axis or along its own.
 class IterationStack {
  public:
+  bool joins = false;
+
   void push(const TensorView& slice) {
-    if (count_++ == 0) shape_.assign(slice.shape.begin(), slice.shape.end());
-    if (!std::ranges::equal(slice.shape, shape_))
+    const auto shape = slice.shape.subspan(joins);
+    if (count_ == 0) shape_.assign(shape.begin(), shape.end());
+    count_ += joins ? slice.shape[0] : 1;
+    if (!std::ranges::equal(shape, shape_))
       fail("its iterations give results of shapes {} and {}", shape_text(shape_), shape_text(slice.shape));
     bytes_.insert(bytes_.end(), slice.as<std::byte>(), slice.as<std::byte>() + slice.bytes());
   }
 
   /// `shape_if_empty` is that of a slice.
-  Tensor take(DType dtype, std::vector<int64_t> shape_if_empty) {
-    if (count_ == 0) shape_ = std::move(shape_if_empty);
+  Tensor take(DType dtype, const std::vector<int64_t>& shape_if_empty) {
+    if (count_ == 0) shape_.assign(shape_if_empty.begin() + joins, shape_if_empty.end());
     shape_.insert(shape_.begin(), count_);
     return TensorView(bytes_.data(), dtype, shape_).copy();
   }
@@ -56,6 +60,7 @@ std::vector<Tensor> run_loop(const Loop& loop, Executor& body, Views operands) {
   std::vector<Tensor> carried = copies_of(operands.subspan(Loop::kFirstCarried, loop.carried));
   const std::vector<Program::Port>& ports = body.program().outputs;
   std::vector<IterationStack> stacks(ports.size() - 1 - loop.carried);
+  for (IterationStack& stack : std::span(stacks).last(loop.joined)) stack.joins = true;
   for (; iteration < count && goes_on; ++iteration) {
     check_interrupt();
     for (size_t index = 0; index < carried.size(); ++index)

@@ -3,8 +3,13 @@
 namespace planish::onnx {
 
 Term Call::operator[](size_t input) const {
-  if (!has(input)) fail("input {} is missing", input + 1);
-  return builder.with(inputs_[input]);
+  if (!item(input)) fail("input {} is missing", input + 1);
+  return builder.with(item(input).as_tensor());
+}
+
+const Item& Call::item(size_t input) const {
+  if (input >= inputs_.size()) fail("input {} is missing", input + 1);
+  return inputs_[input];
 }
 
 Term Call::list(size_t input, std::string_view attribute) {
@@ -56,6 +61,11 @@ Bytes Call::subgraph(std::string_view name) {
   return *find(name)->graph;
 }
 
+DType Call::element_type(std::string_view name) {
+  if (!sets(name) || !find(name)->element_type) fail("planish needs the attribute {} to be a tensor's type", name);
+  return dtype_of(find(name)->element_type);
+}
+
 size_t Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
   const std::string value = text(name, *choices.begin());
   const auto* found = std::ranges::find(choices, value);
@@ -70,9 +80,10 @@ void Call::require_all_asked() const {
 
 std::optional<DType> Call::widen_inputs() {
   std::optional<DType> first;
-  for (Value*& input : inputs_) {
+  for (Item& item : inputs_) {
+    Value*& input = item.tensor;
     if (!input || (input->type.dtype != DType::f16 && input->type.dtype != DType::bf16)) continue;
-    if (!first && input == inputs_[0]) first = input->type.dtype;
+    if (!first && input == inputs_[0].tensor) first = input->type.dtype;
     input = builder.with(input).cast(DType::f32).value;
   }
   return first;

@@ -2,15 +2,15 @@
 
 #include <set>
 
+#include "convert/onnx/sequence.h"
 #include "convert/onnx/tensors.h"
-#include "ops/builder.h"
 
 namespace planish::onnx {
 
 /// One ONNX node, as its translator sees it. An attribute that the translator never asks for is refused afterwards.
 class Call {
  public:
-  Call(Graph& graph, const NodeProto& node, Values inputs, int64_t opset, TensorReader& tensors)
+  Call(Graph& graph, const NodeProto& node, Items inputs, int64_t opset, TensorReader& tensors)
       : opset(opset), builder{&graph}, node_(node), inputs_(std::move(inputs)), tensors_(tensors) {}
 
   const int64_t opset;
@@ -20,11 +20,13 @@ class Call {
   std::string_view type() const { return node_.type; }
   size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return node_.outputs.size(); }
-  bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input].tensor; }
   bool wants(size_t output) const { return output < output_count() && !node_.outputs[output].empty(); }
   /// Throws if it is absent.
   Term operator[](size_t input) const;
-  Value* optional(size_t input) const { return has(input) ? inputs_[input] : nullptr; }
+  Value* optional(size_t input) const { return has(input) ? inputs_[input].tensor : nullptr; }
+  /// For the operators that take sequences too. Throws if the node has fewer inputs.
+  const Item& item(size_t input) const;
   Term indices(size_t input) const { return (*this)[input].cast(DType::i64); }
   /// A list that later opsets pass as an input and earlier ones as an attribute. Without a value if it is neither.
   Term list(size_t input, std::string_view attribute);
@@ -39,6 +41,8 @@ class Call {
   std::vector<std::string_view> texts(std::string_view name);
   Tensor tensor(std::string_view name);
   Bytes subgraph(std::string_view name);
+  /// Of an attribute that is a type.
+  DType element_type(std::string_view name);
   /// Which of the choices the attribute is. The first is the default.
   size_t choice(std::string_view name, std::initializer_list<std::string_view> choices);
   /// For attributes that do not change the result.
@@ -52,7 +56,7 @@ class Call {
   const AttributeProto* find(std::string_view name);
 
   const NodeProto& node_;
-  Values inputs_;
+  Items inputs_;
   TensorReader& tensors_;
   std::set<std::string_view> asked_;
 };

@@ -21,7 +21,8 @@ class Lacks {
     if (graph.has_sparse_initializers) found.insert("sparse initializers");
     for (const auto* values : {&graph.inputs, &graph.outputs})
       for (const onnx::ValueProto& value : *values)
-        if (!value.other_kind.empty()) found.insert(fmt::format("{} as an input or output", value.other_kind));
+        if (depth == 0 && !value.other_kind.empty())
+          found.insert(fmt::format("{} as an input or output", value.other_kind));
     search(graph.nodes, depth);
   }
 
@@ -89,10 +90,10 @@ Graph graph_of(onnx::TensorReader& tensors) {
     for (const onnx::ValueProto::Axis& axis : *input.shape) type.shape.push_back(symbols(axis));
     scope.values[input.name] = graph.add_input(std::string(input.name), type);
   }
-  const Values outputs = importer.add_body(proto, scope);
+  const onnx::Items outputs = importer.add_body(proto, scope);
   if (outputs.empty()) fail("it has no outputs. Fetch or export it again.");
   for (size_t index = 0; index < outputs.size(); ++index)
-    graph.add_output(std::string(proto.outputs[index].name), outputs[index]);
+    graph.add_output(std::string(proto.outputs[index].name), outputs[index].as_tensor());
   graph.remove_unused();
   recognize_layers(graph);
   return graph;
@@ -103,7 +104,7 @@ Graph graph_of(onnx::TensorReader& tensors) {
 std::set<std::string> onnx_operators() {
   std::set<std::string> names;
   for (const auto& entry : onnx::translators()) names.insert(entry.first);
-  for (const auto& entry : onnx::control_flow_translators()) names.insert(entry.first);
+  for (const auto& entry : onnx::structure_translators()) names.insert(entry.first);
   return names;
 }
 

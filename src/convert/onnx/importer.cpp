@@ -21,20 +21,24 @@ NodeProto with_arguments(NodeProto node, const std::vector<AttributeProto>& argu
   return node;
 }
 
-Value* required(Scope& scope, std::string_view name) {
-  Value* value = scope.find(name);
+Item required(Scope& scope, std::string_view name) {
+  Item value = scope.find(name);
   if (!value) fail("nothing makes the value '{}'", name);
   return value;
 }
 
 }  // namespace
 
-Value* Scope::find(std::string_view name) {
-  if (name.empty()) return nullptr;
+Item captured(const Item& item, Body& body) {
+  if (item.sequence) return item.sequence->captured_by(body);
+  return item.tensor ? body.capture(item.tensor) : nullptr;
+}
+
+Item Scope::find(std::string_view name) {
+  if (name.empty()) return {};
   if (const auto found = values.find(name); found != values.end()) return found->second;
   if (!outer) fail("nothing makes the value '{}' before it is used", name);
-  Value* value = outer->find(name);
-  return value && body ? body->capture(value) : value;
+  return body ? values[name] = captured(outer->find(name), *body) : outer->find(name);
 }
 
 const std::map<std::string, Translator, std::less<>>& translators() {
@@ -53,6 +57,15 @@ const std::map<std::string, Translator, std::less<>>& translators() {
   return all;
 }
 
+const std::map<std::string, StructureTranslator, std::less<>>& structure_translators() {
+  static const auto all = [] {
+    auto table = control_flow_translators();
+    table.merge(sequence_translators());
+    return table;
+  }();
+  return all;
+}
+
 void Importer::add_initializers(const GraphProto& graph, Scope& scope) {
   for (const Bytes message : graph.initializers) {
     const TensorProto tensor = parse_tensor(message);
@@ -61,14 +74,14 @@ void Importer::add_initializers(const GraphProto& graph, Scope& scope) {
   }
 }
 
-Values Importer::add_body(const GraphProto& graph, Scope& scope) {
+Items Importer::add_body(const GraphProto& graph, Scope& scope) {
   add_nodes(graph.nodes, scope);
-  Values outputs;
+  Items outputs;
   for (const ValueProto& output : graph.outputs) outputs.push_back(required(scope, output.name));
   return outputs;
 }
 
-Values Importer::add_subgraph(Bytes message, const Values& inputs, Scope scope) {
+Items Importer::add_subgraph(Bytes message, const Items& inputs, Scope scope) {
   const GraphProto graph = parse_graph(message);
   if (graph.inputs.size() != inputs.size())
     fail("its graph has {} inputs instead of {}", graph.inputs.size(), inputs.size());
@@ -82,7 +95,7 @@ void Importer::add_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
   for (const NodeProto& node : nodes) {
     check_interrupt();
     if (++translated_ > kMaxNodes) fail("the model has more than {} nodes", kMaxNodes);
-    Values results;
+    Items results;
     try {
       results = scope.arguments ? translate(with_arguments(node, *scope.arguments), scope) : translate(node, scope);
       results.resize(node.outputs.size());
@@ -95,13 +108,12 @@ void Importer::add_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
     for (size_t index = 0; index < results.size(); ++index) {
       if (node.outputs[index].empty()) continue;
       scope.values[node.outputs[index]] = results[index];
-      if (results[index]->name.empty()) results[index]->name = node.outputs[index];
+      if (Value* tensor = results[index].tensor; tensor && tensor->name.empty()) tensor->name = node.outputs[index];
     }
   }
 }
 
-Values Importer::call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs,
-                               Scope& scope) {
+Items Importer::call_function(const FunctionProto& function, const NodeProto& call, const Items& inputs, Scope& scope) {
   std::vector<AttributeProto> arguments = call.attributes;
   arguments.insert(arguments.end(), function.signature.attributes.begin(), function.signature.attributes.end());
   Scope inner{.graph = scope.graph,
@@ -109,31 +121,33 @@ Values Importer::call_function(const FunctionProto& function, const NodeProto& c
               .depth = scope.depth + 1,
               .arguments = &arguments};
   for (size_t index = 0; index < function.signature.inputs.size(); ++index)
-    inner.values[function.signature.inputs[index]] = index < inputs.size() ? inputs[index] : nullptr;
+    inner.values[function.signature.inputs[index]] = index < inputs.size() ? inputs[index] : Item();
   add_nodes(function.nodes, inner);
-  Values outputs;
+  Items outputs;
   for (const std::string_view name : function.signature.outputs) outputs.push_back(inner.find(name));
   return outputs;
 }
 
-Values Importer::translate(const NodeProto& node, Scope& scope) {
-  Values inputs;
+Items Importer::translate(const NodeProto& node, Scope& scope) {
+  Items inputs;
   for (const std::string_view name : node.inputs) inputs.push_back(scope.find(name));
   if (const auto function = model_.functions.find(function_key(node)); function != model_.functions.end())
     return call_function(function->second, node, inputs, scope);
 
-  Call call(scope.graph, node, std::move(inputs), scope.opset, tensors_);
-  Values outputs;
+  Call call(scope.graph, node, inputs, scope.opset, tensors_);
+  Items outputs;
   const std::string type = node.full_type();
-  if (control_flow_translators().contains(type)) {
-    outputs = control_flow_translators().at(type)(call, *this, scope);
+  if (structure_translators().contains(type)) {
+    outputs = structure_translators().at(type)(call, *this, scope);
   } else {
     require(translators().contains(type), "planish lacks this operator");
+    for (const Item& input : inputs)
+      if (input) input.as_tensor();
     const Translator& translator = translators().at(type);
     const std::optional<DType> narrow = translator.precision == Translator::in_f32 ? call.widen_inputs() : std::nullopt;
     for (const Term& result : translator.translate(call))
-      outputs.push_back(narrow && result.value && result.dtype() == DType::f32 ? result.cast(*narrow).value
-                                                                               : result.value);
+      outputs.emplace_back(narrow && result.value && result.dtype() == DType::f32 ? result.cast(*narrow).value
+                                                                                  : result.value);
   }
   call.require_all_asked();
   return outputs;

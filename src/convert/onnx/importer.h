@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "convert/onnx/call.h"
-#include "ops/control_flow.h"
 
 namespace planish::onnx {
 
@@ -20,14 +19,17 @@ struct Scope {
   Body* body = nullptr;
   /// Those of the enclosing call of a function.
   const std::vector<AttributeProto>* arguments = nullptr;
-  std::unordered_map<std::string_view, Value*> values;
+  std::unordered_map<std::string_view, Item> values;
 
-  /// Null for an input that is left out.
-  Value* find(std::string_view name);
+  /// Empty for an input that is left out.
+  Item find(std::string_view name);
   Scope inner(Body* new_body) {
     return {new_body ? new_body->graph() : graph, opset, depth + 1, this, new_body, arguments};
   }
 };
+
+/// What stands for it in the body.
+Item captured(const Item& item, Body& body);
 
 class Importer {
  public:
@@ -35,14 +37,14 @@ class Importer {
 
   void add_initializers(const GraphProto& graph, Scope& scope);
   /// The graph's inputs must be in the scope already. Returns its outputs.
-  Values add_body(const GraphProto& graph, Scope& scope);
+  Items add_body(const GraphProto& graph, Scope& scope);
   /// Binds the subgraph's inputs in order.
-  Values add_subgraph(Bytes message, const Values& inputs, Scope scope);
+  Items add_subgraph(Bytes message, const Items& inputs, Scope scope);
 
  private:
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope);
-  Values translate(const NodeProto& node, Scope& scope);
-  Values call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs, Scope& scope);
+  Items translate(const NodeProto& node, Scope& scope);
+  Items call_function(const FunctionProto& function, const NodeProto& call, const Items& inputs, Scope& scope);
 
   const ModelProto& model_;
   TensorReader& tensors_;
@@ -51,7 +53,10 @@ class Importer {
 
 const std::map<std::string, Translator, std::less<>>& translators();
 
-using ControlFlowTranslator = Values (*)(Call&, Importer&, Scope&);
-const std::map<std::string, ControlFlowTranslator, std::less<>>& control_flow_translators();
+/// For an operator that holds graphs, or takes or gives sequences.
+using StructureTranslator = Items (*)(Call&, Importer&, Scope&);
+const std::map<std::string, StructureTranslator, std::less<>>& structure_translators();
+std::map<std::string, StructureTranslator, std::less<>> control_flow_translators();
+std::map<std::string, StructureTranslator, std::less<>> sequence_translators();
 
 }  // namespace planish::onnx

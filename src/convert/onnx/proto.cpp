@@ -76,41 +76,6 @@ void read_opset(Bytes message, int64_t& opset) {
   if (domain.empty()) opset = version;
 }
 
-AttributeProto parse_attribute(Bytes message) {
-  enum Kind { kFloat = 1, kInteger, kText };
-  AttributeProto attribute;
-  int64_t kind = 0;
-  for_each_field(message, [&](const Field& field) {
-    if (field.tag == 1) attribute.name = field.bytes();
-    if (field.tag == 2 || field.tag == 7) field.append_to(attribute.floats);
-    if (field.tag == 3 || field.tag == 8) field.append_to(attribute.integers);
-    if (field.tag == 4 || field.tag == 9) attribute.texts.push_back(field.bytes());
-    if (field.tag == 5) attribute.tensor = field.bytes();
-    if (field.tag == 6) attribute.graph = field.bytes();
-    if (field.tag == 20) kind = field.integer();
-    if (field.tag == 21) attribute.reference = field.bytes();
-  });
-  // Some writers leave out a value that is zero.
-  if (kind == kFloat) attribute.floats.resize(1);
-  if (kind == kInteger) attribute.integers.resize(1);
-  if (kind == kText) attribute.texts.resize(1);
-  return attribute;
-}
-
-NodeProto parse_node(Bytes message) {
-  NodeProto node;
-  for_each_field(message, [&](const Field& field) {
-    if (field.tag == 1) node.inputs.push_back(field.bytes());
-    if (field.tag == 2) node.outputs.push_back(field.bytes());
-    if (field.tag == 3) node.name = field.bytes();
-    if (field.tag == 4) node.type = field.bytes();
-    if (field.tag == 5) node.attributes.push_back(parse_attribute(field.bytes()));
-    if (field.tag == 7) node.domain = plain_domain(field.bytes());
-    if (field.tag == 8) node.overload = field.bytes();
-  });
-  return node;
-}
-
 std::vector<ValueProto::Axis> parse_shape(Bytes message) {
   std::vector<ValueProto::Axis> shape;
   for_each_field(message, [&](const Field& axis) {
@@ -145,6 +110,51 @@ ValueProto parse_value(Bytes message) {
     if (field.tag == 2) read_type(field.bytes(), value);
   });
   return value;
+}
+
+int64_t element_type_in(Bytes type) {
+  ValueProto value;
+  read_type(type, value);
+  for_each_field(type, [&](const Field& kind) {
+    if (kind.tag == 9) for_each_field(kind.bytes(), [&](const Field& held) { read_type(held.bytes(), value); });
+  });
+  return value.element_type;
+}
+
+AttributeProto parse_attribute(Bytes message) {
+  enum Kind { kFloat = 1, kInteger, kText };
+  AttributeProto attribute;
+  int64_t kind = 0;
+  for_each_field(message, [&](const Field& field) {
+    if (field.tag == 1) attribute.name = field.bytes();
+    if (field.tag == 2 || field.tag == 7) field.append_to(attribute.floats);
+    if (field.tag == 3 || field.tag == 8) field.append_to(attribute.integers);
+    if (field.tag == 4 || field.tag == 9) attribute.texts.push_back(field.bytes());
+    if (field.tag == 5) attribute.tensor = field.bytes();
+    if (field.tag == 6) attribute.graph = field.bytes();
+    if (field.tag == 14) attribute.element_type = element_type_in(field.bytes());
+    if (field.tag == 20) kind = field.integer();
+    if (field.tag == 21) attribute.reference = field.bytes();
+  });
+  // Some writers leave out a value that is zero.
+  if (kind == kFloat) attribute.floats.resize(1);
+  if (kind == kInteger) attribute.integers.resize(1);
+  if (kind == kText) attribute.texts.resize(1);
+  return attribute;
+}
+
+NodeProto parse_node(Bytes message) {
+  NodeProto node;
+  for_each_field(message, [&](const Field& field) {
+    if (field.tag == 1) node.inputs.push_back(field.bytes());
+    if (field.tag == 2) node.outputs.push_back(field.bytes());
+    if (field.tag == 3) node.name = field.bytes();
+    if (field.tag == 4) node.type = field.bytes();
+    if (field.tag == 5) node.attributes.push_back(parse_attribute(field.bytes()));
+    if (field.tag == 7) node.domain = plain_domain(field.bytes());
+    if (field.tag == 8) node.overload = field.bytes();
+  });
+  return node;
 }
 
 FunctionProto parse_function(Bytes message) {

@@ -24,6 +24,8 @@ struct AttributeProto {
   std::vector<std::string_view> texts;
   std::optional<Bytes> tensor;
   std::optional<Bytes> graph;
+  /// Of the type of a tensor or an optional one.
+  int64_t element_type = 0;
 };
 
 struct NodeProto {

@@ -109,7 +109,6 @@ std::vector<Translator> shape_translators() {
          return n.builder.constant(n.sets("value") ? n.tensor("value").reshaped({}) : Tensor(DType::f32, {}))
              .expand(n[0]);
        }},
-      {"Identity", [](Call& n) -> Results { return n[0]; }},
       {"Shape",
        [](Call& n) -> Results { return n[0].sizes().slice(0, n.integer("start", 0), n.integer("end", INT64_MAX)); }},
       {"Size", [](Call& n) -> Results { return size_product(n[0], 0, INT64_MAX).reshape({}); }},
