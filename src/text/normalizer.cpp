@@ -1,19 +1,58 @@
 #include "text/normalizer.h"
 
+#include <algorithm>
+
 #include "text/pattern.h"
 #include "text/unicode.h"
 
 namespace planish {
 namespace {
 
-std::string without_marks(std::string_view text) {
+std::string without(bool (*is_unwanted)(char32_t), std::string_view text) {
   std::string result;
   while (!text.empty()) {
     const std::string_view character = take_first_character(text);
-    if (!is_mark(code_point(character))) result += character;
+    if (!is_unwanted(code_point(character))) result += character;
   }
   return result;
 }
+
+// The blocks that the tokenizers library takes for Chinese. It starts extension E 256 characters late.
+bool is_chinese(char32_t code) {
+  static constexpr std::pair<char32_t, char32_t> kBlocks[] = {
+      {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
+      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+  return std::ranges::any_of(kBlocks, [&](const auto& block) { return code >= block.first && code <= block.second; });
+}
+
+class BertNormalizer {
+ public:
+  explicit BertNormalizer(const Spec& spec)
+      : cleans_(spec["clean_text"].flag_or(true)),
+        spaces_chinese_(spec["handle_chinese_chars"].flag_or(true)),
+        lowers_(spec["lowercase"].flag_or(true)),
+        strips_accents_(spec["strip_accents"].flag_or(lowers_)) {}
+
+  std::string operator()(std::string_view text) const {
+    std::string result;
+    while (!text.empty()) {
+      const std::string_view character = take_first_character(text);
+      const char32_t code = code_point(character);
+      const bool is_layout = code == '\t' || code == '\n' || code == '\r';
+      if (cleans_ && !is_layout && (is_unprintable(code) || character == kReplacementCharacter)) continue;
+      const std::string_view margin = spaces_chinese_ && is_chinese(code) ? " " : "";
+      result.append(margin).append(cleans_ && is_white_space(code) ? " " : character).append(margin);
+    }
+    if (strips_accents_) result = without(is_nonspacing_mark, normalize_unicode(result, NormalForm::nfd));
+    return lowers_ ? to_lower(result) : result;
+  }
+
+ private:
+  bool cleans_;
+  bool spaces_chinese_;
+  bool lowers_;
+  bool strips_accents_;
+};
 
 std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
   const auto to_form = [](NormalForm form) {
@@ -25,7 +64,8 @@ std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
   if (type == "NFKC") return to_form(NormalForm::nfkc);
   if (type == "NFKD") return to_form(NormalForm::nfkd);
   if (type == "Lowercase") return to_lower;
-  if (type == "StripAccents") return without_marks;
+  if (type == "StripAccents") return [](std::string_view text) { return without(is_mark, text); };
+  if (type == "BertNormalizer") return BertNormalizer(spec);
   if (type == "ByteLevel") return spell_bytes;
   if (type == "Prepend")
     return [prefix = spec["prepend"].text()](std::string_view text) { return prefix + std::string(text); };

@@ -100,6 +100,9 @@ PreTokenizer::PreTokenizer(const Spec& spec) {
       add_byte_level_steps(step, steps_);
     } else if (step.type() == "Metaspace") {
       add_metaspace_steps(step, steps_);
+    } else if (step.type() == "BertPreTokenizer") {
+      steps_.push_back(split_step(Regex::regex(R"(\s+)"), Delimiter::removed));
+      steps_.push_back(split_step(Regex::regex(kPunctuationCharacter), Delimiter::isolated));
     } else {
       steps_.push_back(make_split_step(step));
     }

@@ -49,13 +49,13 @@ Tokenizer::Tokenizer(const TokenizerFiles& files, std::optional<int64_t> bos, st
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  if (add_special_tokens) return encode_texts(text, std::nullopt).ids;
   if (text.size() > kMaxTextBytes)
     fail("The text has {} bytes, and the tokenizer takes at most {} at once. Pass it in parts.", text.size(),
          kMaxTextBytes);
   require_utf8(text, "The text");
   const Parts& parts = *parts_;
   std::vector<TokenId> ids;
-  if (add_special_tokens) ids = parts.post_processor.before;
 
   const PieceSink encode_word = [&](Piece word) {
     check_interrupt();
@@ -66,9 +66,14 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
     std::string storage;
     parts.added.split(parts.normalizer.apply(piece, storage), true, ids, encode_normalized);
   });
-
-  if (add_special_tokens) ids.insert(ids.end(), parts.post_processor.after.begin(), parts.post_processor.after.end());
   return ids;
+}
+
+EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::string_view> second) const {
+  std::vector<std::vector<TokenId>> texts;
+  texts.push_back(encode(first, false));
+  if (second) texts.push_back(encode(*second, false));
+  return parts_->post_processor.join(texts);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

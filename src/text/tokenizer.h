@@ -21,6 +21,11 @@ struct TokenizerFiles {
   std::string chat_template_jinja;
 };
 
+struct EncodedText {
+  std::vector<TokenId> ids;
+  std::vector<TokenId> type_ids;
+};
+
 struct ChatMessage {
   std::string role;
   std::string content;
@@ -42,6 +47,8 @@ class Tokenizer {
 
   /// Throws if the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  /// One text or a pair, with the special tokens around them. Nothing is padded or cut.
+  EncodedText encode_texts(std::string_view first, std::optional<std::string_view> second) const;
   /// Always valid UTF-8. Ids without a token are left out.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
 

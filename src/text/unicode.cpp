@@ -147,6 +147,10 @@ bool is_mark(char32_t code) {
   return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
 }
 
+bool is_nonspacing_mark(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_MN; }
+
+bool is_unprintable(char32_t code) { return utf8proc_category(code) >= UTF8PROC_CATEGORY_CC; }
+
 std::string_view trim_start(std::string_view text) {
   for (std::string_view rest = text; !rest.empty() && is_white_space(code_point(take_first_character(rest)));)
     text = rest;

@@ -33,6 +33,9 @@ bool is_white_space(char32_t code);
 /// What `\w` matches in Unicode's regular expressions.
 bool is_word_character(char32_t code);
 bool is_mark(char32_t code);
+bool is_nonspacing_mark(char32_t code);
+/// A control or format character, or one for private use.
+bool is_unprintable(char32_t code);
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 

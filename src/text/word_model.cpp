@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "text/bpe.h"
+#include "text/word_piece.h"
 
 namespace planish {
 namespace {
@@ -22,6 +23,7 @@ std::unique_ptr<const WordModel> make_word_model(TokenizerJson& file) {
   if (model.is_null()) model.reject("is missing");
   const std::string type = word_model_type(model);
   if (type == "BPE") return std::make_unique<Bpe>(model, std::move(file.vocabulary), std::exchange(file.merges, {}));
+  if (type == "WordPiece") return std::make_unique<WordPiece>(model, std::move(file.vocabulary));
   model.unsupported(type);
 }
 

@@ -6,12 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer
 
 HUB_MODELS = ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+BERT_MODELS = ["google-bert/bert-base-uncased", "google-bert/bert-base-cased", "Xenova/all-MiniLM-L6-v2"]
 CORPORA = ["texts/frankenstein.txt", "texts/udhr.txt", "wikitext2/test.txt"]
 
 AWKWARD = [
@@ -30,6 +32,7 @@ AWKWARD = [
     "<s> starts with a token",
     "a <mask> b  <mask>c <end>  \n d<end><end> cat concat cat_ (cat) écat CAT <0x41>",
     "▁already▁▁marked ▁ Ġ Ċ",
+    "[CLS] un##able ## [MASK][mask] do not , n't . \U0002b820\U0002b920 \ue000 \u0378 " + "a" * 100 + " " + "a" * 101,
 ]
 LONG_RUNS = [
     "a" * 100_000,
@@ -134,6 +137,13 @@ OTHER_STYLES = {
 }
 
 
+def published(name):
+    try:
+        return Tokenizer.from_file(huggingface_hub.hf_hub_download(name, "tokenizer.json"))
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
 @pytest.fixture(scope="module")
 def folder_of(tmp_path_factory):
     folders = {}
@@ -142,8 +152,9 @@ def folder_of(tmp_path_factory):
         if name in HUB_MODELS:
             return Path(hub_model(name))
         if name not in folders:
-            folders[name] = tmp_path_factory.mktemp(name)
-            (MAIN_STYLES | OTHER_STYLES)[name]().save(str(folders[name] / "tokenizer.json"))
+            tokenizer = published(name) if name in BERT_MODELS else (MAIN_STYLES | OTHER_STYLES)[name]()
+            folders[name] = tmp_path_factory.mktemp("tokenizer")
+            tokenizer.save(str(folders[name] / "tokenizer.json"))
         return folders[name]
 
     return get
@@ -158,6 +169,8 @@ def first_difference(left, right):
 def check(planish, tmp_path):
     def compare(folder, texts, reference=None):
         reference = reference or Tokenizer.from_file(str(folder / "tokenizer.json"))
+        reference.no_padding()
+        reference.no_truncation()
         for text, encoding in zip(texts, reference.encode_batch_fast(texts), strict=True):
             (tmp_path / "text.txt").write_bytes(text.encode())
             result = planish.json("tokenize", folder, "-f", tmp_path / "text.txt")
@@ -169,17 +182,17 @@ def check(planish, tmp_path):
     return compare
 
 
-@pytest.mark.parametrize("name", [*HUB_MODELS, *MAIN_STYLES, *OTHER_STYLES])
+@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, *MAIN_STYLES, *OTHER_STYLES])
 def test_awkward_strings(check, folder_of, hub_model, name):
     check(folder_of(name, hub_model), AWKWARD)
 
 
-@pytest.mark.parametrize("name", [HUB_MODELS[0], "llama2", "qwen2"])
+@pytest.mark.parametrize("name", [HUB_MODELS[0], BERT_MODELS[0], "llama2", "qwen2"])
 def test_long_runs(check, folder_of, hub_model, name):
     check(folder_of(name, hub_model), LONG_RUNS)
 
 
-@pytest.mark.parametrize("name", [*HUB_MODELS, *MAIN_STYLES])
+@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, *MAIN_STYLES])
 def test_corpora(check, folder_of, hub_model, data_dir, name):
     corpora = CORPORA + ["wikitext2/valid.txt"] * (name == HUB_MODELS[0])
     check(folder_of(name, hub_model), [(data_dir / corpus).read_bytes().decode() for corpus in corpora])
@@ -222,6 +235,12 @@ PRE_TOKENIZERS = [
 @pytest.mark.parametrize("pre_tokenizer", PRE_TOKENIZERS, ids=str)
 def test_pre_tokenizers(check, tmp_path, pre_tokenizer):
     check(save_word_marker(tmp_path, pre_tokenizer), ["".join(AWKWARD), "".join(AWKWARD[4:])])
+
+
+@pytest.mark.parametrize("off", ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"])
+def test_each_switch_of_berts_normalizer(check, tmp_path, off):
+    normalizer = normalizers.BertNormalizer(**{off: False})
+    check(save_word_marker(tmp_path, pre.BertPreTokenizer(), normalizer), ["".join(AWKWARD).replace("\u1c89", "")])
 
 
 def test_characters_are_classed_as_in_the_reference(check, tmp_path):

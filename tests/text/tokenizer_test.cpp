@@ -93,6 +93,30 @@ TEST(Tokenizer, SaysWhereTextIsNotUtf8) {
     EXPECT_THAT(error_of([&] { tokenizer.encode(text); }), AllOf(HasSubstr("not valid UTF-8"), HasSubstr("offset 2")));
 }
 
+// The expected ids are those of the tokenizers library.
+TEST(Tokenizer, JoinsPairsAsThePostProcessorSays) {
+  const auto with = [](const char* processor) {
+    Json json =
+        Json::parse(R"({"model": {"type": "WordPiece", "vocab": {"[UNK]": 0, "C": 1, "S": 2, "a": 3, "##b": 4}}})");
+    json["post_processor"] = Json::parse(processor);
+    return tokenizer_of(json);
+  };
+  const auto joins = [](const std::vector<TokenId>& ids, const std::vector<TokenId>& types) {
+    return testing::FieldsAre(ids, types);
+  };
+  EXPECT_THAT(with("null").encode_texts("ab", "b"), joins({3, 4, 0}, {0, 0, 1}));
+  const Tokenizer bert = with(R"({"type": "BertProcessing", "cls": ["C", 1], "sep": ["S", 2]})");
+  EXPECT_THAT(bert.encode_texts("ab", "a"), joins({1, 3, 4, 2, 3, 2}, {0, 0, 0, 0, 1, 1}));
+  EXPECT_THAT(bert.encode_texts("a", std::nullopt), joins({1, 3, 2}, {0, 0, 0}));
+  EXPECT_THAT(with(R"({"type": "RobertaProcessing", "cls": ["C", 1], "sep": ["S", 2]})").encode_texts("a", "ab"),
+              joins({1, 3, 2, 2, 3, 4, 2}, {0, 0, 0, 0, 0, 0, 0}));
+  const Tokenizer swapped = with(R"({"type": "TemplateProcessing", "special_tokens": {"S": {"ids": [2, 1]}},
+    "single": [{"Sequence": {"id": "A", "type_id": 0}}], "pair": [{"Sequence": {"id": "B", "type_id": 2}},
+    {"SpecialToken": {"id": "S", "type_id": 1}}, {"Sequence": {"id": "A", "type_id": 0}}]})");
+  EXPECT_THAT(swapped.encode_texts("a", "ab"), joins({3, 4, 2, 1, 3}, {2, 2, 1, 1, 0}));
+  EXPECT_THAT(error_of([] { tokenizer_of(tiny_byte_fallback()).encode_texts("a", "a"); }), HasSubstr("two texts"));
+}
+
 TEST(Tokenizer, RefusesByNameWhatItCannotRun) {
   EXPECT_THAT(load_error(R"({"model": {"type": "Unigram"}})"), HasSubstr("tokenizer.json in tiny: model uses Unigram"));
   EXPECT_THAT(load_error(R"({"model": {"dropout": 0.1}})"), HasSubstr("uses dropout"));
