@@ -3,6 +3,7 @@ project(planish VERSION 0.1.0 LANGUAGES CXX)
 
 option(PLANISH_BUILD_TESTS "Build the C++ tests" ON)
 option(PLANISH_WITH_HUB "Download models from Hugging Face" ON)
+option(PLANISH_WITH_MEDIA "Read JPEG and PNG images" ON)
 option(PLANISH_WERROR "Treat warnings as errors" OFF)
 set(PLANISH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
@@ -13,7 +14,7 @@ include(cmake/Layers.cmake)
 # One row a layer. A folder may depend only on folders in the rows above its own.
 planish_layer(base)
 planish_layer(ir formats)
-planish_layer(ops text hub)
+planish_layer(ops text media hub)
 planish_layer(models compiler)
 planish_layer(convert backends/cpu)
 planish_layer(runtime)

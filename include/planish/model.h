@@ -13,6 +13,8 @@ namespace planish {
 struct RuntimeOptions {
   int threads = 0;  ///< 0 for all that affinity and the container's quota allow.
   std::string backend = "auto";
+  /// Allows formats whose loader may run code that the file holds, such as pickles.
+  bool trust_remote_code = false;
 };
 
 struct LoadOptions {
@@ -35,6 +37,12 @@ struct WeightInfo {
   uint64_t bytes = 0;
 };
 
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;  ///< -1 for a length that is not fixed.
+};
+
 struct ModelInfo {
   std::string name;
   std::string architecture;
@@ -53,6 +61,12 @@ struct ModelInfo {
   /// JSON objects for a model that planish quantized, and otherwise empty.
   std::string recipe;
   std::string measurements;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+};
+
+struct SaveOptions {
+  int64_t opset = 0;  ///< For ONNX. 0 for 17, or the lowest above that which can hold the model.
 };
 
 struct OperatorTime {
@@ -88,6 +102,10 @@ class PLANISH_API Model {
 
   /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);
+
+  /// Writes the model as it is, in the format that the extension names: `.planish` or `.onnx`. Returns the bytes
+  /// written.
+  uint64_t save(const std::string& path, const SaveOptions& options = {}) const;
 
   /// From now on, every run adds to profile().
   void start_profiling();

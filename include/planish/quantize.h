@@ -10,21 +10,29 @@ namespace planish {
 
 /// An empty string or a 0 asks for the default.
 struct QuantizeOptions {
-  std::string output;       ///< By default NAME.planish, in the working folder.
-  std::string weights;      ///< f32, f16, bf16, int4, int5, int6 or int8. By default a mix that fits the budget.
-  std::string activations;  ///< float or int8. By default int8 with integer weights.
-  std::string method;       ///< gptq, the default, or rtn.
-  std::string effort;       ///< quick, normal or thorough. By default normal for gptq and quick for rtn.
-  /// At most one budget, over the whole file. By default 4.75 bits a weight.
+  std::string output;  ///< By default NAME.planish, in the working folder.
+  /// f32, f16, bf16, int4, int5, int6 or int8. By default a mix that fits the budget, or int8 where there is none.
+  std::string weights;
+  /// float, int8 or int8-static. By default int8 with integer weights, and static if that is for a model other than a
+  /// language model, with data to calibrate on.
+  std::string activations;
+  std::string method;  ///< gptq, the default where there is data, or rtn.
+  std::string effort;  ///< quick, normal or thorough. By default normal for gptq and quick for rtn.
+  /// At most one budget, over the whole file. A language model's default is 4.75 bits a weight.
   double bits = 0;
   uint64_t size = 0;
-  /// Text files or JSON Lines to calibrate on and to judge on, in place of the built-in text.
+  /// Data to calibrate on and to judge on; see EvaluateOptions. A language model has built-in text for both.
   std::string calibration;
   std::string data;
   /// Weights whose names hold one of these shell patterns stay as they are.
   std::vector<std::string> exclude;
   bool requantize = false;
   RuntimeOptions runtime;
+  /// In place of `calibration` and of `data`.
+  BatchSource calibration_batches;
+  BatchSource data_batches;
+  /// How images become inputs, as for --preprocess. The file keeps it.
+  std::string preprocess;
 };
 
 struct QuantizeReport {
@@ -35,6 +43,9 @@ struct QuantizeReport {
     double decode_tokens_per_s = 0;
     /// The greedy continuation of `prompt`.
     std::string sample;
+    /// For other models than language models: one run, or 0 if it could not be timed, and the accuracy on any labels.
+    double latency_ms = 0;
+    std::optional<Estimate> accuracy;
   };
 
   std::string output;
@@ -42,7 +53,7 @@ struct QuantizeReport {
   Side result;
   /// The share of the weights in each type.
   std::map<std::string, double> types;
-  /// Measured on the written file against the source. Absent, like the samples, for a model without a tokenizer.
+  /// Measured on the written file against the source. Absent, like the samples, without data.
   std::optional<Scores> scores;
   std::string verdict;
   std::string data;
@@ -52,6 +63,7 @@ struct QuantizeReport {
   std::string backend;
   int threads = 0;
   double seconds = 0;
+  int64_t calibration_samples = 0;
 };
 
 struct QuantizeEstimate {

@@ -19,9 +19,12 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
 
   ThreadPool threads(options.runtime.threads);
   std::deque<Engine> engines;
-  for (const std::string& name : models) engines.emplace_back(load_bundle(name), threads);
+  for (const std::string& name : models)
+    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime.trust_remote_code), threads);
   const bool has_reference = !options.reference.empty();
-  if (has_reference) engines.emplace_back(load_bundle(options.reference), threads);
+  if (has_reference)
+    engines.emplace_back(load_bundle(options.reference, Contents::everything, options.runtime.trust_remote_code),
+                         threads);
 
   const std::string data_fingerprint = fingerprint(data);
   for (const Engine& engine : engines) {

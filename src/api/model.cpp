@@ -1,6 +1,7 @@
 #include "planish/model.h"
 
 #include "api/engine.h"
+#include "api/export.h"
 #include "compiler/compile.h"
 #include "ops/numbers.h"
 #include "runtime/sampler.h"
@@ -21,12 +22,20 @@ Tensor checked_input(const Program::Port& port, const std::map<std::string, Tens
   return input;
 }
 
+TensorInfo tensor_info(const std::string& name, const TensorType& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Dim& dim : type.shape) info.shape.push_back(dim.known().value_or(-1));
+  return info;
+}
+
 }  // namespace
 
 struct Model::State {
   State(const std::string& name, const LoadOptions& options)
       : threads(options.runtime.threads),
-        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything), threads),
+        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything,
+                           options.runtime.trust_remote_code),
+               threads),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
   Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
@@ -79,6 +88,8 @@ ModelInfo Model::info() const {
     if (value->type.rank() > 1)
       info.weights.push_back(
           {value->name, value->constant->shape(), value->type.encoding.code_name(), value->constant->bytes()});
+  for (const Value* input : bundle.graph.inputs()) info.inputs.push_back(tensor_info(input->name, input->type));
+  for (const auto& [name, value] : bundle.graph.outputs()) info.outputs.push_back(tensor_info(name, value->type));
   return info;
 }
 
@@ -129,6 +140,10 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
   for (size_t index = 0; index < results.size(); ++index) outputs[program.outputs[index].name] = results[index].copy();
   if (engine.is_language_model()) require_finite(outputs.begin()->second.values<float>());
   return outputs;
+}
+
+uint64_t Model::save(const std::string& path, const SaveOptions& options) const {
+  return save_bundle(state_->engine.bundle(), path, options);
 }
 
 void Model::start_profiling() { state_->profile = std::make_unique<Profile>(); }

@@ -98,7 +98,7 @@ std::map<std::string, double> type_shares(const Graph& graph) {
 QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptions& options) {
   const QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::shapes), threads);
+  Engine source(load_bundle(model, Contents::shapes, options.runtime.trust_remote_code), threads);
   const Bundle& bundle = source.bundle();
   const QuantizePlan plan(source, settings, options);
   return {plan.output,
@@ -112,7 +112,7 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 QuantizeReport quantize(const std::string& model, const QuantizeOptions& options) {
   const QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model), threads);
+  Engine source(load_bundle(model, Contents::everything, options.runtime.trust_remote_code), threads);
   const Stopwatch watch;
   const Compute compute{source.backend(), threads};
   QuantizePlan plan(source, settings, options);

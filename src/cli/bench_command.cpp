@@ -8,7 +8,7 @@ namespace planish::cli {
 void bench_command(const Common& common, BenchArguments arguments) {
   BenchmarkOptions& options = arguments.options;
   options.runtime = common.runtime;
-  require_distinct(arguments.output, arguments.models);
+  require_distinct(arguments.output, arguments.models, common.runtime);
   std::optional<OutputFile> file;
   if (!arguments.output.empty()) file.emplace(arguments.output);
   const Benchmark report = benchmark(arguments.models, options);

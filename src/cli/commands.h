@@ -61,6 +61,12 @@ struct EvalArguments {
   EvaluateOptions options;
 };
 
+struct ExportArguments {
+  std::string model;
+  std::string output;
+  SaveOptions options;
+};
+
 struct BenchArguments {
   std::vector<std::string> models;
   BenchmarkOptions options;
@@ -78,6 +84,7 @@ void run_command(const Common& common, const RunArguments& arguments);
 void chat_command(const Common& common, const RunArguments& arguments);
 void tokenize_command(const Common& common, const TokenizeArguments& arguments);
 void eval_command(const Common& common, EvalArguments arguments);
+void export_command(const Common& common, const ExportArguments& arguments);
 void bench_command(const Common& common, BenchArguments arguments);
 void inspect_command(const Common& common, const InspectArguments& arguments);
 

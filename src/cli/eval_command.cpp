@@ -25,7 +25,7 @@ void eval_command(const Common& common, EvalArguments arguments) {
     put_estimate(result, "kl", scores.kl);
     put_estimate(result, "top1_agreement", scores.top1_agreement);
     json["results"].push_back(result);
-    rows.push_back({scores.model, estimate_text(scores.perplexity, 3), percent_text(scores.accuracy)});
+    rows.push_back({scores.model, estimate_text(*scores.perplexity, 3), percent_text(*scores.accuracy)});
     if (scores.kl)
       rows.back().insert(rows.back().end(), {estimate_text(*scores.kl, 5), percent_text(*scores.top1_agreement)});
   }

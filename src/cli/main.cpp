@@ -42,6 +42,7 @@ class CommandLine {
     add_chat();
     add_tokenize();
     add_eval();
+    add_export();
     add_bench();
     add_inspect();
   }
@@ -68,6 +69,8 @@ class CommandLine {
     command->add_option("--threads", common_.runtime.threads, "By default, all that affinity and the CPU quota allow")
         ->group(group);
     command->add_option("--backend", common_.runtime.backend, "auto or cpu")->group(group);
+    command->add_flag("--trust-remote-code", common_.runtime.trust_remote_code, "Allow a model's files to run code")
+        ->group(group);
     command->add_flag("--json", common_.json, "Print one JSON object")->group(group);
     command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(group);
     command->footer(std::string("Examples:\n") + examples);
@@ -193,6 +196,14 @@ class CommandLine {
     command->add_option("--limit", options.limit, "Use only the first N windows");
   }
 
+  void add_export() {
+    CLI::App* command = add_command("export", "Write a model in another format, without rounding it", export_.model,
+                                    "  planish export openai-community/gpt2 -o gpt2.onnx",
+                                    [this] { export_command(common_, export_); });
+    command->add_option("-o,--output", export_.output, "A .planish or .onnx file")->required()->type_name("FILE");
+    command->add_option("--opset", export_.options.opset, "For ONNX; by default 17, or more if the model needs it");
+  }
+
   void add_bench() {
     CLI::App* command =
         add_command("bench", "Measure speed and memory", bench_.models,
@@ -226,6 +237,7 @@ class CommandLine {
   RunArguments chat_;
   TokenizeArguments tokenize_;
   EvalArguments eval_;
+  ExportArguments export_;
   BenchArguments bench_;
   InspectArguments inspect_;
 };

@@ -63,11 +63,12 @@ std::string percent_text(const Estimate& share) {
   return fmt::format("{:.1f}% ± {:.1f}", 100 * share.value, 100 * share.standard_error);
 }
 
-void require_distinct(const std::string& output, const std::vector<std::string>& models,
+void require_distinct(const std::string& output, const std::vector<std::string>& models, const RuntimeOptions& runtime,
                       std::vector<std::string> files) {
   std::error_code absent;
   if (!std::filesystem::exists(output, absent)) return;
-  for (const std::string& model : models) std::ranges::copy(Model(model).info().files, std::back_inserter(files));
+  for (const std::string& model : models)
+    std::ranges::copy(Model(model, {runtime}).info().files, std::back_inserter(files));
   for (const std::string& file : files)
     if (std::filesystem::equivalent(output, file, absent))
       fail("the output {} is one of the inputs. Choose another name.", output);

@@ -26,7 +26,7 @@ std::string estimate_text(const Estimate& estimate, int decimals);
 std::string percent_text(const Estimate& share);
 
 /// Throws if writing `output` would replace a file of one of the models, or one of the other files.
-void require_distinct(const std::string& output, const std::vector<std::string>& models,
+void require_distinct(const std::string& output, const std::vector<std::string>& models, const RuntimeOptions& runtime,
                       std::vector<std::string> files = {});
 
 }  // namespace planish::cli

@@ -105,7 +105,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
   std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file};
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
-    require_distinct(output, {arguments.model}, sources);
+    require_distinct(output, {arguments.model}, common.runtime, sources);
 
   std::optional<OutputFile> profile_file;
   if (!profile_path.empty()) profile_file.emplace(profile_path);

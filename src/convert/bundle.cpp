@@ -8,7 +8,7 @@
 
 namespace planish {
 
-Bundle load_bundle(const std::string& model, Contents contents) {
+Bundle load_bundle(const std::string& model, Contents contents, bool /*trusts_code*/) {
   const ModelLocation location = locate_model(model, Fetch::metadata);
   if (std::filesystem::is_directory(location.path)) return import_checkpoint(model, location, contents);
   const Path extension = location.path.extension();

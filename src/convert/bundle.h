@@ -27,6 +27,8 @@ struct ModelFacts {
   /// JSON objects, or empty: how it was quantized, and what that was found to cost.
   std::string recipe;
   std::string measurements;
+  /// How images become inputs, as --preprocess takes it, or empty.
+  std::string preprocess;
 };
 
 /// A model with everything that it needs to run, from whichever source.
@@ -40,6 +42,8 @@ struct Bundle {
   uint64_t bytes = 0;
   /// Every file that it was read from.
   std::vector<Path> files;
+  /// The source was rounded already, though its constants may have no integer encoding.
+  bool is_quantized = false;
 };
 
 enum class Contents {
@@ -49,6 +53,6 @@ enum class Contents {
 };
 
 /// Opens a `.planish` or `.onnx` file, a checkpoint folder or a Hugging Face name.
-Bundle load_bundle(const std::string& model, Contents contents = Contents::everything);
+Bundle load_bundle(const std::string& model, Contents contents, bool trusts_code);
 
 }  // namespace planish

@@ -8,13 +8,19 @@
 namespace planish {
 
 /// The graph's structure. Values are numbered: the inputs, then graph.constants(), then each node's results.
-nlohmann::json graph_to_json(const Graph& graph);
+/// `stored` gets the constants whose data must be kept, those of subgraphs included, each once.
+nlohmann::json graph_to_json(const Graph& graph, Values& stored);
 
-/// Supplies the data of the constant with that place in graph.constants().
-using ConstantReader =
-    std::function<Constant(size_t index, const std::string& name, std::vector<int64_t> shape, Encoding)>;
+struct StoredConstant {
+  size_t index;  ///< In graph_to_json()'s list.
+  std::string name;
+  std::vector<int64_t> shape;
+  Encoding encoding;
+  /// Set for the types that safetensors lacks, whose elements are stored as u8.
+  std::optional<DType> narrow_dtype;
+};
 
 /// Every node is checked as it is added.
-Graph graph_from_json(const nlohmann::json& json, const ConstantReader& read_constant);
+Graph graph_from_json(const nlohmann::json& json, const std::function<Constant(const StoredConstant&)>& read_constant);
 
 }  // namespace planish

@@ -24,7 +24,7 @@ std::string asset_name(const char* file) { return fmt::format("planish/{}", file
 class PartNames {
  public:
   std::vector<std::string> next(size_t index, std::string name, const Encoding& encoding) {
-    if (name.empty() || name.find('/') != std::string::npos || !used_.insert(name).second)
+    if (name.empty() || name.find('/') != std::string::npos || name == "__metadata__" || !used_.insert(name).second)
       name = fmt::format("constants/{}", index);
     std::vector<std::string> names{name};
     for (size_t level = 0; level < encoding.scales.size(); ++level) names.push_back(fmt::format("{}/s{}", name, level));
@@ -49,6 +49,12 @@ std::string decompressed(const Tensor& tensor, std::string_view what) {
   if (size > kMaxAssetBytes || ZSTD_decompress(text.data(), size, tensor.data(), tensor.bytes()) != size)
     fail("{} cannot be unpacked", what);
   return text;
+}
+
+// The same bytes under another type of one byte.
+Tensor retyped(const Tensor& tensor, DType dtype) {
+  if (size_of(tensor.dtype()) != 1 || size_of(dtype) != 1) fail("a tensor does not have its stated type");
+  return {dtype, tensor.shape(), tensor.data(), std::make_shared<Tensor>(tensor)};
 }
 
 // In pieces, so that checking a mapped tensor never keeps much of it resident.
@@ -130,19 +136,21 @@ void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundl
 
   const Json manifest = parse_json(decompressed(tensors.take(kManifest), kManifest), kManifest);
   visit_facts(bundle.facts, [&](const char* key, auto& field) { manifest.at(key).get_to(field); });
-  if (bundle.facts.context < 1 || bundle.facts.context > INT32_MAX) fail("its context length is impossible");
+  if (bundle.facts.context < 0 || bundle.facts.context > INT32_MAX) fail("its context length is impossible");
+  bundle.facts.preprocess = manifest.value("preprocess", "");
   if (manifest.contains("recipe")) bundle.facts.recipe = json_text(manifest["recipe"]);
   if (const auto found = file.metadata().find(kMeasurementsKey);
       found != file.metadata().end() && !found->second.empty())
     bundle.facts.measurements = json_text(parse_json(found->second, kMeasurementsKey));
 
   PartNames names;
-  bundle.graph =
-      graph_from_json(manifest.at("graph"), [&](size_t index, const std::string& name, auto shape, Encoding encoding) {
-        std::vector<Tensor> parts;
-        for (const std::string& part : names.next(index, name, encoding)) parts.push_back(tensors.take(part));
-        return std::make_shared<const EncodedTensor>(std::move(shape), std::move(encoding), std::move(parts));
-      });
+  bundle.graph = graph_from_json(manifest.at("graph"), [&](const StoredConstant& stored) {
+    std::vector<Tensor> parts;
+    for (const std::string& part : names.next(stored.index, stored.name, stored.encoding))
+      parts.push_back(tensors.take(part));
+    if (stored.narrow_dtype) parts[0] = retyped(parts[0], *stored.narrow_dtype);
+    return std::make_shared<const EncodedTensor>(stored.shape, stored.encoding, std::move(parts));
+  });
   tensors.require_all_taken();
 }
 
@@ -174,16 +182,19 @@ PlanishWriter::PlanishWriter(ModelFacts facts, const TokenizerFiles& tokenizer) 
 }
 
 PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
-  Json manifest{{"graph", graph_to_json(graph)}};
+  Values stored;
+  Json manifest{{"graph", graph_to_json(graph, stored)}};
+  if (!facts_.preprocess.empty()) manifest["preprocess"] = facts_.preprocess;
   visit_facts(facts_, [&](const char* key, const auto& field) { manifest[key] = field; });
   if (!facts_.recipe.empty()) manifest["recipe"] = parse_json(facts_.recipe, "the recipe");
 
   Contents all = assets_;
   all.emplace_back(kManifest, compressed(json_text(manifest)));
   PartNames names;
-  for (size_t index = 0; const Value* value : graph.constants()) {
+  for (size_t index = 0; const Value* value : stored) {
     const std::vector<std::string> parts = names.next(index++, value->name, value->type.encoding);
-    for (size_t part = 0; part < parts.size(); ++part) all.emplace_back(parts[part], value->constant->parts()[part]);
+    for (size_t part = 0; const Tensor& tensor : value->constant->parts())
+      all.emplace_back(parts[part++], is_narrow(tensor.dtype()) ? retyped(tensor, DType::u8) : tensor);
   }
   all.emplace_back(kChecksums, Tensor(DType::u64, {std::ssize(all)}));
   // safetensors allows no padding, so wider elements go first to keep all of them aligned.

@@ -99,9 +99,10 @@ std::vector<Scores> score_windows(std::span<Decoder* const> models, Decoder* ref
   for (const Reader& reader : scored) {
     const Estimate surprise = reader.means[kSurprise].estimate();
     const double perplexity = std::exp(surprise.value);
-    Scores& scores = results.emplace_back(Scores{.perplexity = {perplexity, perplexity * surprise.standard_error},
-                                                 .accuracy = reader.means[kCorrect].estimate(),
-                                                 .count = count});
+    Scores& scores =
+        results.emplace_back(Scores{.perplexity = Estimate{perplexity, perplexity * surprise.standard_error},
+                                    .accuracy = reader.means[kCorrect].estimate(),
+                                    .count = count});
     if (!reference) continue;
     scores.kl = reader.means[kDivergence].estimate();
     scores.top1_agreement = reader.means[kAgreement].estimate();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/builder.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
 #include "ops/numbers.h"
@@ -149,8 +150,13 @@ Shape WindowSpec::output_shape(const TensorType& x) const {
 }
 
 TensorType Conv::infer(OperandTypes in) const {
-  check_filter(in, window, groups);
-  same_length(in[0]->shape[1], in[1]->shape[1] * groups, "the weight does not have the input's channels");
+  if (in[1]->rank() == 2) {
+    require(groups == 1 && in[1]->shape[0].known() > 0 && float_width(*in[1]) == float_width(Patches{window}.infer(in)),
+            "a matrix needs one group, and a column for each tap of each channel");
+  } else {
+    check_filter(in, window, groups);
+    same_length(in[0]->shape[1], in[1]->shape[1] * groups, "the weight does not have the input's channels");
+  }
   TensorType result{in[0]->dtype, window.output_shape(*in[0])};
   result.shape[1] = in[1]->shape[0];
   check_bias(in[2], result);
@@ -160,10 +166,51 @@ TensorType Conv::infer(OperandTypes in) const {
 void Conv::evaluate(Views in, Views out) const {
   const std::vector<double> x = load<double>(in[0]);
   const std::vector<double> weights = load<double>(in[1]);
+  Index filter{in[1].shape[0], in[0].shape[1] / groups};
+  filter.insert(filter.end(), window.kernel.begin(), window.kernel.end());
+  const int64_t taps = element_count(window.kernel);
+  const auto in_matrix = [&](int64_t at) {
+    return (at / taps / filter[1] * taps + at % taps) * filter[1] + at / taps % filter[1];
+  };
   std::vector<double> sums = filled_with_bias(in[2], out[0]);
-  for_each_product(window_axes(window, in[0]), in[0], in[1], out[0], groups,
-                   [&](int64_t to, int64_t weight, int64_t from) { sums[to] += weights[weight] * x[from]; });
+  for_each_product(window_axes(window, in[0]), in[0], {nullptr, in[1].dtype, filter}, out[0], groups,
+                   [&](int64_t to, int64_t weight, int64_t from) {
+                     sums[to] += weights[in[1].shape.size() == 2 ? in_matrix(weight) : weight] * x[from];
+                   });
   store(sums, out[0]);
+}
+
+Values Conv::decompose(Graph& graph, const Values& in) const {
+  if (in[1]->type.rank() != 2) return {};
+  Shape shape{in[1]->shape()[0]};
+  shape.insert(shape.end(), window.kernel.begin(), window.kernel.end());
+  shape.push_back(in[0]->shape()[1]);
+  return graph.add_node(*this, {in[0], Term{&graph, in[1]}.reshape(shape).move_axis(-1, 1).value, in[2]});
+}
+
+TensorType Patches::infer(OperandTypes in) const {
+  window.check(*in[0]);
+  require(in[0]->dtype == DType::f32, "the images must be f32");
+  Shape shape = window.output_shape(*in[0]);
+  shape.push_back(shape[1] * element_count(window.kernel));
+  shape.erase(shape.begin() + 1);
+  return {DType::f32, shape};
+}
+
+void Patches::evaluate(Views in, Views out) const {
+  const int64_t channels = in[0].shape[1];
+  const int64_t plane = plane_size(in[0]);
+  const int64_t places = out[0].rows() / out[0].shape[0];
+  std::fill_n(out[0].as<float>(), out[0].size(), 0.0F);
+  for (int64_t image = 0; image < in[0].shape[0]; ++image) {
+    const float* x = in[0].as<float>() + image * channels * plane;
+    slide(window_axes(window, in[0]), [&](int64_t place, const std::vector<Tap>& taps, int64_t) {
+      float* row = out[0].as<float>() + (image * places + place) * out[0].columns();
+      for (const Tap& tap : taps)
+        for (int64_t channel = 0; channel < channels; ++channel)
+          row[tap.weight * channels + channel] = x[channel * plane + tap.input];
+    });
+  }
 }
 
 WindowAxis ConvTranspose::along(size_t axis, int64_t length) const {

@@ -44,10 +44,11 @@ struct WindowSpec {
   Shape output_shape(const TensorType& x) const;
 };
 
-/// (x, weight [outputs, channels / groups, kernel...], optional bias)
+/// (x, weight [outputs, channels / groups, kernel...], optional bias). With one group the weight may also be a matrix,
+/// which may be encoded, whose rows multiply those of Patches.
 struct Conv {
   static constexpr std::string_view kName = "Conv";
-  static constexpr OpTraits kTraits{.required = 2, .optional = 1};
+  static constexpr OpTraits kTraits{.required = 2, .optional = 1, .weight = 1};
   WindowSpec window;
   int64_t groups = 1;
 
@@ -55,6 +56,19 @@ struct Conv {
     window.fields(visit);
     visit("groups", groups);
   }
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+  /// Turns a matrix into the usual weight, and otherwise gives nothing.
+  Values decompose(Graph& graph, const Values& in) const;
+};
+
+/// What a window sees of f32 images, as [batch, places..., taps * channels], with zeros for the padding.
+struct Patches {
+  static constexpr std::string_view kName = "Patches";
+  static constexpr OpTraits kTraits{};
+  WindowSpec window;
+
+  void fields(auto visit) { window.fields(visit); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
 };

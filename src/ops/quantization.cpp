@@ -7,28 +7,38 @@
 namespace planish {
 
 TensorType Encode::infer(OperandTypes in) const {
-  float_width(*in[0]);
   require(encoding.is_integer() && encoding.bits > 1 && encoding.scales.size() == 1 &&
               encoding.scales[0].dtype == DType::f32,
           "activations take integer codes with one level of f32 scales");
+  require(in[kScale] ? encoding.scales[0].group == 0 : float_width(*in[0]) > 0 && !in[kZeroPoint],
+          "a given scale has no groups, and a zero point needs one");
+  for (const TensorType* operand : in) {
+    if (!operand) continue;
+    require(operand->dtype == DType::f32 && operand->rank() <= in[0]->rank(), "operands must be f32, and fit x");
+    for (auto length = in[0]->shape.end() - operand->rank(); const Dim& dim : operand->shape)
+      require(dim == *length++ || dim == 1, "the scale and the zero point must broadcast to x");
+  }
   return {DType::f32, in[0]->shape, encoding};
 }
 
-void Encode::evaluate(Views in, Views out) const {
-  const int64_t width = in[0].columns();
-  const int64_t group = encoding.scales[0].group ? encoding.scales[0].group : width;
-  const auto top_code = static_cast<float>((1 << (encoding.bits - 1)) - 1);
-  for (int64_t row = 0; row < in[0].rows(); ++row) {
-    const float* x = in[0].as<float>() + row * width;
-    float* y = out[0].as<float>() + row * width;
-    for (int64_t first = 0; first < width; first += group) {
-      const int64_t end = std::min(width, first + group);
-      float peak = 0;
-      for (int64_t i = first; i < end; ++i) peak = std::max(peak, std::abs(x[i]));
-      const float inverse = peak < kNegligible ? 0 : top_code / peak;
-      for (int64_t i = first; i < end; ++i) y[i] = std::nearbyint(x[i] * inverse) * (peak / top_code);
-    }
+Value* Encode::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  const Term top_code = x.scalar((1 << (encoding.bits - 1)) - 1);
+  if (in[kScale]) {
+    const Term zero = in[kZeroPoint] ? x.with(in[kZeroPoint]) : x.scalar(0);
+    const Term codes = ((x / x.with(in[kScale])).call("Round") + zero).call("Min", top_code).call("Max", -top_code);
+    return ((codes - zero) * x.with(in[kScale])).value;
   }
+  Terms groups;
+  const int64_t group = encoding.scales[0].group ? encoding.scales[0].group : x.width();
+  require(x.width() / group <= 1 << 16, "there are too many groups");
+  for (int64_t first = 0; first < x.width(); first += group) {
+    const Term part = x.width() <= group ? x : x.columns(first, first + group);
+    const Term peak = part.call("Abs").reduce("Max", {-1});
+    const Term inverse = (peak < kNegligible).choose(x.scalar(0), top_code / peak);
+    groups.push_back((part * inverse).call("Round") * (peak / top_code));
+  }
+  return concat(groups, -1).value;
 }
 
 TensorType Rotate::infer(OperandTypes in) const {

@@ -4,18 +4,22 @@
 
 namespace planish {
 
-/// Rounds an activation to an integer encoding with one level of f32 scales. Each group's largest magnitude becomes
-/// the largest code, and ties round to even.
+/// (x, optional scale, optional zero point) rounds an activation to an integer encoding with one level of f32 scales.
+/// Codes lie as far below zero as above, and ties round to even. Without a scale, each group's largest magnitude
+/// becomes the largest code. With one, the code is x / scale + zero point, saturated; both broadcast against x.
 struct Encode {
   static constexpr std::string_view kName = "Encode";
-  static constexpr OpTraits kTraits{.row_wise = true};
+  static constexpr OpTraits kTraits{.optional = 2, .row_wise = true};
+  enum Operand { kScale = 1, kZeroPoint };
   /// A group with nothing larger becomes zeros, since the reciprocal of its scale would overflow.
   static constexpr float kNegligible = 1e-30F;
   Encoding encoding;
 
+  /// The encoding of 8 bits whose scale is an operand.
+  static Encoding int8_with_given_scale() { return {Encoding::Codes::integer, 8, {{DType::f32, 0}}}; }
   void fields(auto visit) { visit("encoding", encoding); }
   TensorType infer(OperandTypes in) const;
-  void evaluate(Views in, Views out) const;
+  Value* decompose(Graph& graph, const Values& in) const;
 };
 
 /// Multiplies each run of `block` elements along the last axis by the orthonormal Sylvester-Hadamard matrix, which

@@ -7,6 +7,11 @@
 namespace planish {
 namespace {
 
+Json structure_of(const Graph& graph) {
+  Values stored;
+  return graph_to_json(graph, stored);
+}
+
 TEST(PlanishFile, KeepsEverythingAndKnowsItsSizeBeforehand) {
   Graph graph = tiny_language_model();
   graph.replace(graph.outputs()[0].value->producer->inputs[1],
@@ -20,7 +25,7 @@ TEST(PlanishFile, KeepsEverythingAndKnowsItsSizeBeforehand) {
   file.commit();
 
   const Bundle bundle = read_planish(file.path(), "a");
-  EXPECT_EQ(graph_to_json(bundle.graph), graph_to_json(graph));
+  EXPECT_EQ(structure_of(bundle.graph), structure_of(graph));
   const Tensor ids = random_ids(1, 9);
   EXPECT_EQ(values_of(run_as_defined(bundle.graph, {ids})[0]), values_of(run_as_defined(graph, {ids})[0]));
   EXPECT_THAT(bundle.facts.stop_tokens, ElementsAre(3, 4));
@@ -31,10 +36,10 @@ TEST(PlanishFile, KeepsEverythingAndKnowsItsSizeBeforehand) {
 TEST(GraphJson, RefusesWhatItCannotHonour) {
   const Graph graph = tiny_language_model(1);
   const auto error_after = [&](const char* place, const Json& value) {
-    Json json = Json::parse(graph_to_json(graph).dump());
+    Json json = Json::parse(structure_of(graph).dump());
     json[Json::json_pointer(place)] = value;
     return error_of([&] {
-      graph_from_json(json, [&](size_t index, const auto&...) { return graph.constants()[index]->constant; });
+      graph_from_json(json, [&](const StoredConstant& stored) { return graph.constants()[stored.index]->constant; });
     });
   };
   EXPECT_THAT(error_after("/nodes/0/op", "Teleport"), HasSubstr("Teleport, which needs a newer planish"));

@@ -1,5 +1,6 @@
 // The definitions are the oracle for every kernel, so they are held to values worked out by hand.
 
+#include "ops/control_flow.h"
 #include "ops/quantization.h"
 #include "ops/registry.h"
 #include "support/graphs.h"
@@ -81,7 +82,8 @@ TEST(Operators, RefuseSenselessAttributes) {
 }
 
 TEST(Operators, EachStoredOneHasADefinition) {
-  for (const Op& op : stored_operators()) EXPECT_TRUE(op.has_reference() || op.has_decomposition()) << op.name();
+  for (const Op& op : stored_operators())
+    EXPECT_TRUE(op.has_reference() || op.has_decomposition() || !bodies_of(op).empty()) << op.name();
 }
 
 }  // namespace

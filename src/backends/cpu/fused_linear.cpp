@@ -67,6 +67,7 @@ Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std:
 Values take_encode(const Match& match) {
   Draft draft(match);
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_are_integers()) return {};
+  if (match.node("step").inputs[Encode::kScale]) return {};
   draft.op.input_encoding = match.op<Encode>("step").encoding;
   return draft.op.input_encoding == Encoding::int8_activations() ? draft.add_reading(match["x"]) : Values{};
 }
