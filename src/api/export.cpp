@@ -1,6 +1,7 @@
 #include "api/export.h"
 
 #include "base/error.h"
+#include "convert/onnx/export/export.h"
 #include "convert/planish_file.h"
 
 namespace planish {
@@ -28,7 +29,12 @@ void require_not_an_input(const Path& output, const std::vector<Path>& inputs) {
 uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& options) {
   if (bundle.graph.outputs().empty()) fail<UsageError>("{} was loaded without its weights.", bundle.name);
   require_not_an_input(path, bundle.files);
-  if (path.extension() != ".planish") fail<UsageError>("planish cannot export {}. Name it *.planish.", path.string());
+  if (path.extension() == ".onnx") {
+    require_not_an_input(onnx_data_path(path), bundle.files);
+    return export_onnx(bundle, path, {.opset = options.opset});
+  }
+  if (path.extension() != ".planish")
+    fail<UsageError>("planish cannot export {}. Name it *.planish or *.onnx.", path.string());
   if (options.opset) fail<UsageError>("only ONNX files have an opset. Leave out --opset.");
   return save_planish(bundle, path);
 }

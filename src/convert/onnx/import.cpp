@@ -9,7 +9,6 @@ namespace planish {
 namespace {
 
 constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 29;
 
 // Everything that can be seen to be lacking without translating, so that one message lists it all.
 class Lacks {
@@ -72,8 +71,8 @@ Graph graph_of(onnx::TensorReader& tensors) {
   const onnx::GraphProto proto = onnx::parse_graph(*model.graph);
   Lacks lacks(model);
   lacks.search(proto);
-  if (model.opset < kOldestOpset || model.opset > kNewestOpset)
-    lacks.found.insert(fmt::format("opset {} (it reads {} to {})", model.opset, kOldestOpset, kNewestOpset));
+  if (model.opset < kOldestOpset || model.opset > kNewestOnnxOpset)
+    lacks.found.insert(fmt::format("opset {} (it reads {} to {})", model.opset, kOldestOpset, kNewestOnnxOpset));
   if (!lacks.found.empty()) fail("planish lacks {}. Export the model without them.", fmt::join(lacks.found, ", "));
 
   Graph graph;

@@ -6,6 +6,8 @@
 
 namespace planish {
 
+inline constexpr int64_t kNewestOnnxOpset = 29;
+
 /// Messages call the file `name`.
 Bundle import_onnx(const Path& path, const std::string& name);
 

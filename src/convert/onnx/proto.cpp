@@ -173,6 +173,16 @@ FunctionProto parse_function(Bytes message) {
   return function;
 }
 
+const std::map<int64_t, DType>& element_types() {
+  using enum DType;
+  static const std::map<int64_t, DType> known{
+      {1, f32},   {2, u8},        {3, i8},          {4, u16},     {5, i16},         {6, i32},
+      {7, i64},   {9, boolean},   {10, f16},        {11, f64},    {12, u32},        {13, u64},
+      {16, bf16}, {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz}, {21, u4},
+      {22, i4},   {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
+  return known;
+}
+
 }  // namespace
 
 std::string NodeProto::full_type() const { return fmt::format("{}{}{}", domain, domain.empty() ? "" : ".", type); }
@@ -226,16 +236,20 @@ TensorProto parse_tensor(Bytes message) {
 }
 
 DType dtype_of(int64_t element_type) {
-  using enum DType;
-  static const std::map<int64_t, DType> known{
-      {1, f32},   {2, u8},        {3, i8},          {4, u16},     {5, i16},         {6, i32},
-      {7, i64},   {9, boolean},   {10, f16},        {11, f64},    {12, u32},        {13, u64},
-      {16, bf16}, {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz}, {21, u4},
-      {22, i4},   {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
+  const auto& known = element_types();
   if (known.contains(element_type)) return known.at(element_type);
   if (element_type == 8) fail("planish lacks strings");
   if (element_type == 14 || element_type == 15) fail("planish lacks complex numbers");
   fail("planish lacks the element type {}", element_type);
+}
+
+int64_t element_type_of(DType dtype) {
+  return std::ranges::find_if(element_types(), [&](const auto& entry) { return entry.second == dtype; })->first;
+}
+
+int stored_bits(DType dtype) {
+  if (dtype == DType::i2 || dtype == DType::u2) return 2;
+  return dtype == DType::i4 || dtype == DType::u4 || dtype == DType::f4e2m1 ? 4 : 8 * static_cast<int>(size_of(dtype));
 }
 
 }  // namespace planish::onnx

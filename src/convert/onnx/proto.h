@@ -93,5 +93,8 @@ TensorProto parse_tensor(Bytes message);
 
 /// Throws for a type that planish lacks.
 DType dtype_of(int64_t element_type);
+int64_t element_type_of(DType dtype);
+/// In a file, where elements of under a byte are packed.
+int stored_bits(DType dtype);
 
 }  // namespace planish::onnx

@@ -12,11 +12,6 @@ Bytes bytes_of(const MappedFile& file) {
   return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
 }
 
-int stored_bits(DType dtype) {
-  if (dtype == DType::i2 || dtype == DType::u2) return 2;
-  return dtype == DType::i4 || dtype == DType::u4 || dtype == DType::f4e2m1 ? 4 : 8 * static_cast<int>(size_of(dtype));
-}
-
 Tensor unpacked(Bytes packed, DType dtype, const std::vector<int64_t>& shape) {
   Tensor tensor(dtype, shape);
   const int bits = stored_bits(dtype);

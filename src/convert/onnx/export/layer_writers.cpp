@@ -1,0 +1,195 @@
+// Writers for the operators that have weights, windows or encodings.
+
+#include "convert/onnx/export/graph_writer.h"
+#include "ops/builder.h"
+#include "ops/convolution.h"
+#include "ops/layers.h"
+#include "ops/quantization.h"
+#include "ops/sampling.h"
+
+namespace planish::onnx {
+namespace {
+
+// Whether the second operand is a constant that may be stored as this node wants it, with no second copy for another.
+bool owns_weight(const Node& node) {
+  const Value* weight = node.inputs[1];
+  return weight->constant && std::ranges::all_of(weight->users, [&](const Node* user) {
+           return user->op.name() == node.op.name() && user->inputs[0] != weight &&
+                  user->inputs[0]->type.rank() == node.inputs[0]->type.rank();
+         });
+}
+
+void write_linear(const NodeToWrite& n) {
+  const Value& weight = *n.node.inputs[1];
+  if (n.type(0).rank() == 2 && !weight.type.encoding.is_integer())
+    return n.finish("Gemm", n.inputs(), {{"transB", int64_t{1}}});
+  const Index turn{1, 0};
+  const std::string matrix = owns_weight(n.node)
+                                 ? n.graph.model.add_constant(weight, {weight.constant->shape(), turn}, true)
+                                 : n.graph.add("Transpose", {n[1]}, {{"perm", turn}});
+  if (!n.node.inputs[2]) return n.finish("MatMul", {n[0], matrix});
+  n.finish("Add", {n.graph.add("MatMul", {n[0], matrix}), n[2]});
+}
+
+bool is_dilated(const WindowSpec& window) {
+  return std::ranges::any_of(window.dilations, [](int64_t dilation) { return dilation != 1; });
+}
+
+Settings window_settings(const WindowSpec& window) {
+  Settings settings{{"kernel_shape", window.kernel}, {"strides", window.strides}};
+  if (is_dilated(window)) settings["dilations"] = window.dilations;
+  if (window.auto_pad == "NOTSET")
+    settings["pads"] = window.pads;
+  else
+    settings["auto_pad"] = window.auto_pad;
+  return settings;
+}
+
+// From [outputs, taps * channels] to ONNX's [outputs, channels, kernel...].
+std::string filter_of_matrix(const NodeToWrite& n) {
+  const Index& kernel = n.op<Conv>().window.kernel;
+  const Index matrix = fixed_shape(n.type(1).shape).value();
+  Arrangement arrangement{kernel, axes_between(1, 1 + std::ssize(kernel))};
+  arrangement.shape.insert(arrangement.shape.begin(), matrix[0]);
+  arrangement.shape.push_back(matrix[1] / element_count(kernel));
+  arrangement.perm.insert(arrangement.perm.begin(), {0, 1 + std::ssize(kernel)});
+  const std::vector<ScaleLevel>& levels = n.type(1).encoding.scales;
+  if (owns_weight(n.node) && !levels.empty() &&
+      std::ranges::all_of(levels, [](ScaleLevel level) { return level.group == 0; }))
+    return n.graph.model.add_constant(*n.node.inputs[1], arrangement, true);
+  return n.graph.add("Transpose", {n.graph.add("Reshape", {n[1], n.graph.model.add_list(arrangement.shape)})},
+                     {{"perm", arrangement.perm}});
+}
+
+void write_conv(const NodeToWrite& n) {
+  Settings settings = window_settings(n.op<Conv>().window);
+  settings["group"] = n.op<Conv>().groups;
+  n.finish("Conv", {n[0], n.type(1).rank() == 2 ? filter_of_matrix(n) : n[1], n[2]}, settings);
+}
+
+void write_conv_transpose(const NodeToWrite& n) {
+  const auto& op = n.op<ConvTranspose>();
+  Settings settings = window_settings(op.window);
+  settings.insert({{"group", op.groups}, {"output_padding", op.output_padding}});
+  if (!op.output_sizes.empty()) settings["output_shape"] = op.output_sizes;
+  n.finish("ConvTranspose", n.inputs(), settings);
+}
+
+bool drops_last_window(const WindowSpec& window, const TensorType& x) {
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    if (!x.shape[2 + axis].known()) continue;
+    const WindowAxis way = window.along(axis, *x.shape[2 + axis].known());
+    if (way.input_at(way.outputs - 1, way.kernel - 1) + 1 < way.inputs + way.after) return true;
+  }
+  return false;
+}
+
+void write_pool(const NodeToWrite& n) {
+  const auto& op = n.op<Pool>();
+  Settings settings = window_settings(op.window);
+  if (op.window.ceil_mode) settings["ceil_mode"] = int64_t{1};
+  // Before that, ONNX's shape rule counts a last window that starts in the padding.
+  if (op.window.ceil_mode && drops_last_window(op.window, n.type(0)))
+    n.need(22, "a pool whose last window would start in the padding");
+  if (op.function == "max") return n.finish("MaxPool", {n[0]}, settings);
+  if (op.function == "argmax")
+    return n.graph.add("MaxPool", {n[0]}, {n.graph.model.unique_name(""), n.outputs[0]}, settings);
+  if (op.function == "sum") {
+    if (op.window.ceil_mode || is_dilated(op.window)) n.need(18, "LpPool with ceil_mode or dilations");
+    settings["p"] = int64_t{1};
+    const auto positive_sum = [&](const std::string& x) {
+      return n.graph.add("LpPool", {n.graph.add("Relu", {x})}, settings);
+    };
+    return n.finish("Sub", {positive_sum(n[0]), positive_sum(n.graph.add("Neg", {n[0]}))});
+  }
+  if (is_dilated(op.window)) n.need(19, "AveragePool with dilations");
+  settings["count_include_pad"] = int64_t{op.function == "padded_mean"};
+  n.finish("AveragePool", {n[0]}, settings);
+}
+
+void write_resize(const NodeToWrite& n) {
+  Resize op = n.op<Resize>();
+  if (op.coordinates == "tf_half_pixel_for_nn") {
+    require(op.mode == "nearest" && op.rounding == "floor", "planish lacks an ONNX form of this tf_half_pixel_for_nn.");
+    op.coordinates = "half_pixel";
+    op.rounding = "round_prefer_ceil";
+  }
+  if (op.coordinates == "half_pixel_symmetric") n.need(19, "Resize with half_pixel_symmetric");
+  Settings settings{{"mode", op.mode},
+                    {"coordinate_transformation_mode", op.coordinates},
+                    {"nearest_mode", op.rounding},
+                    {"exclude_outside", op.exclude_outside},
+                    {"cubic_coeff_a", op.cubic_a},
+                    {"extrapolation_value", op.extrapolation}};
+  if (op.antialias || op.aspect != "stretch" || op.axes != axes_between(0, n.type(0).rank())) {
+    n.need(18, "Resize with axes, antialias or an aspect ratio");
+    settings.insert({{"antialias", op.antialias}, {"keep_aspect_ratio_policy", op.aspect}, {"axes", op.axes}});
+  }
+  n.finish("Resize", n.inputs(), settings);
+}
+
+void write_grid_sample(const NodeToWrite& n) {
+  const auto& op = n.op<GridSample>();
+  n.need(n.type(0).rank() == 4 ? 16 : 20, "this GridSample");
+  const std::string mode = (n.graph.model.opset < 20 && op.mode != "nearest" ? "bi" : "") + op.mode;
+  n.finish("GridSample", n.inputs(),
+           {{"mode", mode}, {"padding_mode", op.padding}, {"align_corners", op.align_corners}});
+}
+
+constexpr double kTopCode = 127;
+
+std::vector<double> zero_points_of(const Node& encode) {
+  const Value* given = encode.inputs[Encode::kZeroPoint];
+  return given ? known_numbers(given->type) : std::vector<double>(encode.inputs[Encode::kScale]->constant->size());
+}
+
+void write_encode(const NodeToWrite& n) {
+  const Tensor& scales = n.node.inputs[Encode::kScale]->constant->codes();
+  const Index shape = scales.size() == 1 ? Index{} : Index{scales.size()};
+  const std::vector<double> zeros = zero_points_of(n.node);
+  // Encode has no code -128.
+  const Tensor lowest(DType::f32, scales.shape());
+  for (size_t i = 0; i < zeros.size(); ++i)
+    lowest.values<float>()[i] = static_cast<float>(-kTopCode - zeros[i]) * scales.values<float>()[i];
+  ModelParts& model = n.graph.model;
+  const std::string scale = model.add_tensor(n.outputs[0] + ".scale", scales.reshaped(shape));
+  const std::string zero =
+      model.add_tensor(n.outputs[0] + ".zero_point", converted(make_tensor(DType::f64, shape, zeros), DType::i8));
+  const Settings axis{{"axis", *quantized_axis(n.node)}};
+  const std::string limited = n.graph.add("Max", {n[0], model.add_tensor("", lowest)});
+  n.finish("DequantizeLinear", {n.graph.add("QuantizeLinear", {limited, scale, zero}, axis), scale, zero}, axis);
+}
+
+}  // namespace
+
+std::optional<int64_t> quantized_axis(const Node& encode) {
+  const Value* scale = encode.inputs[Encode::kScale];
+  const Value* zero = encode.inputs[Encode::kZeroPoint];
+  if (encode.op.as<Encode>()->encoding.bits != 8 || !scale || !scale->type.elements ||
+      (zero && (!zero->type.elements || zero->shape() != scale->shape())) ||
+      !std::ranges::all_of(known_numbers(scale->type), [](double one) { return one > 0; }) ||
+      !std::ranges::all_of(zero_points_of(encode),
+                           [](double z) { return z == std::round(z) && std::abs(z) <= kTopCode; }))
+    return std::nullopt;
+  if (scale->constant->size() == 1) return 0;
+  const auto axis = std::ranges::find(scale->shape(), Dim(scale->constant->size()));
+  return axis == scale->shape().end() ? std::nullopt
+                                      : std::optional(encode.inputs[0]->type.rank() + (axis - scale->shape().end()));
+}
+
+NodeWriters layer_writers() {
+  return {
+      {"Linear", {write_linear}},
+      {"LayerNorm", {[](const NodeToWrite& n) {
+         n.finish("LayerNormalization", n.inputs(), {{"epsilon", n.op<LayerNorm>().epsilon}});
+       }}},
+      {"Conv", {write_conv}},
+      {"ConvTranspose", {write_conv_transpose}},
+      {"Pool", {write_pool}},
+      {"Resize", {write_resize}},
+      {"GridSample", {write_grid_sample}},
+      {"Encode", {write_encode}},
+  };
+}
+
+}  // namespace planish::onnx
