@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace planish {
@@ -10,7 +11,11 @@ enum class Pages {
   sparse,  ///< Address space only: a small page becomes resident when it is first written.
 };
 
-/// Zeroed memory aligned to a cache line. Large blocks go back to the system when freed.
+/// Throws unless that much fits within memory_limit(), beside the blocks from allocate() that are not sparse.
+void require_memory(uint64_t bytes);
+
+/// Zeroed memory aligned to a cache line. Large blocks go back to the system when freed. The system may promise more
+/// than it has, so all but sparse blocks must pass require_memory().
 std::shared_ptr<std::byte> allocate(size_t bytes, Pages pages = Pages::huge);
 
 /// Memory that only grows. Growing loses the contents.

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "compiler/compile.h"
 #include "ops/control_flow.h"
+#include "ops/numbers.h"
 
 namespace planish {
 namespace {
@@ -20,6 +21,15 @@ class ReferenceKernel final : public Kernel {
   std::string name() const override { return std::string(op_.name()); }
 
   void run(const KernelCall& call) const override {
+    // They work on copies in double or in Wide, and may spread two operands to the size of the result.
+    const auto widened = [](const TensorView& view) {
+      return view.size() * (is_float(view.dtype) ? sizeof(double) : sizeof(Wide));
+    };
+    uint64_t bytes = 0;
+    for (const TensorView& input : call.inputs) bytes += widened(input);
+    for (const TensorView& output : call.outputs) bytes += 3 * widened(output);
+    require_memory(bytes);
+
     std::vector<TensorView> inputs(call.inputs.begin(), call.inputs.end());
     for (const auto& [index, tensor] : expanded_) inputs[index] = TensorView(tensor);
     op_.evaluate(inputs, call.outputs);

@@ -50,8 +50,7 @@ std::string Program::text() const {
   for (size_t index = 0; index < buffers.size(); ++index)
     text += fmt::format("buffer b{}: {} bytes\n", index, buffers[index].text());
   for (const Launch& launch : launches) {
-    text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs),
-                        launch.kernel ? launch.kernel->name() : launch.op->name(), places(launch.inputs),
+    text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs), launch.name(), places(launch.inputs),
                         launch.is_fallback ? " [fallback]" : "", launch.label.empty() ? "" : "  # " + launch.label);
     for (const auto& body : launch.bodies) text += "{\n" + body->text() + "}\n";
   }

@@ -56,6 +56,8 @@ struct Launch {
   std::string label;
   /// A reference kernel stands in for one that the back end lacks.
   bool is_fallback = false;
+
+  std::string name() const { return kernel ? kernel->name() : std::string(op->name()); }
 };
 
 /// A compiled graph: launches in order, over sizes that each run binds from the shapes of its inputs.

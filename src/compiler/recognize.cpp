@@ -1,79 +1,83 @@
 #include "compiler/recognize.h"
 
-#include <numbers>
-
-#include "ir/rewrite.h"
-#include "ops/builder.h"
-#include "ops/layers.h"
+#include "compiler/spellings.h"
+#include "compiler/weights.h"
+#include "ops/control_flow.h"
 
 namespace planish {
 namespace {
 
-std::optional<float> scalar_in(const Value* value) {
-  if (!value->type.elements || value->type.dtype != DType::f32 || product(value->shape()) != 1) return std::nullopt;
-  return *static_cast<const float*>(value->type.elements);
+using Pass = std::function<void(Graph&)>;
+
+void apply_throughout(Graph& graph, const Pass& pass);
+
+// `operands` are those of the body's inputs. Constants among them, from `first_fixed` on, move into the body.
+Subgraph rewritten_body(const Graph& body, std::span<Value* const> operands, size_t first_fixed, Values& kept,
+                        const Pass& pass) {
+  Graph copy = body.clone();
+  size_t place = 0;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    Value* operand = operands[index];
+    if (index < first_fixed || !operand->constant || operand->type != copy.inputs()[place]->type) {
+      kept.push_back(operand);
+      ++place;
+      continue;
+    }
+    copy.replace(copy.inputs()[place], copy.add_constant(operand->name, operand->constant));
+    copy.remove_input(place);
+  }
+  apply_throughout(copy, pass);
+  return std::make_shared<const Graph>(std::move(copy));
 }
 
-bool is_about(const Value* value, float number) {
-  return scalar_in(value) && std::abs(*scalar_in(value) - number) <= 1e-6F * number;
+Values with_rewritten_bodies(Graph& graph, const Node& node, const Pass& pass) {
+  const std::span<Value* const> operands = node.inputs;
+  if (node.op.as<Loop>()) {
+    Loop loop = *node.op.as<Loop>();
+    Values kept;
+    loop.body = rewritten_body(*loop.body, operands, Loop::kFirstCarried + loop.carried, kept, pass);
+    return graph.add_node(loop, kept);
+  }
+  If branch = *node.op.as<If>();
+  const size_t split = 1 + branch.if_true->inputs().size();
+  Values kept{operands[0]};
+  branch.if_true = rewritten_body(*branch.if_true, operands.first(split).subspan(1), 0, kept, pass);
+  branch.if_false = rewritten_body(*branch.if_false, operands.subspan(split), 0, kept, pass);
+  return graph.add_node(branch, kept);
 }
 
-const TensorType& result_type(const Match& match) { return match.node("root").outputs[0]->type; }
-
-bool is_row_of(const Value* vector, const TensorType& type) {
-  return vector->constant && type.rank() > 0 && vector->shape() == Shape{type.shape.back()} && type.shape.back() != 0;
+// The graph comes before its bodies, so that they see what it has made constant.
+void apply_throughout(Graph& graph, const Pass& pass) {
+  pass(graph);
+  const Node* added = nullptr;
+  rewrite_nodes(graph, [&](const Node& node) {
+    if (bodies_of(node.op).empty() || std::exchange(added, nullptr) == &node) return Values{};
+    Values results = with_rewritten_bodies(graph, node, pass);
+    added = results[0]->producer;
+    return results;
+  });
 }
 
-bool is_mean_of_rows(const Node& node) {
-  const Reduce& op = *node.op.as<Reduce>();
-  const int64_t rank = node.inputs[0]->type.rank();
-  return op.function == "Mean" && op.keeps_axes && listed_axes(node.inputs[1]->type, rank) == Index{rank - 1};
-}
-
-Pattern layer_norm_pattern() {
-  const Pattern x = any_value("x");
-  const Pattern centred{"centred", "Sub", {x, op_node<Reduce>("mean", {x})}};
-  const Pattern variance = op_node<Reduce>("variance", {{"square", "Pow", {centred, any_value("two")}}});
-  const Pattern deviation{"deviation", "Sqrt", {op_node<Add>("raised", {variance, any_value("epsilon")})}};
-  const Pattern scaled = op_node<Mul>("scaled", {{"unit", "Div", {centred, deviation}}, any_value("gain")});
-  return op_node<Add>("root", {scaled, any_value("bias")});
-}
-
-Values make_layer_norm(const Match& match) {
-  const TensorType& type = result_type(match);
-  const std::optional<float> epsilon = scalar_in(match["epsilon"]);
-  if (!epsilon || *epsilon < 0 || !is_about(match["two"], 2) || type != match["x"]->type ||
-      !is_row_of(match["gain"], type) || !is_row_of(match["bias"], type) || !is_mean_of_rows(match.node("mean")) ||
-      !is_mean_of_rows(match.node("variance")))
-    return {};
-  return match.graph->add_node(LayerNorm{*epsilon}, {match["x"], match["gain"], match["bias"]});
-}
-
-Pattern gelu_pattern() {
-  const Pattern x = any_value("x");
-  const Pattern step =
-      op_node<Add>("step", {{"erf", "Erf", {{"argument", "Div", {x, any_value("root_two")}}}}, any_value("one")});
-  return op_node<Mul>("root", {op_node<Mul>("gated", {x, step}), any_value("half")});
-}
-
-Values make_gelu(const Match& match) {
-  const bool fits = is_about(match["root_two"], std::numbers::sqrt2_v<float>) && is_about(match["one"], 1) &&
-                    is_about(match["half"], 0.5F) && result_type(match) == match["x"]->type;
-  return fits ? match.graph->add_node(Activation{"gelu"}, {match["x"]}) : Values{};
-}
-
-Values take_bias(const Match& match) {
-  const Node& linear = match.node("linear");
-  if (linear.inputs[2] || !is_row_of(match["bias"], linear.outputs[0]->type)) return {};
-  return match.graph->add_node(Linear{}, {linear.inputs[0], linear.inputs[1], match["bias"]});
+void find_shared_constants(const Graph& graph, std::set<const EncodedTensor*>& seen, std::set<Constant>& shared) {
+  for (const Value* value : graph.constants())
+    if (!seen.insert(value->constant.get()).second) shared.insert(value->constant);
+  for (const Node& node : graph.nodes())
+    for (const Subgraph& body : bodies_of(node.op)) find_shared_constants(*body, seen, shared);
 }
 
 }  // namespace
 
 void recognize_layers(Graph& graph) {
-  rewrite(graph, {{layer_norm_pattern(), make_layer_norm},
-                  {gelu_pattern(), make_gelu},
-                  {op_node<Add>("root", {op_node<Linear>("linear"), any_value("bias")}), take_bias}});
+  {
+    WeightFinder weights;
+    apply_throughout(graph, [&](Graph& part) { weights.run(part); });
+  }
+  std::set<const EncodedTensor*> seen;
+  std::set<Constant> shared;
+  find_shared_constants(graph, seen, shared);
+  std::vector<Rule> rules = spelling_rules();
+  std::ranges::move(channel_rules(shared), std::back_inserter(rules));
+  apply_throughout(graph, [&](Graph& part) { rewrite(part, rules); });
 }
 
 }  // namespace planish

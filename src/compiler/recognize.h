@@ -4,7 +4,8 @@
 
 namespace planish {
 
-/// Finds the layers that exporters spell out in standard operators, and puts the fused operators in their place.
+/// Brings an imported graph, bodies too, to the form that is quantized and stored: nothing is computed twice, weights
+/// are constants with batch norms folded in, and the layers that exporters spell out are fused operators.
 void recognize_layers(Graph& graph);
 
 }  // namespace planish

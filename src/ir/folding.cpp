@@ -32,4 +32,12 @@ Values fold(Graph& graph, const Op& op, const Values& inputs, const Types& resul
   return constants;
 }
 
+Values ConstantFolder::fold(Graph& graph, const Node& node) {
+  Types types;
+  for (const Value* output : node.outputs) types.push_back(output->type);
+  Values constants = planish::fold(graph, node.op, node.inputs, types, std::min(kMaxElementsEach, elements_left_));
+  for (const Value* constant : constants) elements_left_ -= constant->constant->size();
+  return constants;
+}
+
 }  // namespace planish

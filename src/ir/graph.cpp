@@ -39,6 +39,12 @@ void forget_use(Value* value, const Node& user) {
 
 bool interchangeable(const Value& a, const Value& b) { return a.type.dtype == b.type.dtype && a.shape() == b.shape(); }
 
+// The other may have found out, or named anew, what the first leaves unknown.
+bool can_stand_for(const Value& old_value, const Value& other) {
+  const auto fits = [](const Dim& before, const Dim& after) { return before == after || before.has_unknown(); };
+  return old_value.type.dtype == other.type.dtype && std::ranges::equal(old_value.shape(), other.shape(), fits);
+}
+
 // Each inference makes new unknowns.
 bool fits_inferred(const TensorType& inferred, const Value* value) {
   const auto fits = [](const Dim& found, const Dim& stored) { return found == stored || stored.has_unknown(); };
@@ -98,7 +104,7 @@ void Graph::set_operand(Node& node, size_t index, Value* value) {
 }
 
 void Graph::replace(Value* old_value, Value* new_value) {
-  PLANISH_CHECK(old_value != new_value && interchangeable(*old_value, *new_value));
+  PLANISH_CHECK(old_value != new_value && can_stand_for(*old_value, *new_value));
   for (Node* user : old_value->users) {
     std::ranges::replace(user->inputs, old_value, new_value);
     new_value->users.push_back(user);
@@ -107,6 +113,22 @@ void Graph::replace(Value* old_value, Value* new_value) {
   for (Output& output : outputs_)
     if (output.value == old_value) output.value = new_value;
   if (new_value->name.empty()) std::swap(new_value->name, old_value->name);
+}
+
+bool Graph::infer_again(Node& node) {
+  Types types = infer_checked(node.op, node.inputs);
+  bool changed = false;
+  for (size_t index = 0; index < types.size(); ++index) {
+    TensorType& type = node.outputs[index]->type;
+    changed |= type != types[index] || type.integers != types[index].integers;
+    type = std::move(types[index]);
+  }
+  return changed;
+}
+
+void Graph::remove_input(size_t index) {
+  PLANISH_CHECK(inputs_[index]->users.empty() && !is_output(inputs_[index]));
+  inputs_.erase(inputs_.begin() + static_cast<ptrdiff_t>(index));
 }
 
 bool Graph::is_needed(const Node& node) const {

@@ -66,7 +66,12 @@ class Graph {
   /// The new operand must have the old one's dtype and shape.
   void set_operand(Node& node, size_t index, Value* value);
   /// Makes every user and output of `old_value` take `new_value`, which inherits its name if it has none.
+  /// Their shapes may differ in what the old one leaves unknown. The users then need infer_again(), as rewrites see to.
   void replace(Value* old_value, Value* new_value);
+  /// Gives the node's results the types that its operands now lead to, and tells whether any changed.
+  bool infer_again(Node& node);
+  /// Nothing may use it.
+  void remove_input(size_t index);
   /// Removes nodes and constants that no output needs.
   void remove_unused();
   /// Removes `node` if nothing needs it, and then likewise the nodes that fed it.
@@ -105,6 +110,9 @@ class Graph {
 
 /// Throws if a value is used before it is made, a list of users is wrong, or a type is not what its operator infers.
 void verify(const Graph& graph);
+
+/// "key=value, key=value"
+std::string attributes_text(const Op& op);
 
 /// One line a node.
 std::string text_of(const Graph& graph);

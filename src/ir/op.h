@@ -35,6 +35,8 @@ struct OpTraits {
   bool is_view = false;   ///< The result is the first operand's memory.
   bool writes_state = false;
   bool is_random = false;
+  /// The shape rule reads more of the operands' contents than short lists of integers.
+  bool shape_reads_elements = false;
   int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.
   int version = 1;  ///< Raised when the meaning changes, so that stored graphs can be migrated.
 };

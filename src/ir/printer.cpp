@@ -32,6 +32,12 @@ void append_item(std::string& list, const std::string& item) { list += (list.emp
 
 }  // namespace
 
+std::string attributes_text(const Op& op) {
+  std::string text;
+  for (const auto& [key, value] : op.attributes()) append_item(text, key + "=" + std::visit(AttributeText{}, value));
+  return text;
+}
+
 std::string text_of(const Graph& graph) {
   ValueLabels label;
   std::string text;
@@ -42,8 +48,8 @@ std::string text_of(const Graph& graph) {
     std::string arguments;
     for (const Value* input : node.inputs) append_item(arguments, label(input));
     for (const Value* output : node.outputs) append_item(results, label.declare(output));
-    for (const auto& [key, value] : node.op.attributes())
-      append_item(arguments, key + "=" + std::visit(AttributeText{}, value));
+    if (const std::string attributes = attributes_text(node.op); !attributes.empty())
+      append_item(arguments, attributes);
     text += fmt::format("{} = {}({})\n", results, node.op.name(), arguments);
   }
   for (const Output& output : graph.outputs())

@@ -1,6 +1,7 @@
 #include "ir/rewrite.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 
@@ -52,8 +53,12 @@ bool is_self_contained(const Match& match, const Node& root) {
 
 void rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& replacement) {
   std::list<Node>& nodes = graph.nodes();
+  std::unordered_set<const Node*> outdated;  // their types name unknowns that their operands no longer have
+  const auto outdate_users = [&](const Value* value) { outdated.insert(value->users.begin(), value->users.end()); };
   for (auto next = nodes.begin(); next != nodes.end();) {
+    check_interrupt();
     Node& node = *next;
+    if (outdated.erase(&node) && graph.infer_again(node)) std::ranges::for_each(node.outputs, outdate_users);
     const size_t count_before = nodes.size();
     Values results;
     {
@@ -67,7 +72,10 @@ void rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& replacement
     // A value stays valid when its node is removed; an iterator does not.
     Values added;
     for (auto it = first_added; it != node.position; ++it) added.push_back(it->outputs[0]);
-    for (size_t index = 0; index < results.size(); ++index) graph.replace(node.outputs[index], results[index]);
+    for (size_t index = 0; index < results.size(); ++index) {
+      if (node.outputs[index]->shape() != results[index]->shape()) outdate_users(node.outputs[index]);
+      graph.replace(node.outputs[index], results[index]);
+    }
     graph.remove_if_unused(node);
     const auto survivor = std::ranges::find_if(added, [](const Value* value) { return value->producer != nullptr; });
     if (survivor != added.end()) next = (*survivor)->producer->position;
@@ -81,6 +89,7 @@ void rewrite(Graph& graph, const std::vector<Rule>& rules) {
     rewrite_nodes(graph, [&](Node& node) {
       Values results;
       for (const Rule& rule : rules) {
+        if (rule.pattern.op != node.op.name()) continue;
         const bool applied = match_node(rule.pattern, node, {&graph}, [&](const Match& match) {
           if (is_self_contained(match, node)) results = rule.replacement(match);
           return !results.empty();

@@ -5,7 +5,7 @@
 namespace planish {
 
 std::optional<int64_t> TensorType::integer_count() const {
-  if (rank() > 1 || (dtype != DType::i64 && dtype != DType::i32 && dtype != DType::boolean)) return std::nullopt;
+  if (!may_list_integers(dtype, rank())) return std::nullopt;
   const std::optional<int64_t> count = shape.empty() ? 1 : shape[0].known();
   return count >= 0 && count <= kMaxIntegers ? count : std::nullopt;
 }

@@ -18,9 +18,12 @@ struct TensorType {
   Encoding encoding;
   // What shape rules may know of the contents. Neither is part of the type's identity.
   Integers integers;               ///< Empty if nothing is known.
-  const void* elements = nullptr;  ///< Of a plain constant, and of any operand as the graph runs.
+  const void* elements = nullptr;  ///< Of a plain constant, and as the graph runs if the operator's traits ask.
 
   int64_t rank() const { return static_cast<int64_t>(shape.size()); }
+  static bool may_list_integers(DType type, int64_t axes) {
+    return axes <= 1 && (type == DType::i64 || type == DType::i32 || type == DType::boolean);
+  }
   /// The length, if this is a scalar or a short vector of i32, i64 or bool.
   std::optional<int64_t> integer_count() const;
   /// "f32[batch, 64]", with the encoding if there is one.

@@ -30,14 +30,6 @@ Dim sliced_length(const Integers& bounds, const Dim& length) {
   return is_inside ? *bounds[1] : Dim::unknown();
 }
 
-// Where `place`, which may lie outside the axis, takes its element from.
-int64_t padded_source(const std::string& mode, int64_t place, int64_t length) {
-  if (mode == "edge") return std::clamp<int64_t>(place, 0, length - 1);
-  const int64_t period = mode == "wrap" ? length : std::max<int64_t>(2 * length - 2, 1);
-  const int64_t phase = (place % period + period) % period;
-  return phase < length ? phase : period - phase;
-}
-
 }  // namespace
 
 TensorType Transpose::infer(OperandTypes in) const {
@@ -77,16 +69,20 @@ TensorType Slice::infer(OperandTypes in) const {
   return result;
 }
 
-void Slice::evaluate(Views in, Views out) const {
-  Index strides = strides_of(in[0].shape);
-  int64_t first = 0;
+void Slice::narrow(Views in, int64_t& first, std::span<int64_t> strides) {
   for (int64_t index = 0; index < in[1].size(); ++index) {
     const auto entry = [&](int list) { return in[list].as<int64_t>()[index]; };
-    const int64_t axis = checked_axis(entry(3), std::ssize(strides));
+    const int64_t axis = checked_axis(entry(3), std::ssize(in[0].shape));
     const SlicedAxis range(entry(1), entry(2), entry(4), in[0].shape[axis]);
     first += range.first * strides[axis];
     strides[axis] *= range.count > 1 ? entry(4) : 0;
   }
+}
+
+void Slice::evaluate(Views in, Views out) const {
+  Index strides = strides_of(in[0].shape);
+  int64_t first = 0;
+  narrow(in, first, strides);
   copy_strided(in[0], first, strides, out[0]);
 }
 
@@ -140,6 +136,13 @@ TensorType Pad::infer(OperandTypes in) const {
   return result;
 }
 
+int64_t Pad::source_of(int64_t place, int64_t length) const {
+  if (mode == "edge") return std::clamp<int64_t>(place, 0, length - 1);
+  const int64_t period = mode == "wrap" ? length : std::max<int64_t>(2 * length - 2, 1);
+  const int64_t phase = (place % period + period) % period;
+  return phase < length ? phase : period - phase;
+}
+
 void Pad::evaluate(Views in, Views out) const {
   const Index strides = strides_of(in[0].shape);
   const int64_t* amounts = in[1].as<int64_t>();
@@ -154,7 +157,7 @@ void Pad::evaluate(Views in, Views out) const {
       if (place < 0 || place >= length) {
         if (fills) return copy_elements(in[2], 0, out[0], flat, 1);
         require(length > 0, "an empty axis has nothing to repeat");
-        place = padded_source(mode, place, length);
+        place = source_of(place, length);
       }
       source += (cut + place) * strides[axis];
     }

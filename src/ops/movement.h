@@ -23,6 +23,8 @@ struct Slice {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  /// Turns where x's elements lie into where the result's do.
+  static void narrow(Views in, int64_t& first, std::span<int64_t> strides);
 };
 
 struct Concat {
@@ -45,6 +47,8 @@ struct Pad {
   void fields(auto visit) { visit("mode", mode); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  /// Where `place`, which lies outside an axis, takes its element from. Not for the constant mode.
+  int64_t source_of(int64_t place, int64_t length) const;
 };
 
 /// (data, indices). A negative index counts from the end.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/memory.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
 #include "ops/numbers.h"
@@ -10,11 +11,6 @@ namespace planish {
 namespace {
 
 constexpr double kFarthestPlace = 1e15;  // still an exact integer
-
-struct Share {
-  int64_t index;
-  double weight;
-};
 
 void require_among(const std::string& value, std::initializer_list<std::string_view> known) {
   if (!std::ranges::count(known, value)) fail("planish has no '{}' mode", value);
@@ -149,26 +145,41 @@ TensorType Resize::infer(OperandTypes in) const {
   return result;
 }
 
-void Resize::evaluate(Views in, Views out) const {
+std::vector<std::vector<Share>> Resize::mixtures(Views in, size_t index, int64_t outputs) const {
   require(in[0].size() > 0, "an empty tensor cannot grow");
   const bool has_sizes = in[kSizes].data != nullptr;
   const std::vector<double> scales =
       resize_scales(*this, in[0].shape, load<double>(in[has_sizes ? kSizes : kScales]), has_sizes);
   const std::vector<double> region =
       coordinates == "tf_crop_and_resize" ? load<double>(in[kRegion]) : std::vector<double>(2 * axes.size());
+  const ResizedAxis way{*this,
+                        static_cast<double>(in[0].shape[axes[index]]),
+                        static_cast<double>(outputs),
+                        scales[index],
+                        region[index],
+                        region[axes.size() + index]};
+  constexpr uint64_t kBytesPerMixture = 128;
+  require_memory(outputs * kBytesPerMixture);
+  std::vector<std::vector<Share>> all(outputs);
+  for (int64_t output = 0; output < outputs; ++output) {
+    check_interrupt();
+    all[output] = way.shares_of(output);
+  }
+  return all;
+}
+
+void Resize::evaluate(Views in, Views out) const {
   std::vector<double> x = load<double>(in[0]);
   Index shape(in[0].shape.begin(), in[0].shape.end());
   for (size_t index = 0; index < axes.size(); ++index) {
     const AxisSplit from(shape, axes[index]);
     shape[axes[index]] = out[0].shape[axes[index]];
     const AxisSplit to(shape, axes[index]);
-    const ResizedAxis way{
-        *this,         static_cast<double>(from.length), static_cast<double>(to.length), scales[index],
-        region[index], region[axes.size() + index]};
+    const std::vector<std::vector<Share>> all = mixtures(in, index, to.length);
     std::vector<double> resized(element_count(shape));
     for (int64_t output = 0; output < to.length; ++output) {
       check_interrupt();
-      const std::vector<Share> shares = way.shares_of(output);
+      const std::vector<Share>& shares = all[output];
       for (int64_t line = 0; line < to.lines(); ++line) {
         double sum = shares.empty() ? extrapolation : 0;
         for (const Share& share : shares) sum += share.weight * x[from.in_line(line, share.index)];

@@ -6,10 +6,16 @@
 
 namespace planish {
 
+/// What one element of an axis adds to a result.
+struct Share {
+  int64_t index;
+  double weight;
+};
+
 /// (x, optional region, optional scales, optional i64 sizes), with one of the last two. The lists follow `axes`.
 struct Resize {
   static constexpr std::string_view kName = "Resize";
-  static constexpr OpTraits kTraits{.optional = 3};
+  static constexpr OpTraits kTraits{.optional = 3, .shape_reads_elements = true};
   enum Operand { kRegion = 1, kScales, kSizes };
   std::vector<int64_t> axes;
   std::string mode = "nearest";
@@ -35,6 +41,8 @@ struct Resize {
   }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  /// What each of `outputs` places along `axes[index]` is mixed from. One outside the region has no shares.
+  std::vector<std::vector<Share>> mixtures(Views in, size_t index, int64_t outputs) const;
 };
 
 /// (x [batch, channels, spatial...], grid [batch, places..., a coordinate from -1 to 1 for each axis, the last first])

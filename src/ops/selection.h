@@ -24,7 +24,7 @@ struct TopK {
 /// The coordinates of the elements that are not zero, as [rank, count].
 struct NonZero {
   static constexpr std::string_view kName = "NonZero";
-  static constexpr OpTraits kTraits{};
+  static constexpr OpTraits kTraits{.shape_reads_elements = true};
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
@@ -34,7 +34,7 @@ struct NonZero {
 /// which a box is dropped, the score that it must exceed) gives [kept, 3]: batch, class and box.
 struct NonMaxSuppression {
   static constexpr std::string_view kName = "NonMaxSuppression";
-  static constexpr OpTraits kTraits{.required = 5};
+  static constexpr OpTraits kTraits{.required = 5, .shape_reads_elements = true};
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;

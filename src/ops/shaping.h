@@ -72,7 +72,7 @@ struct Expand {
 /// (start, limit, step)
 struct Range {
   static constexpr std::string_view kName = "Range";
-  static constexpr OpTraits kTraits{.required = 3};
+  static constexpr OpTraits kTraits{.required = 3, .shape_reads_elements = true};
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;

@@ -16,7 +16,7 @@ namespace {
 }  // namespace
 
 void Profile::add(const Launch& launch, double seconds) {
-  const std::string name = launch.kernel->name();
+  const std::string name = launch.name();
   Entry& entry = entries_.try_emplace({name, launch.is_fallback}, Entry{name, launch.is_fallback}).first->second;
   ++entry.calls;
   entry.seconds += seconds;
@@ -36,6 +36,7 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
       sizes_(program_->symbols.size()),
       buffer_offsets_(program_->buffers.size()),
       slots_in_buffer_(program_->buffers.size()),
+      inferred_(program_->launches.size()),
       late_values_(program_->buffers.size()) {
   for (const Dim& bytes : program_->buffers) {
     buffer_bytes_.emplace_back(bytes, program_->symbols);
@@ -112,11 +113,37 @@ std::vector<std::vector<int64_t>> Executor::infer_shapes(const Launch& launch) c
     const bool is_encoded =
         slot.storage == Slot::Storage::constant && !program_->constants[slot.index]->encoding().is_plain();
     types[index] = is_encoded ? type_of(*program_->constants[slot.index]) : type_of(views_[launch.inputs[index]]);
+    if (slot.storage != Slot::Storage::constant && !launch.op->traits().shape_reads_elements)
+      types[index].elements = nullptr;
     operands[index] = &types[index];
   }
   std::vector<std::vector<int64_t>> shapes;
   for (const TensorType& result : launch.op->infer(operands)) shapes.push_back(fixed_shape(result.shape).value());
   return shapes;
+}
+
+void Executor::describe_operands(const Launch& launch, std::vector<int64_t>& facts) const {
+  facts.clear();
+  for (const int slot : launch.inputs) {
+    if (slot == Launch::kAbsent) continue;
+    const TensorView& view = views_[slot];
+    facts.insert(facts.end(), view.shape.begin(), view.shape.end());
+    if (!TensorType::may_list_integers(view.dtype, std::ssize(view.shape)) || view.size() > TensorType::kMaxIntegers)
+      continue;
+    facts.resize(facts.size() + view.size());
+    convert_elements(view.data, view.dtype, facts.data() + facts.size() - view.size(), DType::i64, view.size());
+  }
+}
+
+const std::vector<std::vector<int64_t>>& Executor::result_shapes(size_t index) {
+  const Launch& launch = program_->launches[index];
+  Inferred& last = inferred_[index];
+  describe_operands(launch, facts_);
+  if (last.shapes.empty() || last.facts != facts_ || launch.op->traits().shape_reads_elements) {
+    last.shapes = infer_shapes(launch);
+    last.facts = facts_;
+  }
+  return last.shapes;
 }
 
 void Executor::place_late(int index, bool owns_memory) {
@@ -152,7 +179,7 @@ void Executor::run_launch(size_t index) {
   }
 
   if (launch.op) {
-    for (size_t result = 0; const auto& shape : infer_shapes(launch)) settle(launch, launch.outputs[result++], shape);
+    for (size_t result = 0; const auto& shape : result_shapes(index)) settle(launch, launch.outputs[result++], shape);
   } else {
     for (const int slot : launch.outputs)
       if (program_->slots[slot].is_late) place_late(slot, true);
@@ -181,8 +208,8 @@ Views Executor::run(Views inputs) {
       run_launch(index);
     } catch (const Error& error) {
       const Launch& launch = program_->launches[index];
-      fail("{}{} cannot run on these inputs: {}", launch.kernel ? launch.kernel->name() : launch.op->name(),
-           launch.label.empty() ? "" : " (" + launch.label + ")", error.what());
+      fail("{}{} cannot run on these inputs: {}", launch.name(), launch.label.empty() ? "" : " (" + launch.label + ")",
+           error.what());
     }
   }
   return gather(output_slots_, results_);

@@ -24,7 +24,7 @@ class Profile {
   std::map<std::pair<std::string, bool>, Entry> entries_;
 };
 
-/// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has shapes to check.
+/// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has new shapes to check.
 class Executor {
  public:
   Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
@@ -36,11 +36,20 @@ class Executor {
   void profile_into(Profile* profile) { profile_ = profile; }
 
  private:
+  /// What a launch's shape rule was last shown, and what it answered.
+  struct Inferred {
+    std::vector<int64_t> facts;
+    std::vector<std::vector<int64_t>> shapes;
+  };
+
   bool read_sizes(Views inputs);
   void bind();
   void check_inputs(Views inputs) const;
   void run_launch(size_t index);
   std::vector<std::vector<int64_t>> infer_shapes(const Launch& launch) const;
+  /// Lists all that a shape rule sees, unless it reads elements: shapes, and short lists of integers.
+  void describe_operands(const Launch& launch, std::vector<int64_t>& facts) const;
+  const std::vector<std::vector<int64_t>>& result_shapes(size_t index);
   void settle(const Launch& launch, int slot, std::span<const int64_t> shape);
   void place_late(int slot, bool owns_memory);
   Views gather(const std::vector<int>& slots, std::vector<TensorView>& into) const;
@@ -61,6 +70,8 @@ class Executor {
   std::vector<bool> is_late_buffer_;
   std::vector<std::vector<int>> slots_in_buffer_;
   std::vector<std::vector<Executor>> bodies_;  // for each launch
+  std::vector<Inferred> inferred_;             // for each launch
+  std::vector<int64_t> facts_;
   Arena values_;
   std::vector<Arena> late_values_;  // for each buffer
   Arena scratch_;

@@ -5,37 +5,12 @@
 #include <cstring>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/plane.h"
 #include "backends/cpu/scratch.h"
 #include "ops/convolution.h"
 
 namespace planish::cpu {
 namespace {
-
-// One spatial axis counts as a single row.
-struct Plane {
-  WindowAxis down{1, 1, 1, 1, 1, 0, 0};
-  WindowAxis across;
-
-  template <class Spec>
-  Plane(const Spec& spec, const TensorView& x) : across(spec.along(x.shape.size() - 3, x.columns())) {
-    if (x.shape.size() == 4) down = spec.along(0, x.shape[2]);
-  }
-  int64_t inputs() const { return down.inputs * across.inputs; }
-  int64_t outputs() const { return down.outputs * across.outputs; }
-  int64_t taps() const { return down.kernel * across.kernel; }
-
-  /// For each tap and each of 16 outputs from `first` on, the input that it reads, or -1.
-  void find_inputs(int64_t first, int64_t* places) const {
-    for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
-      for (int64_t tap = 0; tap < taps(); ++tap) {
-        const int64_t y = down.input_at((first + lane) / across.outputs, tap / across.kernel);
-        const int64_t x = across.input_at((first + lane) % across.outputs, tap % across.kernel);
-        const bool is_inside = first + lane < outputs() && y >= 0 && y < down.inputs && x >= 0 && x < across.inputs;
-        places[tap * kPanelWidth + lane] = is_inside ? y * across.inputs + x : -1;
-      }
-    }
-  }
-};
 
 template <class Definition>
 class WindowKernel : public Kernel {
@@ -206,8 +181,6 @@ class PoolKernel final : public WindowKernel<Pool> {
   };
 };
 
-bool is_f32_plane(const Node& node) { return takes_plain_f32(node) && node.inputs[0]->type.rank() <= 4; }
-
 bool is_dense_pool(const Node& node) {
   const Pool& pool = *node.op.as<Pool>();
   return is_f32_plane(node) && pool.function != "argmax" && pool.function != "sum" &&
@@ -217,7 +190,7 @@ bool is_dense_pool(const Node& node) {
 }  // namespace
 
 std::vector<KernelEntry> convolution_kernels() {
-  return {{Conv::kName, construct<ConvKernel>, is_f32_plane},
+  return {{Conv::kName, construct<ConvKernel>, filters_f32_plane},
           {ConvTranspose::kName, construct<ConvTransposeKernel>, is_f32_plane},
           {Pool::kName, construct<PoolKernel>, is_dense_pool}};
 }

@@ -1,6 +1,11 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/dense_attention.h"
 #include "backends/cpu/fused_linear.h"
+#include "compiler/weights.h"
+#include "ir/rewrite.h"
+#include "ops/builder.h"
+#include "ops/convolution.h"
 
 namespace planish {
 namespace {
@@ -8,8 +13,10 @@ namespace {
 const cpu::KernelEntry* find_kernel(const Node& node) {
   static const std::multimap<std::string_view, cpu::KernelEntry> entries = [] {
     std::multimap<std::string_view, cpu::KernelEntry> all;
-    for (const auto& list : {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::gram_kernels(),
-                             cpu::linear_kernels(), cpu::row_kernels(), cpu::broadcast_kernels()})
+    for (const auto& list : {cpu::attention_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
+                             cpu::convolution_kernels(), cpu::gram_kernels(), cpu::linear_kernels(), cpu::row_kernels(),
+                             cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::movement_kernels(),
+                             cpu::reduction_kernels(), cpu::resize_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
@@ -18,9 +25,30 @@ const cpu::KernelEntry* find_kernel(const Node& node) {
   return nullptr;
 }
 
+// The kernel takes rows, and moving another axis there and back costs little beside the exponentials.
+Values softmax_along_rows(const Match& match) {
+  const Term x{match.graph, match["x"]};
+  const int64_t axis = checked_axis(match.op<Softmax>("root").axis, x.rank());
+  if (axis == x.rank() - 1) return {};
+  return {x.move_axis(axis, -1).apply(Softmax{}).move_axis(-1, axis).value};
+}
+
+// Kernels compute in f32. Those that only move elements take any type.
+Values widen_halves(Graph& graph, const Node& node) {
+  const std::string_view name = node.op.name();
+  const bool computes = node.op.as<MatMul>() || node.op.as<Reduce>() || node.op.as<Conv>() || node.op.as<Pool>() ||
+                        node.op.as<ConvTranspose>() || node.op.as<Softmax>() || cpu::has_f32_loop(name);
+  return computes ? computed_in_f32(graph, node) : Values{};
+}
+
 }  // namespace
 
-void CpuBackend::fuse(Graph& graph) const { cpu::fuse_linears(graph); }
+void CpuBackend::fuse(Graph& graph) const {
+  rewrite_nodes(graph, [&](const Node& node) { return widen_halves(graph, node); });
+  cpu::fuse_attention(graph);
+  rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
+  cpu::fuse_linears(graph);
+}
 
 bool CpuBackend::supports(const Node& node) const { return find_kernel(node) != nullptr; }
 

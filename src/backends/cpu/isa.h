@@ -14,6 +14,23 @@ struct SoftmaxState {
   float total;
 };
 
+enum class Curve : uint8_t { exp, sigmoid, tanh };
+
+/// Both are NaN if any element is.
+struct Extremes {
+  float lowest;
+  float highest;
+};
+
+/// y[i] = bias + the sum over t < count of weights[t] * x[i + offsets[t]].
+struct Taps {
+  const float* x;
+  const int64_t* offsets;
+  const float* weights;
+  int64_t count;
+  float bias;
+};
+
 /// The single-threaded loops that each instruction set supplies. A row function's input and output may be the same.
 struct Isa {
   std::string_view name;
@@ -38,6 +55,10 @@ struct Isa {
   /// y = x * scale + shift, where either may be null.
   void (*scale_shift)(const float* x, const float* scale, const float* shift, int64_t n, float* y);
   void (*activate)(ActivationKind, const float* x, int64_t n, float* y);
+  void (*apply_curve)(Curve, const float* x, int64_t n, float* y);
+  double (*sum)(const float* x, int64_t n);
+  Extremes (*extremes)(const float* x, int64_t n);
+  void (*sum_taps)(const Taps&, int64_t n, float* y);
   void (*rotate)(float* x, int64_t n, int64_t block);
   void (*rope)(const float* x, const float* table, int64_t head_size, int64_t n, float* y);
   void (*to_half)(const float* x, int64_t n, Half* y);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cmath>
+
 #include "backends/cpu/isa.h"
 #include "backends/cpu/packed_weight.h"
+#include "backends/cpu/walk.h"
 #include "compiler/backend.h"
 
 namespace planish::cpu {
@@ -20,22 +23,69 @@ struct KernelEntry {
 
 // One for each file of kernels. A node gets the first entry that accepts it.
 std::vector<KernelEntry> attention_kernels();
-std::vector<KernelEntry> broadcast_kernels();
 std::vector<KernelEntry> convolution_kernels();
+std::vector<KernelEntry> dense_attention_kernels();
+std::vector<KernelEntry> depthwise_kernels();
+std::vector<KernelEntry> elementwise_kernels();
 std::vector<KernelEntry> gram_kernels();
 std::vector<KernelEntry> linear_kernels();
+std::vector<KernelEntry> matmul_kernels();
+std::vector<KernelEntry> movement_kernels();
+std::vector<KernelEntry> reduction_kernels();
+std::vector<KernelEntry> resize_kernels();
 std::vector<KernelEntry> row_kernels();
+
+/// Whether there is a kernel for that ScalarFunction in f32.
+bool has_f32_loop(std::string_view function);
 
 template <class Concrete>
 std::unique_ptr<Kernel> construct(const Node& node, const KernelContext& context) {
   return std::make_unique<Concrete>(node, context);
 }
 
-inline bool takes_plain_f32(const Node& node) {
-  return std::ranges::all_of(node.inputs, [](const Value* input) {
-    return !input || (input->type.dtype == DType::f32 && (!input->constant || input->type.encoding.is_plain()));
-  });
+/// Whether a node's types already show that its operands fit each other.
+enum class Shapes : uint8_t { proved, to_check };
+
+/// A kernel that is one function of its call, under its operator's name.
+template <class Body>
+std::unique_ptr<Kernel> kernel_from(const Node& node, Shapes shapes, Body body) {
+  struct FunctionKernel final : Kernel {
+    FunctionKernel(std::string_view name, Shapes proof, Body from) : op(name), shapes(proof), body(std::move(from)) {}
+    std::string name() const override { return std::string(op); }
+    bool needs_shapes_checked() const override { return shapes == Shapes::to_check; }
+    void run(const KernelCall& call) const override { body(call); }
+
+    std::string_view op;
+    Shapes shapes;
+    Body body;
+  };
+  return std::make_unique<FunctionKernel>(node.op.name(), shapes, std::move(body));
 }
+
+/// Whether no operand is an encoded constant.
+inline bool takes_plain(const Node& node) {
+  return std::ranges::all_of(
+      node.inputs, [](const Value* input) { return !input || !input->constant || input->type.encoding.is_plain(); });
+}
+
+inline bool takes_plain_f32(const Node& node) {
+  return takes_plain(node) &&
+         std::ranges::all_of(node.inputs, [](const Value* input) { return !input || input->type.dtype == DType::f32; });
+}
+
+// These pass on a NaN, in a form that compilers vectorise.
+inline float larger(float a, float b) {
+  const float ordered = a > b ? a : b;
+  return std::isnan(a) ? a : ordered;
+}
+inline float smaller(float a, float b) {
+  const float ordered = a < b ? a : b;
+  return std::isnan(a) ? a : ordered;
+}
+
+/// Softmax. `scores` has room for whole panels and is spoilt, but may be `weights`. False if the weights are NaN, as
+/// they are when all scores are minus infinity, or any is NaN or plus infinity.
+bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights);
 
 /// Copies the first 16 columns of a matrix into a panel, with zeros where it has fewer than that.
 inline void pack_columns(const float* matrix, int64_t stride, int64_t depth, int64_t columns, float* panel) {
@@ -46,10 +96,17 @@ inline void pack_columns(const float* matrix, int64_t stride, int64_t depth, int
 /// Calls `body(row, thread)` in tasks that are each worth waking a thread for.
 template <class Body>
 void for_each_row(ThreadPool& threads, int64_t rows, int64_t width, const Body& body) {
-  constexpr int64_t kElementsPerTask = 8192;
   const int64_t batch = ceil_div(kElementsPerTask, std::max<int64_t>(width, 1));
   threads.for_each(ceil_div(rows, batch), [&](int64_t task, int thread) {
     for (int64_t row = task * batch; row < std::min(rows, (task + 1) * batch); ++row) body(row, thread);
+  });
+}
+
+/// Calls `body(first, count)` on stretches of `size` elements.
+template <class Body>
+void for_each_stretch(ThreadPool& threads, int64_t size, const Body& body) {
+  threads.for_each(ceil_div(size, kElementsPerTask), [&](int64_t task, int) {
+    body(task * kElementsPerTask, std::min(kElementsPerTask, size - task * kElementsPerTask));
   });
 }
 

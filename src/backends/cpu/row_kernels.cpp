@@ -50,37 +50,11 @@ std::unique_ptr<Kernel> by_rows(const Node& node, Body body) {
   return std::make_unique<RowKernel<Body>>(node.op.name(), std::move(body));
 }
 
-bool operands_are_suffixes(const Node& node) {
-  const Shape& shape = node.outputs[0]->shape();
-  return std::ranges::all_of(node.inputs, [&](const Value* input) {
-    return input->type.dtype == DType::f32 && input->type.rank() > 0 &&
-           std::equal(input->shape().rbegin(), input->shape().rend(), shape.rbegin());
-  });
-}
-
-std::unique_ptr<Kernel> make_add(const Node& node, const KernelContext& context) {
-  return by_rows(node, [&isa = context.isa](const Row& row) {
-    isa.scale_shift(row.in(0), nullptr, row.in(1), row.width, row.out());
-  });
-}
-
-std::unique_ptr<Kernel> make_mul(const Node& node, const KernelContext& context) {
-  return by_rows(node, [&isa = context.isa](const Row& row) {
-    isa.scale_shift(row.in(0), row.in(1), nullptr, row.width, row.out());
-  });
-}
-
 template <class Norm>
 std::unique_ptr<Kernel> make_norm(const Node& node, const KernelContext& context) {
   return by_rows(node, [&isa = context.isa, epsilon = node.op.as<Norm>()->epsilon](const Row& row) {
     isa.normalize(row.in(0), row.whole(1), row.whole(2), epsilon, std::is_same_v<Norm, LayerNorm>, row.width,
                   row.out());
-  });
-}
-
-std::unique_ptr<Kernel> make_activation(const Node& node, const KernelContext& context) {
-  return by_rows(node, [&isa = context.isa, kind = node.op.as<Activation>()->kind()](const Row& row) {
-    isa.activate(kind, row.in(0), row.width, row.out());
   });
 }
 
@@ -143,11 +117,8 @@ std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext& conte
 
 std::vector<KernelEntry> row_kernels() {
   return {
-      {Activation::kName, make_activation},
-      {Add::kName, make_add, operands_are_suffixes},
       {Gather::kName, make_gather, gathers_float_rows},
       {LayerNorm::kName, make_norm<LayerNorm>},
-      {Mul::kName, make_mul, operands_are_suffixes},
       {Positions::kName, make_positions},
       {RmsNorm::kName, make_norm<RmsNorm>},
       {Rope::kName, make_rope},

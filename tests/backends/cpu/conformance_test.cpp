@@ -1,35 +1,11 @@
 // Holds every instruction set and encoding to the operators' definitions.
 
-#include "backends/cpu/cpu_backend.h"
-#include "compiler/compile.h"
+#include "backends/cpu/conformance.h"
 #include "ops/convolution.h"
 #include "ops/quantization.h"
-#include "support/graphs.h"
 
 namespace planish {
 namespace {
-
-// Sums of up to a thousand f32 terms in another order, and Highway's exp at 1 ulp, stay far below this.
-constexpr float kFloatGap = 2e-5F;
-
-class Conformance : public testing::TestWithParam<size_t> {
- protected:
-  void expect_defined_result(const TestGraph& g, float gap = kFloatGap) {
-    const std::vector<Tensor> expected = run_as_defined(g.graph, g.inputs);
-    const std::vector<Tensor> actual = run(g);
-    for (size_t index = 0; index < expected.size(); ++index)
-      EXPECT_LE(relative_gap(values_of(actual[index]), values_of(expected[index])), gap) << text_of(g.graph);
-  }
-  std::vector<Tensor> run(const TestGraph& g) { return run_once(g.graph.clone(), g.inputs, backend_, test_threads()); }
-  size_t launches(const TestGraph& g) {
-    const auto program = compile(g.graph.clone(), backend_);
-    for (const Launch& launch : program->launches) EXPECT_FALSE(launch.is_fallback) << program->text();
-    return program->launches.size();
-  }
-
- private:
-  CpuBackend backend_{test_threads(), cpu::available_isas()[GetParam()]};
-};
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::available_isas().size()),
                          [](const auto& info) { return std::string(cpu::available_isas()[info.param].name); });
@@ -187,7 +163,6 @@ TEST_P(Conformance, BroadcastOperators) {
 }
 
 TEST_P(Conformance, WindowsOfAnyShape) {
-  const auto up_to = [](int64_t most) { return 1 + static_cast<int64_t>(test_random()() % most); };
   for (int round = 0; round < 60; ++round) {
     const int64_t groups = up_to(3);
     Index input{up_to(2), groups * up_to(3)};
@@ -209,6 +184,27 @@ TEST_P(Conformance, WindowsOfAnyShape) {
     std::ranges::fill(window.dilations, 1);
     for (const char* function : {"max", "mean", "padded_mean"}) g.output(x.apply(Pool{window, function}));
     launches(g);
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, DepthwiseConvolutions) {
+  for (int round = 0; round < 60; ++round) {
+    const int64_t channels = up_to(5);
+    Index input{up_to(2), channels};
+    Index filter{channels * up_to(3), 1};
+    WindowSpec window{.auto_pad = round % 5 ? "NOTSET" : "SAME_LOWER"};
+    for (int64_t axis = up_to(2); axis > 0; --axis) {
+      input.push_back(8 + up_to(30));
+      filter.push_back(window.kernel.emplace_back(up_to(5)));
+      window.strides.push_back(up_to(4));
+      window.dilations.push_back(up_to(2));
+      window.pads.insert(window.pads.end(), {up_to(7) - 1, up_to(7) - 1});
+    }
+    TestGraph g;
+    g.output(g.input(random_tensor(input))
+                 .apply(Conv{window, channels}, g.input(random_tensor(filter)), g.vector(filter[0])));
+    EXPECT_THAT(kernel_names(g), ElementsAre("Conv depthwise"));
     expect_defined_result(g);
   }
 }

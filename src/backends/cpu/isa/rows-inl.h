@@ -69,25 +69,97 @@ HWY_INLINE V exact_gelu(D d, V x) {
   return x * hn::IfThenElse(x < hn::Zero(d), tail, hn::Set(d, 1.0F) - tail);
 }
 
+template <class Function>
+HWY_INLINE void map_row(const float* x, int64_t n, float* y, const Function& function) {
+  for_lanes(n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(function(d, hn::LoadU(d, x + i)), d, y + i); });
+}
+
 void activate(ActivationKind kind, const float* x, int64_t n, float* y) {
-  const auto map = [=](const auto& function) HWY_ATTR {
-    for_lanes(n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(function(d, hn::LoadU(d, x + i)), d, y + i); });
-  };
   switch (kind) {
     case ActivationKind::identity:
-      return map([](auto, auto v) HWY_ATTR { return v; });
+      return map_row(x, n, y, [](auto, auto v) HWY_ATTR { return v; });
     case ActivationKind::relu:
-      return map([](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
     case ActivationKind::silu:
-      return map([](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
     case ActivationKind::gelu:
-      return map([](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
     case ActivationKind::gelu_tanh:  // (1 + tanh u) / 2 is the sigmoid of 2u
-      return map([](auto d, auto v) HWY_ATTR {
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR {
         constexpr float kSlope = std::numbers::inv_sqrtpi_v<float> * std::numbers::sqrt2_v<float> * 2;
         return times_sigmoid(d, v, v * hn::MulAdd(v * v, hn::Set(d, kSlope * 0.044715F), hn::Set(d, kSlope)));
       });
   }
+}
+
+/// Squaring e^(x/2) lets the result overflow and underflow as it should.
+template <class D, class V>
+HWY_INLINE V full_exp(D d, V x) {
+  const V root = bounded_exp(d, hn::Min(hn::Max(x * hn::Set(d, 0.5F), hn::Set(d, -kExpLimit)), hn::Set(d, kExpLimit)));
+  return hn::IfThenElse(hn::IsNaN(x), x, root * root);
+}
+
+template <class D, class V>
+HWY_INLINE V tanh_of(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V far = hn::CopySign(one - hn::Set(d, 2.0F) / (full_exp(d, hn::Abs(x + x)) + one), x);
+  // Near 0 that difference cancels. Below 0.3 the Taylor series is good to the last place.
+  V series = hn::Set(d, 62.0F / 2835);
+  PLANISH_UNROLL
+  for (const float factor : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F})
+    series = hn::MulAdd(series, x * x, hn::Set(d, factor));
+  return hn::IfThenElse(hn::Abs(x) < hn::Set(d, 0.3F), x * series, far);
+}
+
+void apply_curve(Curve curve, const float* x, int64_t n, float* y) {
+  switch (curve) {
+    case Curve::exp:
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return full_exp(d, v); });
+    case Curve::sigmoid:
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR {
+        return hn::Set(d, 1.0F) / (hn::Set(d, 1.0F) + full_exp(d, hn::Neg(v)));
+      });
+    case Curve::tanh:
+      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return tanh_of(d, v); });
+  }
+}
+
+// Short sums in f32 keep the error from growing with the length.
+double sum_of(const float* x, int64_t n) {
+  constexpr int64_t kBlock = 32 * kLanes;
+  double sum = 0;
+  for (int64_t first = 0; first < n; first += kBlock)
+    sum +=
+        row_sum(std::min(kBlock, n - first), [=](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, x + first + i); });
+  return sum;
+}
+
+Extremes extremes(const float* x, int64_t n) {
+  const Floats d;
+  FloatVector lowest = hn::Set(d, INFINITY);
+  FloatVector highest = hn::Set(d, -INFINITY);
+  auto is_nan = hn::IsNaN(lowest);
+  for_lanes(n, [&](auto tag, int64_t i) HWY_ATTR {
+    const FloatVector value = std::is_same_v<decltype(tag), Floats> ? hn::LoadU(d, x + i) : hn::Set(d, x[i]);
+    lowest = hn::Min(lowest, value);
+    highest = hn::Max(highest, value);
+    is_nan = hn::Or(is_nan, hn::IsNaN(value));
+  });
+  if (!hn::AllFalse(d, is_nan)) return {NAN, NAN};
+  float lanes[2][kLanes];
+  hn::StoreU(lowest, d, lanes[0]);
+  hn::StoreU(highest, d, lanes[1]);
+  return {std::ranges::min(lanes[0]), std::ranges::max(lanes[1])};
+}
+
+void sum_taps(const Taps& shared, int64_t n, float* y) {
+  const Taps taps = shared;  // a copy cannot alias the results
+  for_lanes(n, [=](auto d, int64_t i) HWY_ATTR {
+    auto sum = hn::Set(d, taps.bias);
+    for (int64_t tap = 0; tap < taps.count; ++tap)
+      sum = hn::MulAdd(hn::Set(d, taps.weights[tap]), hn::LoadU(d, taps.x + taps.offsets[tap] + i), sum);
+    hn::StoreU(sum, d, y + i);
+  });
 }
 
 // The rounds of the transform that pair lanes of one vector. The smallest block is eight wide.

@@ -1,0 +1,44 @@
+// Products of two activations in f32.
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/scratch.h"
+#include "ops/indexing.h"
+#include "ops/reduction.h"
+
+namespace planish::cpu {
+namespace {
+
+void multiply_matrices(const Isa& isa, const KernelCall& call) {
+  const TensorView& out = call.outputs[0];
+  const auto batch_of = [](const TensorView& view) { return view.shape.first(view.shape.size() - 2); };
+  const int64_t rows = out.shape[out.shape.size() - 2];
+  const int64_t columns = out.columns();
+  const int64_t depth = call.inputs[0].columns();
+  const int64_t panels = ceil_div(columns, kPanelWidth);
+  const auto memory = Scratch::carve(call.scratch, [&](Scratch& scratch) {
+    return scratch.take_each<float>(call.threads.size(), (depth + rows) * kPanelWidth);
+  });
+  call.threads.for_each(out.rows() / rows * panels, [&](int64_t task, int thread) {
+    const int64_t first = task % panels * kPanelWidth;
+    const auto matrix = [&](int n) { return broadcast_index(task / panels, batch_of(out), batch_of(call.inputs[n])); };
+    pack_columns(call.inputs[1].as<float>() + matrix(1) * depth * columns + first, columns, depth, columns - first,
+                 memory[thread]);
+    const FloatRows sums{memory[thread] + depth * kPanelWidth, kPanelWidth};
+    isa.multiply_panel(
+        {call.inputs[0].as<float>() + matrix(0) * rows * depth, depth, memory[thread], rows, depth, sums});
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(sums.row(row), std::min(kPanelWidth, columns - first),
+                  out.as<float>() + (task / panels * rows + row) * columns + first);
+  });
+}
+
+std::unique_ptr<Kernel> make_matmul(const Node& node, const KernelContext& context) {
+  return kernel_from(node, Shapes::to_check,
+                     [&isa = context.isa](const KernelCall& call) { multiply_matrices(isa, call); });
+}
+
+}  // namespace
+
+std::vector<KernelEntry> matmul_kernels() { return {{MatMul::kName, make_matmul, takes_plain_f32}}; }
+
+}  // namespace planish::cpu

@@ -1,0 +1,134 @@
+#include "compiler/recognize.h"
+
+#include "ops/control_flow.h"
+#include "ops/convolution.h"
+#include "support/graphs.h"
+
+namespace planish {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// Also checks that the results stay the same, but for the order of a few f32 operations.
+Names recognized(TestGraph& g, bool is_random = false) {
+  const std::vector<Tensor> before = run_as_defined(g.graph, g.inputs);
+  recognize_layers(g.graph);
+  verify(g.graph);
+  const std::vector<Tensor> after = run_as_defined(g.graph, g.inputs);
+  for (size_t index = 0; index < before.size() && !is_random; ++index)
+    EXPECT_LE(relative_gap(values_of(after[index]), values_of(before[index])), 2e-6F) << text_of(g.graph);
+  Names names;
+  for (const Node& node : g.graph.nodes()) names.emplace_back(node.op.name());
+  return names;
+}
+
+Term open_input(TestGraph& g, const Tensor& tensor, const Shape& shape) {
+  g.inputs.push_back(tensor);
+  return {&g.graph, g.graph.add_input("x", {tensor.dtype(), shape})};
+}
+
+Term weight(TestGraph& g, const Index& shape, const std::string& name = "") {
+  return g.constant(make_constant(random_tensor(shape)), name);
+}
+
+TEST(Recognize, DoesEqualWorkOnceButNotRandomWork) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({3, 4}));
+  g.output((x * 2).call("Exp") - (x * 2).call("Exp") * (x * 3));
+  EXPECT_THAT(recognized(g), testing::UnorderedElementsAre("Mul", "Exp", "Mul", "Mul", "Sub"));
+
+  TestGraph noisy;
+  const Term y = noisy.input(random_tensor({3}));
+  noisy.output(y.apply(Noise{}) - y.apply(Noise{}));
+  EXPECT_THAT(recognized(noisy, true), ElementsAre("Noise", "Noise", "Sub"));
+}
+
+TEST(Recognize, TellsAttributesAndSignsOfZeroApart) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({3, 3}));
+  g.output(x.apply(Softmax{0}) + x.apply(Softmax{1}));
+  g.output((x / 0.0).call("Tanh") - (x / -0.0).call("Tanh"));
+  EXPECT_EQ(recognized(g).size(), 8);
+}
+
+TEST(Recognize, MergesResultsOfUnknownLength) {
+  TestGraph g;
+  const Term x = open_input(g, random_tensor({9, 2}), {Dim::symbol("n"), 2});
+  g.output(x.slice(0, 2, 6).call("Exp"));
+  g.output(x.slice(0, 2, 6).reshape_to({-1}));
+  EXPECT_THAT(recognized(g), ElementsAre("Slice", "Exp", "ReshapeAs"));
+  EXPECT_EQ(g.graph.outputs()[1].value->shape()[0], g.graph.outputs()[0].value->shape()[0] * 2);
+}
+
+TEST(Recognize, ScalesOnlyAWeightThatNothingElseReads) {
+  const Conv conv{{{2}, {2}, {1}, {0, 0}}};
+  TestGraph g;
+  const Term x = open_input(g, random_tensor({2, 3, 9}), {2, 3, Dim::symbol("n")});
+  const Term shared = weight(g, {3, 3, 2});
+  const Term bias = g.vector(3);
+  g.output((x.apply(conv, weight(g, {3, 3, 2}, "own"), bias) - weight(g, {3, 1})) / weight(g, {1, 3, 1}));
+  g.output(x.apply(conv, shared, bias) * weight(g, {3, 1}));
+  g.output((-x).apply(conv, shared) + weight(g, {3, 1}));
+  EXPECT_THAT(recognized(g), ElementsAre("Conv", "Conv", "Mul", "Neg", "Conv"));
+  EXPECT_EQ(g.graph.nodes().front().inputs[1]->name, "own");
+}
+
+TEST(Recognize, LeavesFactorsThatDoNotRunAlongTheChannels) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({3, 3, 3}));
+  const auto layer = [&] { return x.apply(Conv{{{1}, {1}, {1}, {0, 0}}}, weight(g, {3, 3, 1})); };
+  for (const Index& shape : {Index{3}, {3, 1, 1}, {1, 1, 3, 1}}) g.output(layer() * weight(g, shape));
+  g.output(weight(g, {3, 1}) - layer());
+  EXPECT_EQ(recognized(g).size(), 8);
+}
+
+TEST(Recognize, ReadsATiedTableInPlaceAndDoesNotScaleItInABody) {
+  TestGraph g;
+  const Term table = weight(g, {kTinyVocabulary, 40}, "table");
+  const Term x = table.take(0, g.input(random_ids(1, 3)));
+  const Term transposed = table.transpose({1, 0});
+  g.output(x.apply(MatMul{}, transposed));
+  const Term gain = g.vector(kTinyVocabulary);
+  const Values stacked = add_loop(g.graph, x.integer(2).value, nullptr, {}, [&](Body& body, const Values& in) {
+    const auto inside = [&](Term outer) { return Term{&body.graph(), body.capture(outer.value)}; };
+    return Values{in[Loop::kCondition],
+                  (inside(x).apply(MatMul{}, inside(table).transpose({1, 0})) * inside(gain)).value};
+  });
+  g.output(x.with(stacked[0]));
+  EXPECT_THAT(recognized(g), ElementsAre("Gather", "Linear", "Loop"));
+  EXPECT_EQ(g.graph.outputs()[0].value->producer->inputs[1], table.value);
+  const Graph& body = *g.graph.nodes().back().op.as<Loop>()->body;
+  EXPECT_EQ(body.nodes().front().inputs[1]->constant, table.value->constant);
+}
+
+TEST(Recognize, DoesNotGrowTheWeights) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({1}));
+  g.output(x + x.scalar(1).expand(x.integers({5000})));
+  g.output(x + x.constant(Tensor(DType::i8, {5000})).cast(DType::f32));
+  EXPECT_THAT(recognized(g), ElementsAre("Expand", "Add", "Cast", "Add"));
+}
+
+TEST(Recognize, FindsWhatTensorFlowWrites) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({2, 3, 8}));
+  const Term mean = x.reduce("Mean", {2});
+  const Term centred = x - mean;
+  const Term scale = x.scalar(1) / ((centred * centred).reduce("Mean", {2}) + 1e-3).call("Sqrt") * weight(g, {1, 1, 8});
+  const Term normed = x * scale + (-mean * scale + g.vector(8));
+  const Term y = normed.reshape({6, 8}).apply(MatMul{}, weight(g, {8, 5})).reshape({2, 3, 5}) + g.vector(5);
+  g.output(y * 0.5 * (y.scalar(1) - (-y * std::sqrt(0.5)).call("Erf")));
+  EXPECT_THAT(recognized(g), ElementsAre("LayerNorm", "Reshape", "Linear", "Reshape", "Activation"));
+}
+
+TEST(Recognize, LeavesNearMisses) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({4, 4}));
+  g.output(x * (x * 1.702).call("Sigmoid"));
+  g.output(x * 0.5 * ((x / 1.4).call("Erf") + 1));
+  g.output(x / ((x * x).reduce("Mean", {0}) + 1e-5).call("Sqrt"));
+  EXPECT_THAT(recognized(g), testing::Each(testing::Not(testing::AnyOf("Activation", "RmsNorm"))));
+}
+
+}  // namespace
+}  // namespace planish
