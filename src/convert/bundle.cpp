@@ -14,7 +14,7 @@ Bundle load_bundle(const std::string& model, Contents contents, bool /*trusts_co
   const Path extension = location.path.extension();
   if (extension == ".json" || extension == ".safetensors")
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
-  if (extension == ".onnx") return import_onnx(location.path, location.name);
+  if (extension == ".onnx") return import_onnx(model, location, contents);
   for (const char* other : {".gguf", ".bin", ".pt", ".pth"})
     if (extension == other)
       fail("{}: planish cannot read {} files. Give a .planish or .onnx file, or a model with safetensors weights.",

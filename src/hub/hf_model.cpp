@@ -50,6 +50,27 @@ ModelLocation HfModel::locate(Fetch what) {
   return {cache_.snapshot(commit_) / name_.file, name_.repository() + ":" + name_.file, commit_};
 }
 
+bool HfModel::fetch_beside(const Path& relative, Need need) {
+  settle_commit();
+  const std::string file = (Path(name_.file).parent_path() / relative).lexically_normal();
+  if (!is_contained_name(file)) return false;
+  if (need == Need::required) {
+    if (why_offline_.empty() && !exists(file))
+      fail("{} lacks {}, which {} needs. Try another revision of the model.", name_.repository(), file, name_.file);
+    fetch({file}, UINT64_MAX);
+    return true;
+  }
+  patient_ = false;  // the model itself is here, and must not wait for the network
+  try {
+    if (exists(file)) fetch({file}, kMaxJsonBytes);
+  } catch (const RemoteError& error) {
+    warn(fmt::format("going on without {} of {}: {}", file, name_.repository(), error.what()));
+    why_offline_ = error.what();
+  }
+  patient_ = true;
+  return cache_.has(commit_, file);
+}
+
 std::optional<uint64_t> HfModel::weight_bytes() {
   settle_commit();
   uint64_t total = 0;

@@ -47,6 +47,10 @@ ModelLocation locate_model(std::string_view model, Fetch fetch) {
   return with_hf_model(model, [&](HfModel& remote) { return remote.locate(fetch); });
 }
 
+void fetch_beside(std::string_view model, const Path& file, Need need) {
+  if (!is_local_model(model)) with_hf_model(model, [&](HfModel& remote) { return remote.fetch_beside(file, need); });
+}
+
 std::optional<uint64_t> weight_bytes(std::string_view model) {
   if (!is_local_model(model)) return with_hf_model(model, [](HfModel& remote) { return remote.weight_bytes(); });
   const Path path(model);

@@ -24,6 +24,12 @@ enum class Fetch {
 /// fetched whatever `fetch` says. Within a process, a name keeps its commit until a call for it fails.
 ModelLocation locate_model(std::string_view model, Fetch fetch);
 
+enum class Need { optional, required };
+
+/// For an `ID:FILE`, fetches another file of the same commit, whose path is given from FILE's folder. An optional one
+/// is small, and may be absent. A local model needs nothing.
+void fetch_beside(std::string_view model, const Path& file, Need need);
+
 /// The size of the weight files, without fetching them; nothing if that cannot be told.
 std::optional<uint64_t> weight_bytes(std::string_view model);
 

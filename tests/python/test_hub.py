@@ -9,6 +9,8 @@ import subprocess
 import time
 
 import huggingface_hub
+import numpy as np
+import onnx
 import pytest
 from huggingface_hub.utils import WeakFileLock
 from mock_hub import MockHub, Reply, error_reply, etag_of
@@ -396,3 +398,23 @@ def test_an_index_cannot_lead_out_of_the_cache(user, hub, files):
 def test_where_the_cache_is(user, tmp_path, variables, cache):
     user.tokenize(**{"HOME": str(tmp_path), "HF_HOME": "", "XDG_CACHE_HOME": ""} | variables)
     assert (tmp_path / cache / user.folder.name / "refs/main").exists()
+
+
+def test_an_onnx_file_brings_its_data_and_its_tokenizer(user, hub, files, tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> m (float[n, 3] x) => (float[?] y) <int64[1] flat = {-1}>'
+        "{ sum = Add (x, w)  y = Reshape (sum, flat) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "w"))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="model.data", size_threshold=0)
+    onnx_files = {f"onnx/{name}": (tmp_path / name).read_bytes() for name in ("model.onnx", "model.data")}
+    hub.publish(files | onnx_files)
+    name = f"{MODEL}:onnx/model.onnx"
+    facts = json.loads(user.run("inspect", name, "--json").stdout)
+    assert (facts["parameters"], facts["source"]) == (3, MODEL)
+    assert user.cached("onnx/model.data") and not user.cached()
+    user.fetch(name, HF_HUB_OFFLINE="1")
+    assert user.tokenize(name, HF_HUB_OFFLINE="1").stdout == user.tokenize().stdout
+
+    hub.publish({"model.onnx": onnx_files["onnx/model.onnx"]}, "bare")
+    assert "lacks model.data, which model.onnx needs" in user.error(f"{MODEL}@bare:model.onnx")

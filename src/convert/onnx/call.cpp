@@ -12,6 +12,11 @@ const Item& Call::item(size_t input) const {
   return inputs_[input];
 }
 
+void Call::lacks_inputs_from(size_t first) const {
+  for (size_t input = first; input < inputs_.size(); ++input)
+    if (has(input)) fail("planish lacks its input {}", input + 1);
+}
+
 Term Call::list(size_t input, std::string_view attribute) {
   if (sets(attribute)) return builder.integers(integers(attribute));
   if (!has(input)) return builder;
@@ -53,7 +58,7 @@ std::vector<std::string_view> Call::texts(std::string_view name) {
 
 Tensor Call::tensor(std::string_view name) {
   if (!sets(name) || !find(name)->tensor) fail("the attribute {} must be a tensor", name);
-  return tensors_.read(parse_tensor(*find(name)->tensor));
+  return tensors.read(parse_tensor(*find(name)->tensor));
 }
 
 Bytes Call::subgraph(std::string_view name) {
@@ -83,7 +88,8 @@ std::optional<DType> Call::widen_inputs() {
   for (Item& item : inputs_) {
     Value*& input = item.tensor;
     if (!input || (input->type.dtype != DType::f16 && input->type.dtype != DType::bf16)) continue;
-    if (!first && input == inputs_[0].tensor) first = input->type.dtype;
+    if (!first && (input == inputs_[0].tensor || (has(0) && !is_float(inputs_[0].tensor->type.dtype))))
+      first = input->type.dtype;
     input = builder.with(input).cast(DType::f32).value;
   }
   return first;

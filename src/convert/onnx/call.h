@@ -10,12 +10,13 @@ namespace planish::onnx {
 /// One ONNX node, as its translator sees it. An attribute that the translator never asks for is refused afterwards.
 class Call {
  public:
-  Call(Graph& graph, const NodeProto& node, Items inputs, int64_t opset, TensorReader& tensors)
-      : opset(opset), builder{&graph}, node_(node), inputs_(std::move(inputs)), tensors_(tensors) {}
+  Call(Graph& graph, const NodeProto& node, Items inputs, int64_t opset, TensorReader& files)
+      : opset(opset), builder{&graph}, tensors(files), node_(node), inputs_(std::move(inputs)) {}
 
   const int64_t opset;
   /// For constants.
   const Term builder;
+  TensorReader& tensors;
 
   std::string_view type() const { return node_.type; }
   size_t input_count() const { return inputs_.size(); }
@@ -30,6 +31,10 @@ class Call {
   Term indices(size_t input) const { return (*this)[input].cast(DType::i64); }
   /// A list that later opsets pass as an input and earlier ones as an attribute. Without a value if it is neither.
   Term list(size_t input, std::string_view attribute);
+
+  /// For operators that gain inputs from one release of ONNX Runtime to the next.
+  void lacks_inputs_from(size_t first) const;
+  void replace_input(size_t input, Term value) { inputs_.at(input) = value; }
 
   bool sets(std::string_view attribute) { return find(attribute) != nullptr; }
   /// Without a fallback, the attribute is required.
@@ -49,7 +54,8 @@ class Call {
   void ignore(std::initializer_list<std::string_view> names) { asked_.insert(names); }
   void require_all_asked() const;
 
-  /// Turns f16 and bf16 inputs into f32, and returns the first input's type if it was one of those.
+  /// Turns f16 and bf16 inputs into f32, and returns the first input's type if it was one of those. After a first
+  /// input of integers, the first of floats counts.
   std::optional<DType> widen_inputs();
 
  private:
@@ -57,7 +63,6 @@ class Call {
 
   const NodeProto& node_;
   Items inputs_;
-  TensorReader& tensors_;
   std::set<std::string_view> asked_;
 };
 
@@ -88,6 +93,10 @@ std::vector<Translator> recurrent_translators();
 std::vector<Translator> reduction_translators();
 std::vector<Translator> shape_translators();
 std::vector<Translator> spatial_translators();
+// These are in the domain com.microsoft.
+std::vector<Translator> microsoft_attention_translators();
+std::vector<Translator> microsoft_layer_translators();
+std::vector<Translator> microsoft_quantization_translators();
 
 // Formulas that several of them share.
 /// NumPy's matmul, plus any bias. It is a Linear where `b` is a constant matrix.
@@ -97,6 +106,8 @@ Term activation(Term x, const char* function);
 Term log_softmax(Term x, int64_t axis);
 /// A vector, turned to lie along `axis` of `rank` axes.
 Term along_axis(Term vector, int64_t axis, int64_t rank);
+/// `x`, with its last axis known to be as long as the vector.
+Term with_width_of(Term x, Term vector);
 Term filled_like(Term x, double number);
 
 }  // namespace planish::onnx

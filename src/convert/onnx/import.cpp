@@ -4,6 +4,7 @@
 
 #include "compiler/recognize.h"
 #include "convert/onnx/importer.h"
+#include "convert/planish_file.h"
 
 namespace planish {
 namespace {
@@ -66,7 +67,7 @@ class AxisSymbols {
   std::set<std::string> taken_;
 };
 
-Graph graph_of(onnx::TensorReader& tensors) {
+void add_graph(onnx::TensorReader& tensors, Bundle& bundle) {
   const onnx::ModelProto model = onnx::parse_model(tensors.model_bytes());
   const onnx::GraphProto proto = onnx::parse_graph(*model.graph);
   Lacks lacks(model);
@@ -75,7 +76,7 @@ Graph graph_of(onnx::TensorReader& tensors) {
     lacks.found.insert(fmt::format("opset {} (it reads {} to {})", model.opset, kOldestOpset, kNewestOnnxOpset));
   if (!lacks.found.empty()) fail("planish lacks {}. Export the model without them.", fmt::join(lacks.found, ", "));
 
-  Graph graph;
+  Graph& graph = bundle.graph;
   graph.fold_while_building();
   onnx::Scope scope{graph, model.opset};
   onnx::Importer importer(model, tensors);
@@ -95,7 +96,50 @@ Graph graph_of(onnx::TensorReader& tensors) {
     graph.add_output(std::string(proto.outputs[index].name), outputs[index].as_tensor());
   graph.remove_unused();
   recognize_layers(graph);
-  return graph;
+  bundle.is_quantized = importer.is_quantized();
+}
+
+void add_weights_of(const Graph& graph, std::set<Constant>& weights) {
+  for (const Value* value : graph.constants()) {
+    const DType dtype = value->type.dtype;
+    const bool holds_codes = size_of(dtype) == 1 && dtype != DType::boolean;
+    if ((is_float(dtype) || holds_codes) && value->constant->size() > 1) weights.insert(value->constant);
+  }
+  for (const Node& node : graph.nodes())
+    for (const Subgraph& body : bodies_of(node.op)) add_weights_of(*body, weights);
+}
+
+Bundle bundle_of(onnx::TensorReader tensors, const Path& path, const std::string& name) {
+  Bundle bundle{.name = name, .facts = {.architecture = "onnx", .source = path.stem()}, .tokenizer = {.origin = name}};
+  try {
+    add_graph(tensors, bundle);
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", name, error.what());
+  }
+  bundle.files = tensors.files();
+  for (const Path& file : bundle.files) bundle.bytes += file_size(file);
+  bundle.facts.source_bytes = bundle.bytes;
+  std::set<Constant> weights;
+  add_weights_of(bundle.graph, weights);
+  for (const Constant& weight : weights) bundle.facts.parameters += weight->size();
+  return bundle;
+}
+
+// Repositories keep their ONNX files in a folder of that name, and the tokenizer above it.
+void add_tokenizer(const std::string& model, const Path& path, Bundle& bundle) {
+  const Path folder = absolute(path).parent_path().lexically_normal();
+  for (const Path place : {".", ".."}) {
+    if (place == ".." && folder.filename() != "onnx") return;
+    for (const auto& [name, member] : kTokenizerFiles) {
+      const Path file = (folder / place / name).lexically_normal();
+      fetch_beside(model, place / name, Need::optional);
+      std::error_code absent;
+      if (is_regular_file(file, absent))
+        bundle.tokenizer.*member = read_file(bundle.files.emplace_back(file), kMaxAssetBytes);
+      if (bundle.tokenizer.tokenizer_json.empty()) break;
+    }
+    if (!bundle.tokenizer.tokenizer_json.empty()) return;
+  }
 }
 
 }  // namespace
@@ -107,19 +151,17 @@ std::set<std::string> onnx_operators() {
   return names;
 }
 
-Bundle import_onnx(const Path& path, const std::string& name) {
-  onnx::TensorReader tensors(path);
-  Bundle bundle{
-      .name = name, .facts = {.architecture = "onnx", .source = path.filename()}, .tokenizer = {.origin = name}};
-  try {
-    bundle.graph = graph_of(tensors);
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", name, error.what());
-  }
-  bundle.files = tensors.files();
-  for (const Path& file : bundle.files) bundle.bytes += file_size(file);
-  bundle.facts.source_bytes = bundle.bytes;
-  for (const Value* value : bundle.graph.constants()) bundle.facts.parameters += value->constant->size();
+Bundle import_onnx(const Path& path, const std::string& name) { return bundle_of({path, nullptr}, path, name); }
+
+Bundle import_onnx(const std::string& model, const ModelLocation& location, Contents contents) {
+  Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
+  const auto fetch = [&](const Path& file) { fetch_beside(model, file, Need::required); };
+  if (contents != Contents::tokenizer) bundle = bundle_of({location.path, fetch}, location.path, location.name);
+  add_tokenizer(model, location.path, bundle);
+  bundle.facts.revision = location.revision;
+  // The repository, and the file too unless its name says nothing.
+  if (const std::string& stem = bundle.facts.source; !location.revision.empty())
+    bundle.facts.source = location.name.substr(0, location.name.find(':')) + (stem == "model" ? "" : "/" + stem);
   return bundle;
 }
 

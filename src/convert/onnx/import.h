@@ -3,6 +3,7 @@
 #include <set>
 
 #include "convert/bundle.h"
+#include "hub/locate.h"
 
 namespace planish {
 
@@ -10,6 +11,8 @@ inline constexpr int64_t kNewestOnnxOpset = 29;
 
 /// Messages call the file `name`.
 Bundle import_onnx(const Path& path, const std::string& name);
+/// The same with any tokenizer that belongs to it. What a `model` on Hugging Face needs besides its file is fetched.
+Bundle import_onnx(const std::string& model, const ModelLocation& location, Contents contents);
 
 std::set<std::string> onnx_operators();
 

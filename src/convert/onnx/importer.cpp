@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "convert/onnx/decoding.h"
+
 namespace planish::onnx {
 namespace {
 
@@ -44,14 +46,19 @@ Item Scope::find(std::string_view name) {
 const std::map<std::string, Translator, std::less<>>& translators() {
   static const auto all = [] {
     std::map<std::string, Translator, std::less<>> table;
+    const auto add = [&](const std::string& domain, const std::vector<Translator>& list) {
+      for (const Translator& translator : list) {
+        std::istringstream names{std::string(translator.operators)};
+        for (std::string name; names >> name;) PLANISH_CHECK(table.emplace(domain + name, translator).second);
+      }
+    };
     for (const auto list : {arithmetic_translators, attention_translators, indexing_translators, layer_translators,
                             product_translators, quantization_translators, recurrent_translators, reduction_translators,
-                            shape_translators, spatial_translators}) {
-      for (const Translator& translator : list()) {
-        std::istringstream names{std::string(translator.operators)};
-        for (std::string name; names >> name;) PLANISH_CHECK(table.emplace(name, translator).second);
-      }
-    }
+                            shape_translators, spatial_translators})
+      add("", list());
+    for (const auto list :
+         {microsoft_attention_translators, microsoft_layer_translators, microsoft_quantization_translators})
+      add("com.microsoft.", list());
     return table;
   }();
   return all;
@@ -78,6 +85,7 @@ Items Importer::add_body(const GraphProto& graph, Scope& scope) {
   add_nodes(graph.nodes, scope);
   Items outputs;
   for (const ValueProto& output : graph.outputs) outputs.push_back(required(scope, output.name));
+  if (scope.body || !scope.outer) is_quantized_ |= decode_weights(scope.graph, tensors_);
   return outputs;
 }
 
@@ -137,6 +145,7 @@ Items Importer::translate(const NodeProto& node, Scope& scope) {
   Call call(scope.graph, node, inputs, scope.opset, tensors_);
   Items outputs;
   const std::string type = node.full_type();
+  is_quantized_ |= node.type == "DequantizeLinear" || node.type == "MatMulNBits" || node.type == "GatherBlockQuantized";
   if (structure_translators().contains(type)) {
     outputs = structure_translators().at(type)(call, *this, scope);
   } else {

@@ -40,6 +40,8 @@ class Importer {
   Items add_body(const GraphProto& graph, Scope& scope);
   /// Binds the subgraph's inputs in order.
   Items add_subgraph(Bytes message, const Items& inputs, Scope scope);
+  /// Whether anything that has been added was rounded to integers.
+  bool is_quantized() const { return is_quantized_; }
 
  private:
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope);
@@ -49,6 +51,7 @@ class Importer {
   const ModelProto& model_;
   TensorReader& tensors_;
   int64_t translated_ = 0;
+  bool is_quantized_ = false;
 };
 
 const std::map<std::string, Translator, std::less<>>& translators();

@@ -32,7 +32,9 @@ SequenceKind SequenceKind::merged(const SequenceKind& other) const {
 }
 
 Sequence::Sequence(Term builder, SequenceKind empty_kind, Terms elements)
-    : builder_(builder), kind_(std::move(empty_kind)), elements_(std::move(elements)) {}
+    : builder_(builder), kind_(std::move(empty_kind)), elements_(std::move(elements)) {
+  if (std::ssize(*elements_) > kMaxListed) *this = packed();
+}
 
 Sequence::Sequence(SequenceKind kind, Term data, Term table)
     : builder_(data), kind_(std::move(kind)), data_(data), table_(table) {
@@ -101,9 +103,9 @@ Sequence Sequence::captured_by(Body& body) const {
 
 Sequence Sequence::followed_by(const Sequence& other) const {
   if (elements_ && other.elements_) {
-    Sequence both = *this;
-    both.elements_->insert(both.elements_->end(), other.elements_->begin(), other.elements_->end());
-    return both;
+    Terms both = *elements_;
+    both.insert(both.end(), other.elements_->begin(), other.elements_->end());
+    return {builder_, kind_, std::move(both)};
   }
   Sequence rest = other.packed();
   rest.kind_.lacks_start_of = kind_.lacks_start_of;

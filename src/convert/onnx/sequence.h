@@ -30,6 +30,8 @@ struct SequenceKind {
 class Sequence {
  public:
   static constexpr int64_t kParts = 2;
+  /// A longer one is packed, since each name holds a list of its own.
+  static constexpr int64_t kMaxListed = 256;
 
   Sequence(Term builder, SequenceKind empty_kind, Terms elements = {});
   Sequence(SequenceKind kind, Term data, Term table);

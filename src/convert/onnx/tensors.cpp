@@ -28,7 +28,7 @@ bool lies_in(const Path& file, const Path& folder) { return std::ranges::mismatc
 
 }  // namespace
 
-TensorReader::TensorReader(const Path& model) : model_(model) {
+TensorReader::TensorReader(const Path& model, Provider provide) : model_(model), provide_(std::move(provide)) {
   mappings_[model] = std::make_shared<MappedFile>(model);
 }
 
@@ -39,6 +39,13 @@ std::vector<Path> TensorReader::files() const {
   paths.reserve(mappings_.size());
   for (const auto& [path, mapping] : mappings_) paths.push_back(path);
   return paths;
+}
+
+void TensorReader::count_expansion(uint64_t bytes) {
+  constexpr uint64_t kMaxGrowth = 64;
+  uint64_t limit = 1'000'000'000;
+  for (const auto& [path, mapping] : mappings_) limit += kMaxGrowth * mapping->bytes().size();
+  if ((expanded_bytes_ += bytes) > limit) fail("its weights expand to over {} times the size of its files", kMaxGrowth);
 }
 
 std::pair<Bytes, TensorReader::Mapping> TensorReader::external_bytes(const TensorProto& tensor, uint64_t expected) {
@@ -53,11 +60,12 @@ std::pair<Bytes, TensorReader::Mapping> TensorReader::external_bytes(const Tenso
   const Path location = tensor.external.contains("location") ? tensor.external.at("location") : "";
   const Path folder = std::filesystem::absolute(model_).parent_path();
   const Path path = folder / location.lexically_normal();
+  const bool is_contained = is_contained_name(location.lexically_normal().string());
+  if (is_contained && provide_ && !mappings_.contains(path)) provide_(location.lexically_normal());
   // A store of models links each file into one folder of blobs. Any other link could lead to a private file.
   std::error_code absent;
   const Path target = std::filesystem::weakly_canonical(path, absent);
-  if (!is_contained_name(location.lexically_normal().string()) ||
-      !(lies_in(target, canonical(folder)) || target.parent_path() == canonical(model_).parent_path()))
+  if (!is_contained || !(lies_in(target, canonical(folder)) || target.parent_path() == canonical(model_).parent_path()))
     fail("the tensor '{}' is stored at '{}', outside the model's folder. Save the model with its data beside it.",
          tensor.name, location.string());
   if (!mappings_.contains(path)) {

@@ -1,17 +1,9 @@
-#include "convert/onnx/call.h"
+#include "convert/onnx/operators/attention.h"
+
 #include "ops/control_flow.h"
 
 namespace planish::onnx {
 namespace {
-
-// [batch, length, heads * size] to [batch, heads, length, size], and back.
-Term split_heads(Term x, int64_t heads) {
-  return x.reshape_to({x.size(0), x.size(1), heads, x.size(2) / x.integer(heads)}).move_axis(2, 1);
-}
-Term join_heads(Term x) { return x.move_axis(1, 2).reshape_to({x.size(0), x.size(2), x.size(1) * x.size(3)}); }
-
-// Each head of `x`, which is [batch, heads, ...], as often as makes `heads` of them.
-Term repeated_heads(Term x, Term heads) { return x.take(1, heads.count_up() / (heads / x.size(1))); }
 
 Term with_masks(Call& n, Term scores) {
   const Term hidden = scores.scalar(-INFINITY);
@@ -101,20 +93,34 @@ Results translate_rotary_embedding(Call& n) {
   const Term x = is_packed ? split_heads(n[0], n.integer("num_heads")) : n[0];
   const Term width = n.integer("rotary_embedding_dim", 0) ? x.integers({n.integer("rotary_embedding_dim")}) : x.size(3);
   const auto table = [&](size_t input) {
-    return (n.has(3) ? n[input].take(0, n.indices(3)) : n[input]).slice(-1, 0, width / 2).unsqueeze({1});
+    return (n.has(3) ? n[input].take(0, n.indices(3)) : n[input]).slice(-1, 0, width / 2);
   };
-  const bool alternates = n.integer("interleaved", 0) != 0;
-  const Term first = alternates ? x.slice(3, 0, width, 2) : x.slice(3, 0, width / 2);
-  const Term second = alternates ? x.slice(3, 1, width, 2) : x.slice(3, width / 2, width);
-  const int64_t pair_axis = alternates ? 4 : 3;
-  const Term turned = concat({(first * table(1) - second * table(2)).unsqueeze({pair_axis}),
-                              (first * table(2) + second * table(1)).unsqueeze({pair_axis})},
-                             pair_axis);
-  const Term y = concat({turned.reshape_to({x.sizes().slice(0, 0, 3), width}), x.slice(3, width, INT64_MAX)}, 3);
+  const Term y = rotated(x, table(1), table(2), n.integer("interleaved", 0) != 0);
   return is_packed ? join_heads(y) : y;
 }
 
 }  // namespace
+
+Term split_heads(Term x, int64_t heads) {
+  return x.reshape_to({x.size(0), x.size(1), heads, x.size(2) / x.integer(heads)}).move_axis(2, 1);
+}
+
+Term join_heads(Term x) { return x.move_axis(1, 2).reshape_to({x.size(0), x.size(2), x.size(1) * x.size(3)}); }
+
+Term repeated_heads(Term x, Term heads) { return x.take(1, heads.count_up() / (heads / x.size(1))); }
+
+Term rotated(Term x, Term cos, Term sin, bool alternates) {
+  const Term width = cos.size(-1) * 2;
+  const Term first = alternates ? x.slice(3, 0, width, 2) : x.slice(3, 0, width / 2);
+  const Term second = alternates ? x.slice(3, 1, width, 2) : x.slice(3, width / 2, width);
+  cos = cos.unsqueeze({1});
+  sin = sin.unsqueeze({1});
+  const int64_t pair_axis = alternates ? 4 : 3;
+  const Term turned =
+      concat({(first * cos - second * sin).unsqueeze({pair_axis}), (first * sin + second * cos).unsqueeze({pair_axis})},
+             pair_axis);
+  return concat({turned.reshape_to({x.sizes().slice(0, 0, 3), width}), x.slice(3, width, INT64_MAX)}, 3);
+}
 
 std::vector<Translator> attention_translators() {
   return {{"Attention", translate_attention, Translator::in_f32},

@@ -89,7 +89,7 @@ Results translate_lp_norm(Call& n) {
 std::vector<Translator> layer_translators() {
   constexpr auto kInF32 = Translator::in_f32;
   return {
-      {"LayerNormalization RMSNormalization", translate_layer_norm},
+      {"LayerNormalization RMSNormalization SimplifiedLayerNormalization", translate_layer_norm},
       {"BatchNormalization", translate_batch_norm, kInF32},
       {"InstanceNormalization", translate_instance_norm, kInF32},
       {"GroupNormalization", translate_group_norm, kInF32},

@@ -3,12 +3,9 @@
 namespace planish::onnx {
 namespace {
 
-// More pieces than this are made by a loop rather than by a node each.
-constexpr int64_t kMaxListed = 256;
-
 std::optional<int64_t> listable(Term count) {
   const auto known = fixed_integers(count.value->type.integers);
-  return known && known->size() == 1 && (*known)[0] <= kMaxListed ? std::optional((*known)[0]) : std::nullopt;
+  return known && known->size() == 1 && (*known)[0] <= Sequence::kMaxListed ? std::optional((*known)[0]) : std::nullopt;
 }
 
 const Sequence& sequence_of(const Call& n) {
