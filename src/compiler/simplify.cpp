@@ -52,9 +52,10 @@ bool steps_by_one(const Value* steps) {
 
 bool changes_nothing(const Node& node) {
   const Op& op = node.op;
-  const bool keeps_order =
-      op.traits().is_view || op.as<Expand>() || op.as<Cast>() || (op.as<Slice>() && steps_by_one(node.inputs[4]));
-  return keeps_order && node.outputs[0]->type == node.inputs[0]->type;
+  const bool keeps_elements = op.traits().is_view || op.as<Expand>() || op.as<Cast>() ||
+                              (op.as<Slice>() && steps_by_one(node.inputs[4])) ||
+                              (op.name() == Mul::kName && scalar_in(node.inputs[1]) == 1);
+  return keeps_elements && node.outputs[0]->type == node.inputs[0]->type;
 }
 
 // A Shape that reads through a Transpose would keep it from being fused away.
@@ -86,6 +87,9 @@ void simplify(Graph& graph, const std::function<Values(const Node&)>& fold) {
     settings.share_in(graph, node);
     if (node.op.traits().is_random || node.op.traits().writes_state || !bodies_of(node.op).empty()) return {};
     if (changes_nothing(node)) return {node.inputs[0]};
+    if (const Node* before = node.op.as<Reshape>() ? node.inputs[0]->producer : nullptr;
+        before && before->op.as<Reshape>())
+      return graph.add_node(node.op, {before->inputs[0]});
     const std::string what = fmt::format("{} {}", node.op.name(), attributes_text(node.op));
     if (Values earlier = results.instead_of(node.outputs, {what, node.inputs}); !earlier.empty()) return earlier;
     const Values constants = fold(node);

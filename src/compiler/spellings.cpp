@@ -111,21 +111,24 @@ class NormRules {
     const auto add = [&](const Pattern& pattern, bool centres) {
       rules.push_back({pattern, [self, centres](const Match& match) { return self->make_norm(match, centres); }});
     };
+    const auto with_gain = [](const Pattern& inverse) { return op_node<Mul>("scale", {inverse, any_value("gain")}); };
     for (const Pattern& variance : raised_variances(x)) {
       add({"root", "Div", {x, {"deviation", "Sqrt", {variance}}}}, false);
-      for (const Pattern& inverse : inverse_roots(variance)) add(op_node<Mul>("root", {x, inverse}), false);
+      for (const Pattern& inverse : inverse_roots(variance))
+        for (const Pattern& scale : {inverse, with_gain(inverse)}) add(op_node<Mul>("root", {x, scale}), false);
     }
-    // Keras computes x * scale + (bias - mean * scale), where the scale holds the gain.
+    // TensorFlow's batch_normalization computes x * scale + (bias - mean * scale).
     for (const Pattern& variance : raised_variances(centred)) {
       for (const Pattern& inverse : inverse_roots(variance)) {
-        const Pattern scale = op_node<Mul>("scale", {inverse, any_value("gain")});
-        const Pattern lowered = op_node<Mul>("lowered", {{"negated", "Neg", {mean}}, scale});
-        for (const Pattern& shift :
-             {Pattern{"shift", "Sub", {any_value("bias"), op_node<Mul>("lowered", {mean, scale})}},
-              op_node<Add>("shift", {lowered, any_value("bias")})})
-          add(op_node<Add>("root", {op_node<Mul>("scaled", {x, scale}), shift}), true);
+        const Pattern shift{"shift", "Sub", {any_value("bias"), op_node<Mul>("lowered", {mean, with_gain(inverse)})}};
+        add(op_node<Add>("root", {op_node<Mul>("scaled", {x, with_gain(inverse)}), shift}), true);
       }
     }
+    const Pattern squares = op_node<Reduce>("variance", {op_node<Mul>("square", {x, x})});
+    rules.push_back({{"root",
+                      "Max",
+                      {{"corrected", "Sub", {squares, op_node<Mul>("correction", {mean, mean})}}, any_value("zero")}},
+                     drop_correction});
     rules.push_back({op_node<RmsNorm>("root", {centred, any_value("gain")}), take_centring});
     for (const std::string_view norm : {RmsNorm::kName, LayerNorm::kName})
       rules.push_back({op_node<Mul>("root", {{"norm", norm, {x}}, any_value("gain")}),
@@ -157,9 +160,24 @@ class NormRules {
     if (!(epsilon >= 0) || !keeps_type(match) || !is_mean_of_rows(match.node("variance"))) return {};
     const int64_t width = x->shape().back().known().value_or(0);
     if (width == 0 || width > kMaxWidth) return {};
-    if (!centres) return graph.add_node(RmsNorm{*epsilon}, {x, graph.add_constant("", ones(width))});
-    if (!is_mean_of_rows(match.node("mean")) || !is_row_of(match["gain"], x) || !is_row_of(match["bias"], x)) return {};
-    return graph.add_node(LayerNorm{*epsilon}, {x, as_vector(graph, match["gain"]), as_vector(graph, match["bias"])});
+    const bool has_gain = match.values.contains("gain");
+    if (has_gain && !is_row_of(match["gain"], x)) return {};
+    if (centres && (!is_mean_of_rows(match.node("mean")) || !is_row_of(match["bias"], x))) return {};
+    Value* gain = has_gain ? as_vector(graph, match["gain"]) : graph.add_constant("", ones(width));
+    return centres ? graph.add_node(LayerNorm{*epsilon}, {x, gain, as_vector(graph, match["bias"])})
+                   : graph.add_node(RmsNorm{*epsilon}, {x, gain});
+  }
+
+  // Keras takes the squared mean of centred rows off their variance. That mean is only what rounding left.
+  static Values drop_correction(const Match& match) {
+    const Node* centring = match["x"]->producer;
+    const Node* centre = centring && centring->op.name() == "Sub" ? centring->inputs[1]->producer : nullptr;
+    Value* variance = match.node("variance").outputs[0];
+    const bool fits = centre && centre->op.as<Reduce>() && centre->inputs[0] == centring->inputs[0] &&
+                      is_mean_of_rows(*centre) && is_mean_of_rows(match.node("mean")) &&
+                      is_mean_of_rows(match.node("variance")) && scalar_in(match["zero"]) == 0 &&
+                      variance->type == match.node("root").outputs[0]->type;
+    return fits ? Values{variance} : Values{};
   }
 
   static Values take_centring(const Match& match) {

@@ -179,15 +179,15 @@ std::vector<Rule> channel_rules(const std::set<Constant>& shared) {
     rules.push_back({{"root", function, {operand, any_value("vector")}},
                      [&shared, fold](const Match& match) { return fold(match, shared); }});
   };
-  for (const std::string_view name : {Conv::kName, ConvTranspose::kName, Linear::kName}) {
-    add("Add", {"layer", name}, fold_into_layer<std::plus<>, false>);
-    add("Sub", {"layer", name}, fold_into_layer<std::minus<>, false>);
-    add("Mul", {"layer", name}, fold_into_layer<std::multiplies<>, true>);
-    add("Div", {"layer", name}, fold_into_layer<std::divides<>, true>);
-  }
+  const Pattern linear = op_node<Linear>("layer");
   // TensorFlow multiplies a flat matrix, and adds the bias once the axes are back.
-  for (const std::string_view name : {Reshape::kName, ReshapeAs::kName})
-    add("Add", {"view", name, {op_node<Linear>("layer")}}, fold_into_layer<std::plus<>, false>);
+  for (const Pattern& layer : {op_node<Conv>("layer"), op_node<ConvTranspose>("layer"), linear,
+                               op_node<Reshape>("view", {linear}), op_node<ReshapeAs>("view", {linear})}) {
+    add("Add", layer, fold_into_layer<std::plus<>, false>);
+    add("Sub", layer, fold_into_layer<std::minus<>, false>);
+    add("Mul", layer, fold_into_layer<std::multiplies<>, true>);
+    add("Div", layer, fold_into_layer<std::divides<>, true>);
+  }
   return rules;
 }
 

@@ -115,10 +115,22 @@ TEST(Recognize, FindsWhatTensorFlowWrites) {
   const Term mean = x.reduce("Mean", {2});
   const Term centred = x - mean;
   const Term scale = x.scalar(1) / ((centred * centred).reduce("Mean", {2}) + 1e-3).call("Sqrt") * weight(g, {1, 1, 8});
-  const Term normed = x * scale + (-mean * scale + g.vector(8));
+  const Term normed = x * scale + (g.vector(8) - mean * scale);
   const Term y = normed.reshape({6, 8}).apply(MatMul{}, weight(g, {8, 5})).reshape({2, 3, 5}) + g.vector(5);
   g.output(y * 0.5 * (y.scalar(1) - (-y * std::sqrt(0.5)).call("Erf")));
   EXPECT_THAT(recognized(g), ElementsAre("LayerNorm", "Reshape", "Linear", "Reshape", "Activation"));
+}
+
+TEST(Recognize, FindsWhatKerasWrites) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({2, 3, 8})) + 3;
+  const Term centred = x - x.reduce("Mean", {2});
+  const Term rest = centred.reduce("Mean", {2});
+  const Term variance = ((centred * centred).reduce("Mean", {2}) - rest * rest).call("Max", x.scalar(0));
+  const Term normed = centred * (x.scalar(1) / (variance + 1e-3).call("Sqrt") * g.vector(8)) + g.vector(8);
+  const Term y = normed.reshape({6, 1, 8}).reshape({6, 8}).apply(MatMul{}, weight(g, {8, 5})) * 1;
+  g.output(y.reshape({2, 3, 5, 1}).reshape({2, 3, 5}) * g.vector(5) + g.vector(5));
+  EXPECT_THAT(recognized(g), ElementsAre("Add", "LayerNorm", "Reshape", "Linear", "Reshape"));
 }
 
 TEST(Recognize, LeavesNearMisses) {

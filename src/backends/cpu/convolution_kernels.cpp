@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/cpu/fused_conv.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/scratch.h"
@@ -15,7 +16,8 @@ namespace {
 template <class Definition>
 class WindowKernel : public Kernel {
  public:
-  WindowKernel(const Node& node, const KernelContext& context) : isa_(context.isa), op_(*node.op.as<Definition>()) {}
+  WindowKernel(const Node& node, const KernelContext& context) : WindowKernel(*node.op.as<Definition>(), context) {}
+  WindowKernel(Definition op, const KernelContext& context) : isa_(context.isa), op_(std::move(op)) {}
   std::string name() const override { return std::string(Definition::kName); }
   bool needs_shapes_checked() const override { return true; }
 
@@ -40,7 +42,8 @@ struct PanelScratch {
 
 class ConvKernel final : public WindowKernel<Conv> {
  public:
-  using WindowKernel::WindowKernel;
+  ConvKernel(const Node& node, const KernelContext& context)
+      : WindowKernel(FusedConv::of(node).conv, context), activation_(FusedConv::of(node).activation_kind()) {}
 
   void run(const KernelCall& call) const override {
     const Plane plane(op_.window, call.inputs[0]);
@@ -50,6 +53,7 @@ class ConvKernel final : public WindowKernel<Conv> {
     const int64_t panels = ceil_div(plane.outputs(), kPanelWidth);
     const PanelScratch scratch = PanelScratch::carve(call, plane.taps(), depth, rows);
     const float* bias = call.inputs[2].as<float>();
+    const float* residual = FusedConv::residual_in(call.inputs);
 
     call.threads.for_each(call.inputs[0].shape[0] * panels, [&](int64_t task, int thread) {
       const int64_t first = task % panels * kPanelWidth;
@@ -62,11 +66,15 @@ class ConvKernel final : public WindowKernel<Conv> {
         const FloatRows sums{scratch.sums[thread], kPanelWidth};
         isa_.multiply_panel(
             {call.inputs[1].as<float>() + group * rows * depth, depth, scratch.panel[thread], rows, depth, sums});
+        const auto place_of = [&](int64_t row) { return (image * rows + row) * plane.outputs() + first; };
         for (int64_t row = 0; row < rows; ++row) {
-          float* out = call.outputs[0].as<float>() + (image * rows + row) * plane.outputs() + first;
           const float shift = bias ? bias[group * rows + row] : 0;
-          for (int64_t lane = 0; lane < lanes; ++lane) out[lane] = sums.row(row)[lane] + shift;
+          for (int64_t lane = 0; lane < kPanelWidth; ++lane) sums.row(row)[lane] += shift;
+          if (residual) isa_.scale_shift(sums.row(row), nullptr, residual + place_of(row), lanes, sums.row(row));
         }
+        isa_.activate(activation_, sums.data, rows * kPanelWidth, sums.data);
+        for (int64_t row = 0; row < rows; ++row)
+          std::copy_n(sums.row(row), lanes, call.outputs[0].as<float>() + place_of(row));
       }
     });
   }
@@ -87,6 +95,8 @@ class ConvKernel final : public WindowKernel<Conv> {
       }
     }
   }
+
+  ActivationKind activation_;
 };
 
 // A task owns a few output channels, so that no two threads add to one place.
@@ -191,6 +201,7 @@ bool is_dense_pool(const Node& node) {
 
 std::vector<KernelEntry> convolution_kernels() {
   return {{Conv::kName, construct<ConvKernel>, filters_f32_plane},
+          {FusedConv::kName, construct<ConvKernel>},
           {ConvTranspose::kName, construct<ConvTransposeKernel>, is_f32_plane},
           {Pool::kName, construct<PoolKernel>, is_dense_pool}};
 }

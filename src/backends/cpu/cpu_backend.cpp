@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/dense_attention.h"
+#include "backends/cpu/fused_conv.h"
 #include "backends/cpu/fused_linear.h"
 #include "compiler/weights.h"
 #include "ir/rewrite.h"
@@ -47,6 +48,7 @@ void CpuBackend::fuse(Graph& graph) const {
   rewrite_nodes(graph, [&](const Node& node) { return widen_halves(graph, node); });
   cpu::fuse_attention(graph);
   rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
+  cpu::fuse_convolutions(graph);
   cpu::fuse_linears(graph);
 }
 

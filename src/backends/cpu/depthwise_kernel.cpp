@@ -1,6 +1,7 @@
 // A convolution in f32 whose outputs each read one channel. The padded input is split into a plane for each phase of
 // the strides. Every tap then reads one of those at a fixed offset, and is a single long loop over all the outputs.
 
+#include "backends/cpu/fused_conv.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/scratch.h"
@@ -62,7 +63,8 @@ class PhasePlanes {
 
 class DepthwiseKernel final : public Kernel {
  public:
-  DepthwiseKernel(const Node& node, const KernelContext& context) : isa_(context.isa), op_(*node.op.as<Conv>()) {}
+  DepthwiseKernel(const Node& node, const KernelContext& context)
+      : isa_(context.isa), op_(FusedConv::of(node).conv), activation_(FusedConv::of(node).activation_kind()) {}
 
   std::string name() const override { return "Conv depthwise"; }
   bool needs_shapes_checked() const override { return true; }
@@ -73,6 +75,7 @@ class DepthwiseKernel final : public Kernel {
     const int64_t outputs = call.inputs[1].shape[0];
     const int64_t per_channel = outputs / op_.groups;
     const float* bias = call.inputs[2].as<float>();
+    const float* residual = FusedConv::residual_in(call.inputs);
     const Memory memory = Scratch::carve(call.scratch, [&, threads = call.threads.size()](Scratch& scratch) {
       return Memory{scratch.take<int64_t>(plane.taps()), scratch.take_each<float>(threads, phases.size()),
                     scratch.take_each<float>(threads, phases.span())};
@@ -87,9 +90,12 @@ class DepthwiseKernel final : public Kernel {
             {memory.planes[thread], memory.offsets, call.inputs[1].as<float>() + line % outputs * plane.taps(),
              plane.taps(), bias ? bias[line % outputs] : 0},
             phases.span(), memory.sums[thread]);
+        float* out = call.outputs[0].as<float>() + line * plane.outputs();
         for (int64_t row = 0; row < plane.down.outputs; ++row)
           std::copy_n(memory.sums[thread] + row * phases.width(), plane.across.outputs,
-                      call.outputs[0].as<float>() + line * plane.outputs() + row * plane.across.outputs);
+                      out + row * plane.across.outputs);
+        if (residual) isa_.scale_shift(out, nullptr, residual + line * plane.outputs(), plane.outputs(), out);
+        isa_.activate(activation_, out, plane.outputs(), out);
       }
     });
   }
@@ -103,11 +109,12 @@ class DepthwiseKernel final : public Kernel {
 
   const Isa& isa_;
   Conv op_;
+  ActivationKind activation_;
 };
 
 // With many outputs to a channel, the matrix product is faster.
 bool is_depthwise(const Node& node) {
-  const Conv& op = *node.op.as<Conv>();
+  const Conv op = FusedConv::of(node).conv;
   const Shape& weight = node.inputs[1]->shape();
   return filters_f32_plane(node) && weight[1] == 1 && weight[0].known() && *weight[0].known() / op.groups <= 4 &&
          std::ranges::max(op.window.strides) <= kMaxDepthwiseStride;
@@ -115,6 +122,9 @@ bool is_depthwise(const Node& node) {
 
 }  // namespace
 
-std::vector<KernelEntry> depthwise_kernels() { return {{Conv::kName, construct<DepthwiseKernel>, is_depthwise}}; }
+std::vector<KernelEntry> depthwise_kernels() {
+  return {{Conv::kName, construct<DepthwiseKernel>, is_depthwise},
+          {FusedConv::kName, construct<DepthwiseKernel>, is_depthwise}};
+}
 
 }  // namespace planish::cpu

@@ -160,6 +160,23 @@ TEST_P(Conformance, HalvesAreComputedInF32) {
   expect_each_element(g, 0x1p-10);  // rounding twice can move a result to its neighbour
 }
 
+TEST_P(Conformance, AResidualAndAnActivationJoinAConvolution) {
+  for (const int64_t groups : {1, 2, 6}) {
+    TestGraph g;
+    const Term x = g.input(random_tensor({2, 6, 5, 7}));
+    const auto filtered = [&](Term in) {
+      return in.apply(Conv{{{3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}}, groups},
+                      g.input(random_tensor({6, 6 / groups, 3, 3})), g.vector(6));
+    };
+    const Term y = (x + filtered(filtered(x).apply(Activation{"silu"}))).apply(Activation{"relu"});
+    g.output(filtered(y) + y);
+    EXPECT_EQ(launches(g), 3);
+    g.output(filtered(x).apply(Activation{"relu"}).apply(Activation{"gelu"}) + x);
+    g.output(filtered(x) + g.input(random_tensor({6, 1, 7})));
+    expect_defined_result(g);
+  }
+}
+
 Term transposed_input(TestGraph& g, const Index& shape) {
   const Index perm = random_perm(std::ssize(shape));
   Index stored(shape.size());
