@@ -99,7 +99,7 @@ std::vector<Translator> microsoft_layer_translators();
 std::vector<Translator> microsoft_quantization_translators();
 
 // Formulas that several of them share.
-/// NumPy's matmul, plus any bias. It is a Linear where `b` is a constant matrix.
+/// NumPy's matmul, plus any bias.
 Term matrix_product(Term a, Term b, Value* bias = nullptr);
 Term clamped(Term x, double lowest, double highest);
 Term activation(Term x, const char* function);

@@ -68,14 +68,7 @@ Values lowered(Graph& graph, const Node& node, int64_t opset) {
 }  // namespace
 
 void lower_for_export(Graph& graph, int64_t opset) {
-  rewrite_nodes(graph, [&](const Node& node) {
-    Values results = lowered(graph, node, opset);
-    // A formula makes unknowns of its own, but the node's users go by the old ones.
-    for (size_t index = 0; index < results.size(); ++index)
-      if (results[index]->producer && has_unknown(node.outputs[index]->shape()))
-        results[index]->type.shape = node.outputs[index]->shape();
-    return results;
-  });
+  rewrite_nodes(graph, [&](const Node& node) { return lowered(graph, node, opset); });
 }
 
 }  // namespace planish::onnx

@@ -4,9 +4,9 @@
 namespace planish::onnx {
 namespace {
 
-bool suits_linear(Term x, Term matrix, int64_t input_axis) {
+bool suits_linear(Term x, Term matrix) {
   return matrix.value->constant && matrix.rank() == 2 && matrix.value->constant->size() > 0 && x.rank() > 0 &&
-         x.dtype() == DType::f32 && matrix.dtype() == DType::f32 && x.shape().back() == matrix.shape()[input_axis];
+         x.dtype() == DType::f32 && matrix.dtype() == DType::f32 && x.shape().back() == matrix.shape()[1];
 }
 
 Term linear(Term x, Term weight, Value* bias) {
@@ -22,7 +22,7 @@ Results translate_gemm(Call& n) {
   const double beta = n.number("beta", 1);
   const bool is_plain = alpha == 1 && beta == 1;
   Value* bias = is_plain ? n.optional(2) : nullptr;
-  const Term y = is_transposed && suits_linear(a, n[1], 1)
+  const Term y = is_transposed && suits_linear(a, n[1])
                      ? linear(a, n[1], bias)
                      : matrix_product(a, is_transposed ? n[1].move_axis(-1, -2) : n[1], bias);
   if (is_plain) return y;
@@ -130,13 +130,6 @@ Results translate_einsum(Call& n) {
 }  // namespace
 
 Term matrix_product(Term a, Term b, Value* bias) {
-  if (suits_linear(a, b, 0)) {
-    const Tensor& matrix = b.value->constant->codes();
-    const Tensor rows(DType::f32, {matrix.shape()[1], matrix.shape()[0]});
-    copy_strided(TensorView(matrix), 0, {1, matrix.shape()[1]}, TensorView(rows));
-    b.value->constant->release();
-    return linear(a, b.with(b.graph->add_constant(b.value->name, make_constant(rows))), bias);
-  }
   Term y = (a.rank() == 1 ? a.unsqueeze({0}) : a).apply(MatMul{}, b.rank() == 1 ? b.unsqueeze({1}) : b);
   if (a.rank() == 1) y = y.squeeze({-2});
   if (b.rank() == 1) y = y.squeeze({-1});
