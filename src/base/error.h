@@ -22,6 +22,9 @@ void request_interrupt() noexcept;
 bool interrupt_requested() noexcept;
 /// Throws Interrupted, and withdraws the request, if there is one.
 void check_interrupt();
+/// Work on this thread also counts as interrupted while `is_stopped` says so. It may be null. Returns the one before.
+using StopCheck = bool (*)() noexcept;
+StopCheck exchange_stop_check(StopCheck is_stopped) noexcept;
 
 }  // namespace planish
 

@@ -1,6 +1,9 @@
 #include "convert/checkpoint_import.h"
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
+#include "convert/foreign.h"
 #include "convert/planish_file.h"
 #include "formats/safetensors.h"
 #include "models/families.h"
@@ -25,7 +28,7 @@ void add_new_ids(const std::vector<int64_t>& more, std::vector<int64_t>& ids) {
 
 }  // namespace
 
-Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents) {
+Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents, bool trusts_code) {
   Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
   const auto found = [&](const char* name) {
     if (exists(location.path / name)) bundle.files.push_back(location.path / name);
@@ -36,9 +39,22 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
   if (contents == Contents::tokenizer) return bundle;
 
   const Config config = read_config(location);
+  if (found("adapter_config.json"))
+    fail("{} holds an adapter beside its weights. Merge the two, or move the adapter's files away.", location.name);
+  // timm's configs have no model_type.
+  const std::string architecture =
+      config.text(config.has("pretrained_cfg") && !config.has("model_type") ? "architecture" : "model_type");
+  if (const std::vector<std::string> native = native_families(); !std::ranges::count(native, architecture)) {
+    const std::string description = fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)",
+                                                architecture.substr(0, 100), fmt::join(native, ", "));
+    Bundle converted = import_foreign(model, location, description, contents, trusts_code);
+    converted.facts.architecture = architecture;
+    converted.tokenizer = std::move(bundle.tokenizer);
+    return converted;
+  }
   const DecoderSpec spec = describe_model(config);
   ModelFacts& facts = bundle.facts;
-  facts = {.architecture = config.text("model_type"), .context = spec.context, .revision = location.revision};
+  facts = {.architecture = architecture, .context = spec.context, .revision = location.revision};
   // A local path means nothing on another machine, and may be private.
   facts.source =
       location.revision.empty() ? std::filesystem::canonical(location.path).filename().string() : location.name;
@@ -60,8 +76,6 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
     for (const Path& file : safetensors_files(folder)) bundle.bytes += file_size(bundle.files.emplace_back(file));
     found("model.safetensors.index.json");
   }
-  if (found("adapter_config.json"))
-    fail("{} holds an adapter beside its weights. Merge the two, or move the adapter's files away.", location.name);
   bundle.graph = build_decoder(spec, checkpoint);
   facts.source_bytes = bundle.bytes;
   for (const Value* value : bundle.graph.constants()) facts.parameters += value->constant->size();

@@ -8,18 +8,28 @@
 #include "base/error.h"
 
 namespace planish {
+namespace {
 
-DecoderSpec describe_model(const Config& config) {
+const std::map<std::string, DecoderSpec (*)(const Config&)>& describers() {
   static const std::map<std::string, DecoderSpec (*)(const Config&)> families{
       {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_mistral},
       {"qwen2", describe_qwen2}, {"qwen3", describe_qwen3},
   };
+  return families;
+}
+
+}  // namespace
+
+std::vector<std::string> native_families() {
+  std::vector<std::string> names;
+  for (const auto& entry : describers()) names.push_back(entry.first);
+  return names;
+}
+
+DecoderSpec describe_model(const Config& config) {
+  const auto& families = describers();
   const auto family = families.find(config.text("model_type"));
-  if (family == families.end()) {
-    std::string known;
-    for (const auto& entry : families) known += (known.empty() ? "" : ", ") + entry.first;
-    config.refuse("model_type", "that architecture is not supported. Choose a model of one of these types: " + known);
-  }
+  PLANISH_CHECK(family != families.end());
   if (config.has("quantization_config"))
     config.refuse("quantization_config",
                   "planish cannot read checkpoints that are already quantized. Use the float model");

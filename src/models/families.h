@@ -5,7 +5,10 @@
 
 namespace planish {
 
-/// Describes the model that a config.json stands for. Throws for a family or a setting that planish lacks.
+/// The values of `model_type` that planish runs without help.
+std::vector<std::string> native_families();
+
+/// Describes a model of one of those families. Throws for a setting that planish lacks.
 DecoderSpec describe_model(const Config& config);
 
 // Each defined in its file under families/.

@@ -46,7 +46,7 @@ def test_a_flipped_bit_never_changes_the_result_unnoticed(planish, tiny_file, tm
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "mamba"}, '"mamba"; that architecture is not supported'),
+        ({"model_type": "mamba"}, '"mamba" model, as its config.json says, and only gpt2, llama'),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
@@ -64,7 +64,7 @@ def test_a_flipped_bit_never_changes_the_result_unnoticed(planish, tiny_file, tm
 def test_a_config_is_refused_by_name_before_the_weights_are_needed(planish, editable_model, changes, named):
     edit_json(editable_model / "config.json", **changes)
     (editable_model / "model.safetensors").unlink()
-    message = planish.error("inspect", editable_model)
+    message = planish.error("inspect", editable_model, env={"PLANISH_PYTHON": "", "PATH": ""})
     assert "config.json" in message and named in message
 
 

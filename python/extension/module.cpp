@@ -1,0 +1,271 @@
+// python/planish wraps all of this. Results are dicts, with the names of the command's JSON fields.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "api/python_host.h"
+#include "base/units.h"
+#include "extension/arrays.h"
+#include "extension/long_call.h"
+#include "planish/planish.h"
+
+namespace planish::python {
+namespace {
+
+namespace nb = nanobind;
+
+// Paths come as bytes, since they need not be UTF-8.
+std::string bytes_of(nb::handle bytes) {
+  const auto held = nb::cast<nb::bytes>(bytes);
+  return {held.c_str(), held.size()};
+}
+
+nb::str text_of(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+// Keyword arguments. One that is None keeps the default of the C++ API.
+class Keywords {
+ public:
+  explicit Keywords(nb::dict values) : values_(std::move(values)) {}
+
+  template <class T>
+  void read(const char* name, T& option) const {
+    const nb::object value = values_[name];
+    if (value.is_none()) return;
+    if constexpr (std::is_same_v<T, std::string>) {
+      if (nb::isinstance<nb::bytes>(value)) return void(option = bytes_of(value));
+    }
+    if (!nb::try_cast(value, option))
+      fail<UsageError>("{} cannot be {}. Check its type and range.", name, nb::repr(value).c_str());
+  }
+
+  // A function that gives a dict of arrays, or None at the end. The keywords keep it alive.
+  void read(const char* name, BatchSource& source) const {
+    const nb::object function = values_[name];
+    if (function.is_none()) return;
+    source = [next = nb::handle(function)] {
+      std::optional<Batch> batch;
+      call_back([&] {
+        if (const nb::object arrays = next(); !arrays.is_none()) batch = tensors_of(nb::cast<nb::dict>(arrays));
+      });
+      return batch;
+    };
+  }
+
+  void read(RuntimeOptions& runtime) const {
+    read("threads", runtime.threads);
+    read("backend", runtime.backend);
+    read("trust_remote_code", runtime.trust_remote_code);
+  }
+
+ private:
+  nb::dict values_;
+};
+
+void put_estimate(nb::dict& fields, const std::string& name, const std::optional<Estimate>& estimate) {
+  fields[name.c_str()] = estimate ? std::optional(estimate->value) : std::nullopt;
+  fields[(name + "_stderr").c_str()] = estimate ? std::optional(estimate->standard_error) : std::nullopt;
+}
+
+void put_scores(nb::dict& fields, const Scores& scores) {
+  fields["count"] = scores.count;
+  put_estimate(fields, "kl", scores.kl);
+  put_estimate(fields, "top1_agreement", scores.top1_agreement);
+  put_estimate(fields, "accuracy", scores.accuracy);
+  put_estimate(fields, "relative_error", scores.relative_error);
+}
+
+std::unique_ptr<Model> load_model(const nb::bytes& name, const Keywords& keywords) {
+  LoadOptions options;
+  keywords.read(options.runtime);
+  keywords.read("context", options.context);
+  return long_call([&, path = bytes_of(name)] { return std::make_unique<Model>(path, options); });
+}
+
+nb::list ports_of(const std::vector<TensorInfo>& tensors) {
+  nb::list ports;
+  for (const TensorInfo& tensor : tensors)
+    ports.append(nb::make_tuple(text_of(tensor.name), name_of(tensor.dtype), tensor.shape));
+  return ports;
+}
+
+nb::dict info_of(const Model& model) {
+  const ModelInfo info = long_call([&] { return model.info(); });
+  nb::dict fields;
+  nb::list files;
+  for (const std::string& file : info.files) files.append(text_of(file));
+  fields["name"] = text_of(info.name);
+  fields["files"] = files;
+  fields["inputs"] = ports_of(info.inputs);
+  fields["outputs"] = ports_of(info.outputs);
+  return fields;
+}
+
+nb::dict run_model(Model& model, const nb::dict& arrays) {
+  const std::map<std::string, Tensor> inputs = tensors_of(arrays);
+  nb::dict outputs;
+  for (const auto& [name, tensor] : long_call([&] { return model.run(inputs); }))
+    outputs[text_of(name)] = array_of(tensor);
+  return outputs;
+}
+
+nb::dict generate_text(Model& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  GenerateOptions options;
+  keywords.read("max_tokens", options.max_tokens);
+  keywords.read("temperature", options.sampling.temperature);
+  keywords.read("top_k", options.sampling.top_k);
+  keywords.read("top_p", options.sampling.top_p);
+  keywords.read("min_p", options.sampling.min_p);
+  keywords.read("repetition_penalty", options.sampling.repetition_penalty);
+  keywords.read("seed", options.sampling.seed);
+  keywords.read("stop", options.stop);
+  keywords.read("ignore_eos", options.ignore_end_of_text);
+  const nb::object on_text = values["on_text"];
+  if (!on_text.is_none()) options.on_text = [&](std::string_view piece) { call_back([&] { on_text(piece); }); };
+
+  std::optional<std::string> prompt;
+  std::vector<std::pair<std::string, std::string>> turns;
+  std::string variables;
+  keywords.read("prompt", prompt);
+  keywords.read("messages", turns);
+  keywords.read("template_variables", variables);
+  std::vector<Message> messages;
+  messages.reserve(turns.size());
+  for (const auto& [role, content] : turns) messages.push_back({role, content});
+  const Generation result =
+      long_call([&] { return prompt ? model.generate(*prompt, options) : model.chat(messages, options, variables); });
+
+  constexpr std::array kReasons{"end_of_text", "stop_string", "max_tokens", "context_full"};
+  nb::dict fields;
+  fields["text"] = result.text;
+  fields["ids"] = result.ids;
+  fields["prompt_ids"] = result.prompt_ids;
+  fields["stop_reason"] = kReasons.at(static_cast<size_t>(result.stop_reason));
+  fields["prompt_tokens_per_s"] = result.prompt_tokens_per_s;
+  fields["decode_tokens_per_s"] = result.decode_tokens_per_s;
+  return fields;
+}
+
+uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs& values) {
+  SaveOptions options;
+  Keywords(values).read("opset", options.opset);
+  return long_call([&, output = bytes_of(path)] { return model.save(output, options); });
+}
+
+nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  QuantizeOptions options;
+  std::optional<std::string> size;
+  keywords.read(options.runtime);
+  keywords.read("output", options.output);
+  keywords.read("weights", options.weights);
+  keywords.read("activations", options.activations);
+  keywords.read("method", options.method);
+  keywords.read("effort", options.effort);
+  keywords.read("bits", options.bits);
+  keywords.read("size", size);
+  keywords.read("calib", options.calibration);
+  keywords.read("calib_batches", options.calibration_batches);
+  keywords.read("data", options.data);
+  keywords.read("data_batches", options.data_batches);
+  keywords.read("preprocess", options.preprocess);
+  keywords.read("exclude", options.exclude);
+  keywords.read("requantize", options.requantize);
+  if (size) options.size = parse_bytes(*size);
+  const QuantizeReport report = long_call([&, name = bytes_of(model)] { return quantize(name, options); });
+
+  nb::dict fields;
+  put_scores(fields, report.scores.value_or(Scores{}));
+  put_estimate(fields, "source_accuracy", report.source.accuracy);
+  if (report.result.accuracy) put_estimate(fields, "accuracy", report.result.accuracy);
+  fields["output"] = text_of(report.output);
+  fields["bytes"] = report.result.bytes;
+  fields["source_bytes"] = report.source.bytes;
+  fields["bits_per_weight"] = report.result.bits_per_weight;
+  fields["types"] = report.types;
+  fields["verdict"] = text_of(report.verdict);
+  fields["data"] = text_of(report.data);
+  fields["calibration"] = text_of(report.calibration);
+  fields["calibration_tokens"] = report.calibration_tokens;
+  fields["calibration_samples"] = report.calibration_samples;
+  for (const auto& [prefix, side] : {std::pair{std::string(), &report.result}, {"source_", &report.source}}) {
+    fields[(prefix + "prompt_tokens_per_s").c_str()] = side->prompt_tokens_per_s;
+    fields[(prefix + "decode_tokens_per_s").c_str()] = side->decode_tokens_per_s;
+    fields[(prefix + "latency_ms").c_str()] = side->latency_ms;
+  }
+  fields["seconds"] = report.seconds;
+  return fields;
+}
+
+nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  EvaluateOptions options;
+  keywords.read(options.runtime);
+  keywords.read("data", options.data);
+  keywords.read("data_batches", options.batches);
+  keywords.read("reference", options.reference);
+  keywords.read("context", options.context);
+  keywords.read("skip", options.skip);
+  keywords.read("limit", options.limit);
+  keywords.read("preprocess", options.preprocess);
+  const Evaluation evaluation = long_call([&, name = bytes_of(model)] { return evaluate({name}, options); });
+
+  const Scores& scores = evaluation.results.at(0);
+  nb::dict fields;
+  put_scores(fields, scores);
+  put_estimate(fields, "perplexity", scores.perplexity);
+  put_estimate(fields, "spearman", scores.spearman);
+  fields["model"] = text_of(scores.model);
+  fields["data"] = text_of(evaluation.data);
+  return fields;
+}
+
+// Messages quote files, whose text need not be UTF-8.
+void raise_error(const char* kind, const Error& error) {
+  PyErr_SetObject(nb::module_::import_("planish._errors").attr(kind).ptr(), text_of(error.what()).ptr());
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const UsageError& error) {
+    raise_error("UsageError", error);
+  } catch (const BudgetError& error) {
+    raise_error("BudgetError", error);
+  } catch (const Error& error) {
+    raise_error("Error", error);
+  }
+}
+
+void define_module(nb::module_& module) {
+  nb::set_leak_warnings(false);  // a Model that a daemon thread or a traceback holds at exit is no leak of ours
+  nb::register_exception_translator(translate_error);
+  module.def("version", version);
+  module.def("show_progress", show_progress);
+  module.def("set_python", [](const nb::bytes& python) { python_host::set_python(bytes_of(python)); });
+  module.def("quantize", quantize_model);
+  module.def("evaluate", evaluate_model);
+  nb::class_<Model>(module, "Model")
+      .def("__init__",
+           [](Model* self, const nb::bytes& name, const nb::kwargs& values) {
+             new (self) Model(std::move(*load_model(name, Keywords(values))));
+           })
+      .def("info", info_of)
+      .def("run", run_model)
+      .def("generate", generate_text)
+      .def("save", save_model);
+}
+
+}  // namespace
+}  // namespace planish::python
+
+NB_MODULE(_native, module) { planish::python::define_module(module); }  // NOLINT(performance-unnecessary-value-param)

@@ -1,0 +1,25 @@
+"""Quantizes a model, runs it, and shows what that cost. The names in `__all__` are the whole public API."""
+
+from planish import _native
+from planish._compile import compile
+from planish._errors import BudgetError, Error, UsageError
+from planish._model import Model, load
+from planish._results import Generation, QuantizeReport, Scores, TensorInfo
+from planish._tasks import evaluate, quantize, show_progress
+
+__version__: str = _native.version()
+__all__ = [
+    "BudgetError",
+    "Error",
+    "Generation",
+    "Model",
+    "QuantizeReport",
+    "Scores",
+    "TensorInfo",
+    "UsageError",
+    "compile",
+    "evaluate",
+    "load",
+    "quantize",
+    "show_progress",
+]

@@ -1,0 +1,71 @@
+"""Fields are named as in the command's JSON. A figure is None where it does not apply to the model or the data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    """Such as "f32", "i64" or "bool"."""
+    shape: tuple[int | None, ...]
+    """None for a length that is not fixed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    text: str
+    ids: list[int]
+    prompt_ids: list[int]
+    stop_reason: Literal["end_of_text", "stop_string", "max_tokens", "context_full"]
+    prompt_tokens_per_s: float
+    decode_tokens_per_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Measured:
+    data: str
+    count: int
+    """Scored tokens or samples."""
+    accuracy: float | None
+    accuracy_stderr: float | None
+    kl: float | None
+    kl_stderr: float | None
+    top1_agreement: float | None
+    top1_agreement_stderr: float | None
+    relative_error: float | None
+    relative_error_stderr: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(_Measured):
+    model: str
+    perplexity: float | None
+    perplexity_stderr: float | None
+    spearman: float | None
+    spearman_stderr: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeReport(_Measured):
+    """Measured on the written file, against the source. A speed that was not timed is 0."""
+
+    output: str
+    verdict: str
+    bytes: int
+    source_bytes: int
+    bits_per_weight: float
+    types: dict[str, float]
+    source_accuracy: float | None
+    source_accuracy_stderr: float | None
+    calibration: str
+    calibration_tokens: int
+    calibration_samples: int
+    prompt_tokens_per_s: float
+    source_prompt_tokens_per_s: float
+    decode_tokens_per_s: float
+    source_decode_tokens_per_s: float
+    latency_ms: float
+    source_latency_ms: float
+    seconds: float

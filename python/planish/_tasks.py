@@ -1,0 +1,134 @@
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from planish import _native
+from planish._arguments import PathName, path_bytes, string_list
+from planish._data import Data, data_options
+from planish._errors import UsageError
+from planish._model import Model, load
+from planish._results import QuantizeReport, Scores
+
+
+def _source_of(model: PathName | Model) -> bytes:
+    if isinstance(model, Model):
+        return model._unchanged_source()
+    if not isinstance(model, str | bytes | os.PathLike):
+        raise UsageError(
+            f"the model must be a name, a path or a planish.Model, not a {type(model).__name__}. "
+            "planish.compile(model, example_inputs) makes one."
+        )
+    return path_bytes(model, "the model")
+
+
+def _all_trusted(*models: PathName | Model | None) -> bool:
+    """Trust in one model must not pass to a second that is only named."""
+    given = [model for model in models if model is not None]
+    return all(isinstance(model, Model) for model in given) and any(
+        isinstance(model, Model) and model._is_trusted for model in given
+    )
+
+
+def _input_names(model: PathName | Model, trust_remote_code: bool) -> Callable[[], list[str]]:
+    @functools.cache
+    def names() -> list[str]:
+        loaded = model if isinstance(model, Model) else load(model, threads=1, trust_remote_code=trust_remote_code)
+        return [port.name for port in loaded.inputs]
+
+    return names
+
+
+def _without_scratch(fields: dict[str, Any], scratch: str) -> dict[str, Any]:
+    for key in fields.keys() & {"data", "calibration"}:
+        if fields[key].startswith(scratch):
+            fields[key] = "the given text"
+    return fields
+
+
+def quantize(
+    model: PathName | Model,
+    output: PathName | None = None,
+    *,
+    weights: str | None = None,
+    activations: str | None = None,
+    method: str | None = None,
+    effort: str | None = None,
+    bits: float | None = None,
+    size: int | str | None = None,
+    calib: Data | None = None,
+    data: Data | None = None,
+    preprocess: str | None = None,
+    exclude: str | Iterable[str] | None = None,
+    requantize: bool = False,
+    threads: int | None = None,
+    backend: str = "auto",
+    trust_remote_code: bool = False,
+) -> QuantizeReport:
+    """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`."""
+    source = _source_of(model)
+    if bits == 0:
+        raise UsageError("bits must be more than 0, or None for the default.")
+    if calib is data and isinstance(data, Iterator):
+        raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
+    names = _input_names(model, trust_remote_code)
+    with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
+        fields = _native.quantize(
+            source,
+            output=None if output is None else path_bytes(output, "the output"),
+            weights=weights,
+            activations=activations,
+            method=method,
+            effort=effort,
+            bits=bits,
+            size=None if size is None else str(size),
+            preprocess=preprocess,
+            exclude=string_list(exclude),
+            requantize=requantize,
+            threads=threads,
+            backend=backend,
+            trust_remote_code=trust_remote_code or _all_trusted(model),
+            **data_options("calib", calib, names, Path(scratch)),
+            **data_options("data", data, names, Path(scratch)),
+        )
+    return QuantizeReport(**_without_scratch(fields, scratch))
+
+
+def evaluate(
+    model: PathName | Model,
+    data: Data | None = None,
+    *,
+    reference: PathName | Model | None = None,
+    context: int | None = None,
+    skip: int = 0,
+    limit: int | None = None,
+    preprocess: str | None = None,
+    threads: int | None = None,
+    backend: str = "auto",
+    trust_remote_code: bool = False,
+) -> Scores:
+    """Scores a model on data, and against a reference if there is one. The keywords are the flags of `planish eval`."""
+    source = _source_of(model)
+    with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
+        fields = _native.evaluate(
+            source,
+            reference=None if reference is None else _source_of(reference),
+            context=context,
+            skip=skip,
+            limit=limit,
+            preprocess=preprocess,
+            threads=threads,
+            backend=backend,
+            trust_remote_code=trust_remote_code or _all_trusted(model, reference),
+            **data_options("data", data, _input_names(model, trust_remote_code), Path(scratch)),
+        )
+    if isinstance(model, Model):
+        fields["model"] = model._name
+    return Scores(**_without_scratch(fields, scratch))
+
+
+def show_progress(show: bool) -> None:
+    """Progress and notes go to stderr unless this turns them off. Warnings always do."""
+    _native.show_progress(bool(show))

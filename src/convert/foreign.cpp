@@ -1,0 +1,206 @@
+#include "convert/foreign.h"
+
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/file_lock.h"
+#include "base/process.h"
+#include "base/progress.h"
+#include "base/system.h"
+#include "convert/onnx/import.h"
+#include "formats/safetensors.h"
+#include "formats/shard_index.h"
+#include "hub/hf_name.h"
+
+namespace planish {
+namespace {
+
+// Raise it when the converter comes to write something else for the same source.
+constexpr int kConverterVersion = 1;
+constexpr const char* kConvertedName = "model.onnx";
+
+std::string& converter_python() {
+  static std::string python;
+  return python;
+}
+
+// -P keeps the working folder, which may be the model's, off Python's path.
+std::vector<std::string> converter_command() {
+  const std::string python =
+      converter_python().empty() ? environment("PLANISH_PYTHON").value_or("") : converter_python();
+  if (!python.empty()) return {python, "-P", "-m", "planish._convert"};
+  if (const std::optional<Path> program = find_program("planish-convert")) return {*program};
+  return {};
+}
+
+std::string lower_extension(const Path& path) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  return extension;
+}
+
+bool is_saved_model(const Path& path) {
+  std::error_code absent;
+  return exists(path / "saved_model.pb", absent) || exists(path / "saved_model.pbtxt", absent);
+}
+
+// Every file that the converter may read.
+std::set<Path> files_of_source(const Path& source) {
+  if (!is_directory(source)) return {source};
+  static const std::set<std::string> kinds{".json", ".safetensors", ".bin", ".py", ".jinja", ".pb", ".pbtxt"};
+  std::set<Path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(source))
+    if (entry.is_regular_file() && kinds.contains(lower_extension(entry))) files.insert(entry);
+  for (const char* part : {"variables", "assets"})
+    if (is_saved_model(source) && is_directory(source / part))
+      for (const auto& entry : std::filesystem::recursive_directory_iterator(source / part))
+        if (entry.is_regular_file()) files.insert(entry);
+  return files;
+}
+
+// Refuses an index that points outside the folder, which the framework would follow.
+std::vector<Path> shards_of_source(const Path& source) {
+  return is_directory(source) && exists(source / kShardIndexName) ? safetensors_files(source) : std::vector<Path>{};
+}
+
+std::string digest_of(const void* data, size_t bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(data, bytes);
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+// What was converted with trust is kept apart, so that the need for the flag does not depend on the cache.
+std::string conversion_key(const std::string& model, const ModelLocation& location, bool trusts_code) {
+  constexpr size_t kPiece = size_t{1} << 26;
+  std::string facts = fmt::format("{} {} {}\n", planish_version(), kConverterVersion, trusts_code);
+  if (!location.revision.empty()) {
+    const HfName name = parse_hf_name(model);
+    facts += fmt::format("{}@{}:{}", name.id, location.revision, name.file);
+    return digest_of(facts.data(), facts.size());
+  }
+  std::set<Path> files = files_of_source(location.path);
+  for (const Path& shard : shards_of_source(location.path)) files.insert(shard);
+  for (const Path& file : files) {
+    facts += file.lexically_relative(location.path).string() + "\n";
+    const MappedFile mapped(file);
+    for (std::span<const std::byte> rest = mapped.bytes(); !rest.empty();) {
+      check_interrupt();
+      const size_t bytes = std::min(rest.size(), kPiece);
+      facts += digest_of(rest.data(), bytes);
+      release_mapped(rest.data(), bytes);
+      rest = rest.subspan(bytes);
+    }
+  }
+  return digest_of(facts.data(), facts.size());
+}
+
+Path conversion_cache() {
+  const std::optional<std::string> root = environment("XDG_CACHE_HOME");
+  return absolute((root ? Path(*root) : home_folder() / ".cache") / "planish" / "converted");
+}
+
+void make_cache_folder(const Path& folder) {
+  std::error_code error;
+  create_directories(folder, error);
+  if (error)
+    fail("cannot create {}: {}. Set XDG_CACHE_HOME to a folder that you can write to.", folder.string(),
+         error.message());
+}
+
+// Where the converter writes. One that has outlived a killed planish has a folder of another name.
+class ConversionFolder {
+ public:
+  explicit ConversionFolder(Path target) : parent_(std::move(target.concat(".partial"))) {
+    clear();
+    make_cache_folder(path());
+  }
+  ConversionFolder(const ConversionFolder&) = delete;
+  ConversionFolder& operator=(const ConversionFolder&) = delete;
+  ~ConversionFolder() { clear(); }
+
+  Path path() const { return parent_ / std::to_string(getpid()); }
+
+ private:
+  void clear() const {
+    std::error_code ignored;
+    remove_all(parent_, ignored);
+  }
+
+  Path parent_;
+};
+
+// The converter explains a refusal in error.txt. Its output is only the framework's chatter.
+void run_converter(const std::vector<std::string>& command, const Path& folder, const std::string& name) {
+  constexpr uint64_t kMaxReasonBytes = 1'000'000;
+  const ProcessResult result = run_process(command);
+  if (const Path reason = folder / "error.txt"; exists(reason))
+    fail("cannot convert {}: {}", name, read_text_file(reason, kMaxReasonBytes));
+  if (!result.failure.empty())
+    fail("cannot convert {}: {} ended with {}. Check that it has the planish package and enough memory.\n{}", name,
+         command[0], result.failure, result.output);
+}
+
+void convert_into(const Path& target, const std::string& model, const ModelLocation& location,
+                  std::vector<std::string> command, Contents contents, bool trusts_code) {
+  make_cache_folder(target.parent_path());
+  const FileLock lock(Path(target).concat(".lock"), "waiting for another planish to convert " + location.name);
+  if (exists(target / kConvertedName)) return;
+  const ConversionFolder folder(target);
+  command.insert(command.end(), {absolute(location.path), folder.path()});
+  if (trusts_code) command.emplace_back("--trust-remote-code");
+  if (!location.revision.empty() && is_directory(location.path)) {
+    command.insert(command.end(), {"--repository=" + parse_hf_name(model).id, "--revision=" + location.revision});
+    if (!exists(location.path / kSafetensorsName)) {
+      if (contents == Contents::shapes)
+        fail("{} must be converted first, which needs its weights. `planish inspect` does that.", location.name);
+      std::vector<std::string> check = command;
+      check.emplace_back("--config-only");
+      run_converter(check, folder.path(), location.name);
+    }
+    locate_model(model, Fetch::weights);
+    shards_of_source(location.path);
+    fetch_beside(model, "preprocessor_config.json", Need::optional);
+  }
+  note(fmt::format("Converting {} with its own framework; this takes a minute or so, and is done once", location.name));
+  run_converter(command, folder.path(), location.name);
+  remove_all(target);
+  rename(folder.path(), target);
+}
+
+}  // namespace
+
+bool is_framework_model(const Path& path) {
+  static const std::set<std::string> extensions{".pt", ".pth", ".pt2", ".keras", ".h5", ".hdf5"};
+  return is_directory(path) ? is_saved_model(path) : extensions.contains(lower_extension(path));
+}
+
+Bundle import_foreign(const std::string& model, const ModelLocation& location, std::string_view description,
+                      Contents contents, bool trusts_code) try {
+  const Path target = conversion_cache() / conversion_key(model, location, trusts_code);
+  if (!exists(target / kConvertedName)) {
+    const std::vector<std::string> command = converter_command();
+    if (command.empty())
+      fail(
+          "{} is {}. planish converts such models with its Python package. In planish's source folder, run "
+          "`pip install '.[torch]'`, or '.[tensorflow]' for Keras and TensorFlow.",
+          location.name, description);
+    convert_into(target, model, location, command, contents, trusts_code);
+  }
+  Bundle bundle = import_onnx(target / kConvertedName, location.name);
+  for (const Path& file : files_of_source(location.path)) bundle.files.push_back(file);
+  // A local path means nothing on another machine, and may be private.
+  const Path local = canonical(location.path);
+  bundle.facts.source =
+      !location.revision.empty() ? location.name : (is_directory(local) ? local.filename() : local.stem()).string();
+  bundle.facts.revision = location.revision;
+  return bundle;
+} catch (const std::filesystem::filesystem_error& error) {
+  fail("cannot convert {}: {}: {}. Check that path.", location.name, error.path1().string(), error.code().message());
+}
+
+void set_converter_python(std::string python) { converter_python() = std::move(python); }
+
+}  // namespace planish

@@ -1,0 +1,66 @@
+"""Published models that are not native, by their Hugging Face names, beside PyTorch."""
+
+import huggingface_hub
+import pytest
+import timm
+import torch
+import transformers
+from framework_models import assert_close
+
+import planish
+
+pytestmark = pytest.mark.full
+
+# Dozens of layers of f32 sums of up to 3,072 terms, each taken in another order than PyTorch's.
+DEEP = 1e-4
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setenv("HF_HUB_CACHE", huggingface_hub.constants.HF_HUB_CACHE)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def load(name):
+        try:
+            huggingface_hub.hf_hub_download(name, "config.json")
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+        return planish.load(name)
+
+    return load
+
+
+def assert_matches(model, module, inputs, names):
+    with torch.no_grad():
+        outputs, expected = model.run(inputs), module(**inputs)
+    for name in names:
+        assert_close(outputs[name], expected[name], DEEP)
+
+
+def test_bert(load):
+    name = "google-bert/bert-base-uncased"
+    model, module = load(name), transformers.BertForMaskedLM.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    for texts in ["Paris is the [MASK] of France."], ["Hello.", "A [MASK] came to the door. " * 9, "What now?"]:
+        assert_matches(model, module, tokenizer(texts, padding=True, return_tensors="pt"), ["logits"])
+
+
+def test_resnet(load):
+    model, module = load("timm/resnet18.a1_in1k"), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    for x in torch.randn(1, 3, 224, 224), torch.randn(3, 3, 288, 200):
+        assert_close(model.run(pixel_values=x)["logits"], module(x), DEEP)
+
+
+def test_detr(load):
+    name = "facebook/detr-resnet-50"
+    model, module = load(name), transformers.DetrForObjectDetection.from_pretrained(name)
+    for x in torch.randn(1, 3, 480, 641), torch.randn(2, 3, 250, 200):
+        assert_matches(model, module, {"pixel_values": x}, ["logits", "pred_boxes"])
+
+
+def test_wav2vec2(load):
+    name = "facebook/wav2vec2-base-960h"
+    model, module = load(name), transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    for x in torch.randn(1, 40_001), torch.randn(3, 8_000):
+        assert_matches(model, module, {"input_values": x}, ["logits"])
