@@ -12,6 +12,8 @@ dependencies:
   - fmt
   - libcurl>=7.84
   - libhwy
+  - libjpeg-turbo
+  - libpng
   - libutf8proc
   - libzip
   - nlohmann_json

@@ -16,6 +16,11 @@ if(PLANISH_WITH_HUB)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 endif()
 
+if(PLANISH_WITH_MEDIA)
+  pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng)
+  pkg_check_modules(turbojpeg REQUIRED IMPORTED_TARGET libturbojpeg)
+endif()
+
 if(PLANISH_BUILD_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)

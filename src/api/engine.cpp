@@ -43,22 +43,37 @@ bool Engine::is_language_model() const {
   return bundle_.facts.context > 0 && planish::is_language_model(bundle_.graph);
 }
 
-int64_t Engine::vocabulary() const {
+void Engine::require_language_model() const {
   if (!is_language_model())
     fail("{} was not loaded as a language model, which this needs. `planish run --input` runs it on tensors.",
          bundle_.name);
+}
+
+int64_t Engine::vocabulary() const {
+  require_language_model();
   return *bundle_.graph.outputs()[0].value->shape()[2].known();
 }
 
 void Engine::check_length(int64_t tokens, std::string_view what) const {
-  vocabulary();
+  require_language_model();
   if (tokens > bundle_.facts.context)
     fail("{} is too long: it has {} tokens and the context of {} holds {}. Shorten it.", what, tokens, bundle_.name,
          bundle_.facts.context);
 }
 
+Executor& Engine::executor() {
+  if (!executor_) executor_.emplace(compile(bundle_.graph.clone(), backend_), threads_);
+  return *executor_;
+}
+
+double Engine::time_run(const std::vector<Tensor>& inputs) {
+  const Stopwatch watch;
+  executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()));
+  return watch.seconds();
+}
+
 const std::shared_ptr<const Program>& Engine::paged_program() {
-  vocabulary();
+  require_language_model();
   if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend_);
   return paged_;
 }

@@ -17,14 +17,21 @@ class Engine {
 
   const Bundle& bundle() const { return bundle_; }
   CpuBackend& backend() { return backend_; }
+  ThreadPool& threads() { return threads_; }
   bool has_tokenizer() const { return !bundle_.tokenizer.tokenizer_json.empty(); }
   const Tokenizer& tokenizer() const;
   bool has_chat_template() const;
   bool is_language_model() const;
+  void require_language_model() const;
   /// Throws unless it is a language model.
   int64_t vocabulary() const;
   /// Throws if the model cannot take that many tokens. `what` names them.
   void check_length(int64_t tokens, std::string_view what) const;
+
+  /// Runs the graph as it is.
+  Executor& executor();
+  /// In seconds.
+  double time_run(const std::vector<Tensor>& inputs);
 
   const std::shared_ptr<const Program>& paged_program();
   /// For work that will fill the pages: throws if they cannot fit in memory.
@@ -38,6 +45,7 @@ class Engine {
   CpuBackend backend_;
   mutable std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const Program> paged_;
+  std::optional<Executor> executor_;
 };
 
 }  // namespace planish

@@ -2,36 +2,25 @@
 
 #include <deque>
 
-#include "api/engine.h"
-#include "base/progress.h"
-#include "calib/text_data.h"
-#include "eval/scoring.h"
+#include "api/sample_judge.h"
 
 namespace planish {
+namespace {
 
-Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOptions& options) {
+// The reference, if there is one, is the last.
+using Engines = std::deque<Engine>;
+
+void warn_if_calibrated_on(const std::string& fingerprint, const std::string& data, const Engines& engines) {
+  for (const Engine& engine : engines)
+    if (engine.bundle().facts.recipe.find(fingerprint) != std::string::npos)
+      warn(fmt::format("{} was calibrated on {}, which flatters its scores", engine.bundle().name, data));
+}
+
+Evaluation evaluate_on_text(Engines& engines, const TextData& data, const EvaluateOptions& options) {
   constexpr int64_t kUsualWindow = 512;
-  Engine::check_backend(options.runtime);
-  if (models.empty()) fail<UsageError>("there is no model to evaluate.");
-  if (options.context < 0 || options.context == 1 || options.skip < 0 || options.limit < 0)
-    fail<UsageError>("the context must be 2 or more, and the skip and the limit must not be negative.");
-  const TextData data = options.data.empty() ? builtin_evaluation_text() : read_text_data(options.data);
-
-  ThreadPool threads(options.runtime.threads);
-  std::deque<Engine> engines;
-  for (const std::string& name : models)
-    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime.trust_remote_code), threads);
   const bool has_reference = !options.reference.empty();
-  if (has_reference)
-    engines.emplace_back(load_bundle(options.reference, Contents::everything, options.runtime.trust_remote_code),
-                         threads);
-
-  const std::string data_fingerprint = fingerprint(data);
-  for (const Engine& engine : engines) {
-    const Bundle& bundle = engine.bundle();
-    if (bundle.facts.recipe.find(data_fingerprint) != std::string::npos)
-      warn(fmt::format("{} was calibrated on {}, which flatters its scores", bundle.name, data.name));
-  }
+  ThreadPool& threads = engines.front().threads();
+  warn_if_calibrated_on(fingerprint(data), data.name, engines);
 
   int64_t context = options.context ? options.context : kUsualWindow;
   for (const Engine& engine : engines) {
@@ -59,10 +48,77 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
           first.bundle().name, engine.bundle().name, data.name);
     decoders.push_back(owned.emplace_back(engine.make_decoder(KvCache::pages_for(context))).get());
   }
-  Evaluation evaluation{data.name, context, std::ssize(windows),
-                        score_windows(std::span(decoders).first(models.size()),
-                                      has_reference ? decoders.back() : nullptr, windows, options.skip, threads),
-                        engines.front().backend().name()};
+  return {data.name, context, std::ssize(windows),
+          score_windows(std::span(decoders).first(engines.size() - has_reference),
+                        has_reference ? decoders.back() : nullptr, windows, options.skip, threads),
+          engines.front().backend().name()};
+}
+
+Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const EvaluateOptions& options) {
+  Engine& first = engines.front();
+  if (options.data.empty() && !options.batches)
+    fail<UsageError>("{} is no language model, so it needs samples. Give some with --data.", first.bundle().name);
+  if (options.context || options.skip)
+    fail<UsageError>("--context and --skip are for language models. Leave them out.");
+  std::vector<Engine*> all;
+  for (Engine& engine : engines) all.push_back(&engine);
+  Engine* reference = options.reference.empty() ? nullptr : all.back();
+  const auto tokenizer = [&]() -> const Tokenizer& {
+    const auto found = std::ranges::find_if(engines, &Engine::has_tokenizer);
+    const Engine& holder = found == engines.end() ? first : *found;
+    for (const Engine& engine : engines)
+      if (engine.has_tokenizer() &&
+          engine.bundle().tokenizer.tokenizer_json != holder.bundle().tokenizer.tokenizer_json)
+        fail("{} and {} have different tokenizers. Evaluate each alone.", holder.bundle().name, engine.bundle().name);
+    return holder.tokenizer();
+  };
+  Dataset data({options.data, options.batches, preprocess_for(options.preprocess, all), tokenizer, text},
+               first.bundle().graph, Dataset::Order::as_stored);
+  SampleJudge judge({all.data(), all.size() - (reference ? 1 : 0)}, reference, data.named_classes());
+  const auto label_fault = [&] { return data.label_fault().empty() ? judge.label_fault() : data.label_fault(); };
+
+  const int64_t limit = options.limit ? options.limit : INT64_MAX;
+  Progress progress("Measuring accuracy", data.size() ? std::min(data.size(), limit) : options.limit);
+  std::optional<Example> example;
+  for (int64_t count = 0; count < limit && (example = data.next()); ++count, progress.advance()) {
+    warn_if_calibrated_on(example->fingerprint(), "samples of " + data.name(), engines);
+    judge.add(*example);
+    if (reference) continue;
+    if (!label_fault().empty()) fail("cannot score the labels of {}: {}", data.name(), label_fault());
+    if (example->labels.empty())
+      fail("there are no labels in {}, and so nothing to score. Add some, or give a --reference.", data.name());
+  }
+  if (!label_fault().empty()) warn("labels are left out: " + label_fault());
+  Evaluation evaluation{.data = data.name(), .results = judge.scores(), .backend = first.backend().name()};
+  if (reference) evaluation.results.pop_back();
+  return evaluation;
+}
+
+}  // namespace
+
+Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOptions& options) {
+  constexpr int64_t kMostTokens = 64'000'000;
+  Engine::check_backend(options.runtime);
+  if (models.empty()) fail<UsageError>("there is no model to evaluate.");
+  if (options.context < 0 || options.context == 1 || options.skip < 0 || options.limit < 0)
+    fail<UsageError>("the context must be 2 or more, and the skip and the limit must not be negative.");
+  if (options.batches && !options.data.empty()) fail<UsageError>("give data as a path or as batches, not as both.");
+  std::optional<TextData> text = read_if_text(options.data);
+
+  ThreadPool threads(options.runtime.threads);
+  Engines engines;
+  const auto add = [&](const std::string& name) {
+    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime.trust_remote_code), threads);
+  };
+  std::ranges::for_each(models, add);
+  if (!options.reference.empty()) add(options.reference);
+
+  const bool is_on_text = engines.front().is_language_model();
+  if (is_on_text && !text)
+    text = options.batches || !options.data.empty() ? read_token_data(options.data, options.batches, kMostTokens)
+                                                    : builtin_evaluation_text();
+  Evaluation evaluation = is_on_text ? evaluate_on_text(engines, *text, options)
+                                     : evaluate_on_samples(engines, text ? &*text : nullptr, options);
   for (size_t index = 0; index < models.size(); ++index) evaluation.results[index].model = models[index];
   return evaluation;
 }

@@ -3,23 +3,16 @@
 #include "api/engine.h"
 #include "api/export.h"
 #include "compiler/compile.h"
-#include "ops/numbers.h"
+#include "runtime/inputs.h"
 #include "runtime/sampler.h"
 
 namespace planish {
 namespace {
 
-// Integers of any width will do for an integer input, and likewise floats.
 Tensor checked_input(const Program::Port& port, const std::map<std::string, Tensor>& inputs) {
   const auto found = inputs.find(port.name);
   if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", port.name, port.type.text());
-  const bool is_same_kind = is_float(found->second.dtype()) == is_float(port.type.dtype);
-  if (!is_same_kind || found->second.dtype() == port.type.dtype) return found->second;
-  Tensor input = converted(found->second, port.type.dtype);
-  const auto numbers = [](const Tensor& tensor) { return load<Wide>(TensorView(tensor)); };
-  if (!is_float(input.dtype()) && numbers(input) != numbers(found->second))
-    fail("the input '{}' holds numbers that do not fit {}. Check its values.", port.name, name_of(input.dtype()));
-  return input;
+  return as_input_type(found->second, port.type.dtype, port.name);
 }
 
 TensorInfo tensor_info(const std::string& name, const TensorType& type) {
@@ -50,7 +43,6 @@ struct Model::State {
   Engine engine;
   int64_t context;
   std::unique_ptr<Generator> generator;
-  std::optional<Executor> executor;
   std::unique_ptr<Profile> profile;
 };
 
@@ -118,9 +110,8 @@ Generation Model::chat(const std::vector<Message>& messages, const GenerateOptio
 
 std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& inputs) {
   Engine& engine = state_->engine;
-  const Graph& graph = engine.bundle().graph;
-  if (!state_->executor) state_->executor.emplace(compile(graph.clone(), engine.backend()), state_->threads);
-  const Program& program = state_->executor->program();
+  Executor& executor = engine.executor();
+  const Program& program = executor.program();
 
   std::vector<Tensor> ordered;
   ordered.reserve(program.inputs.size());
@@ -134,8 +125,8 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
     check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
   }
 
-  state_->executor->profile_into(state_->profile.get());
-  const Views results = state_->executor->run(std::vector<TensorView>(ordered.begin(), ordered.end()));
+  executor.profile_into(state_->profile.get());
+  const Views results = executor.run(std::vector<TensorView>(ordered.begin(), ordered.end()));
   std::map<std::string, Tensor> outputs;
   for (size_t index = 0; index < results.size(); ++index) outputs[program.outputs[index].name] = results[index].copy();
   if (engine.is_language_model()) require_finite(outputs.begin()->second.values<float>());

@@ -2,6 +2,7 @@
 
 #include "compiler/compile.h"
 #include "ops/layers.h"
+#include "ops/shaping.h"
 
 namespace planish {
 
@@ -15,30 +16,35 @@ BlockWalk::BlockWalk(const Graph& model, std::vector<Sample> samples, Compute co
     : model_(model), samples_(std::move(samples)), compute_(compute) {}
 
 std::vector<Tensor> BlockWalk::advance(const Block& block, const Values& taps, Progress& progress, uint64_t work) {
-  const bool is_last = block.output == model_.outputs()[0].value;
   Graph graph = block.graph(model_, taps);
   std::vector<Output> outputs;
   std::vector<Tensor> sums;
   for (const Output& tap : std::span(graph.outputs()).subspan(1)) {
-    outputs.insert(outputs.end(), {tap, {"gram", graph.add(Gram{}, {tap.value})}});
+    // Early, since patches are large, and their memory can then serve the next ones.
+    std::optional<Graph::InsertionPoint> here;
+    if (const Node* maker = tap.value->producer; maker && maker != &graph.nodes().back())
+      here.emplace(graph, *std::next(maker->position));
+    outputs.push_back({"shape", graph.add(Sizes{}, {tap.value})});
+    outputs.push_back({"gram", graph.add(Gram{}, {tap.value})});
     const int64_t width = *tap.value->shape().back().known();
     sums.emplace_back(DType::f32, std::vector{width, width});
   }
-  if (!is_last) outputs.push_back(graph.outputs()[0]);
+  if (!block.is_last) outputs.push_back(graph.outputs()[0]);
 
   Executor executor(compile(graph.slice({}, outputs), compute_.backend), compute_.threads);
   std::vector<int64_t> rows(taps.size());
   for (Sample& sample : samples_) {
     const Views results = executor.run(std::vector<TensorView>(sample.begin(), sample.end()));
     for (size_t tap = 0; tap < taps.size(); ++tap) {
-      rows[tap] += results[2 * tap].rows();
-      const int64_t width = results[2 * tap].columns();
+      const std::span<const int64_t> shape(results[2 * tap].as<int64_t>(), results[2 * tap].size());
+      rows[tap] += element_count(shape.first(shape.size() - 1));
+      const int64_t width = shape.back();
       compute_.threads.for_each(width, [&](int64_t row, int) {
         float* sum = sums[tap].values<float>().data() + row * width;
         std::transform(sum, sum + width, results[2 * tap + 1].as<float>() + row * width, sum, std::plus{});
       });
     }
-    if (!is_last) {
+    if (!block.is_last) {
       Tensor carried = results.back().copy();
       sample.resize(model_.inputs().size() + 1);
       sample.back() = std::move(carried);

@@ -5,6 +5,15 @@
 #include "ops/movement.h"
 
 namespace planish {
+namespace {
+
+// A run must be able to bind the sizes from it, and it must hold no list of sizes, whose contents shape rules use.
+bool can_be_an_input(const Value& value) {
+  return value.type.dtype == DType::f32 &&
+         std::ranges::all_of(value.shape(), [](const Dim& dim) { return !dim.has_unknown() || dim.as_symbol(); });
+}
+
+}  // namespace
 
 Value* weight_of(const Node& node) {
   if (node.op.traits().weight < 0) return nullptr;
@@ -35,13 +44,15 @@ std::vector<Block> find_blocks(const Graph& model) {
     for (Value* output : node.outputs)
       if (const size_t uses = output->users.size() + model.is_output(output); depends && uses > 0)
         uses_left[output] = uses;
-    if (uses_left.size() == 1 && !blocks.back().weighted_nodes.empty()) {
+    if (uses_left.size() == 1 && can_be_an_input(*uses_left.begin()->first) && !blocks.back().weighted_nodes.empty()) {
       blocks.back().output = uses_left.begin()->first;
       blocks.push_back({.input = uses_left.begin()->first});
     }
   }
   if (blocks.back().weighted_nodes.empty()) blocks.pop_back();
-  if (!blocks.empty()) blocks.back().output = model.outputs().at(0).value;
+  if (blocks.empty()) return blocks;
+  blocks.back().output = model.outputs().at(0).value;
+  blocks.back().is_last = true;
   return blocks;
 }
 

@@ -12,6 +12,7 @@ struct Block {
   Value* input = nullptr;  ///< Null for the first block.
   Value* output = nullptr;
   std::vector<const Node*> weighted_nodes;
+  bool is_last = false;
 
   /// The block alone. Its inputs are the model's and then `input`; its outputs are `output` and then `taps`.
   /// What depends on no weight, such as positions, is computed again.

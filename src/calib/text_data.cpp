@@ -7,14 +7,12 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
+#include "formats/npy.h"
+#include "runtime/inputs.h"
 
 namespace planish {
 namespace {
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 const Json* field(const Json& object, std::string_view name) {
   if (!object.is_object()) return nullptr;
@@ -66,6 +64,7 @@ std::vector<TokenId> tokenize_transcript(const std::vector<ChatMessage>& message
 
 std::vector<TokenId> tokenize_document(const Document& document, const Tokenizer& tokenizer, bool needs_template) {
   const std::vector<ChatMessage>& messages = document.messages;
+  if (!document.tokens.empty()) return document.tokens;
   if (messages.empty()) return tokenizer.encode(document.text);
   if (!tokenizer.has_chat_template()) return tokenize_transcript(messages, tokenizer);
   try {
@@ -93,14 +92,38 @@ TextData parse_json_lines(std::string_view lines, std::string name) {
   return data;
 }
 
-TextData read_text_data(const Path& path) {
+TextData read_token_data(const Path& path, const BatchSource& batches, int64_t limit) {
+  TextData data{batches ? "the given batches" : path.string()};
+  if (!batches && lower_case(path.extension().string()) != ".npz")
+    fail("{}: a language model takes no tables or folders. Give a text file or JSON Lines (.jsonl).", data.name);
+  for (std::optional<Batch> batch = batches ? batches() : read_npz(path); batch;
+       batch = batches && limit > 0 ? batches() : std::nullopt) {
+    check_interrupt();
+    const auto ids = batch->size() == 1 ? batch->begin() : batch->find("input_ids");
+    const auto mask = batch->find("attention_mask");
+    if (ids == batch->end() || is_float(ids->second.dtype()) ||
+        (mask != batch->end() && mask->second.shape() != ids->second.shape()))
+      fail("{} must hold integer input_ids and, if any, an attention_mask of their shape.", data.name);
+    const Tensor tokens = as_input_type(ids->second, DType::i32, "input_ids");
+    const Tensor shown = mask == batch->end() ? Tensor() : converted(mask->second, DType::f32);
+    for (int64_t index = 0; index < tokens.size(); ++index) {
+      if (index % TensorView(tokens).columns() == 0) data.documents.emplace_back();
+      if (shown.size() == 0 || shown.values<float>()[index] != 0)
+        data.documents.back().tokens.push_back(tokens.values<TokenId>()[index]);
+    }
+    limit -= std::max<int64_t>(tokens.size(), 1);
+  }
+  return data;
+}
+
+std::optional<TextData> read_if_text(const Path& path) {
   const std::string extension = lower_case(path.extension().string());
-  if (extension == ".csv" || extension == ".tsv" || extension == ".npz" || std::filesystem::is_directory(path))
-    fail("{}: planish cannot read tables, tensors or folders as data. Give a text file or JSON Lines (.jsonl).",
-         path.string());
+  if (path.empty() || std::filesystem::is_directory(path)) return std::nullopt;
+  if (exists(path) && (extension == ".csv" || extension == ".tsv" || extension == ".npz")) return std::nullopt;
   std::string text = read_text_file(path, kMaxTextBytes);
   if (text.find('\0') != std::string::npos)
-    fail("{} holds zero bytes, so it is UTF-16 or not text at all. Save it as UTF-8 text.", path.string());
+    fail("{} holds zero bytes, so it is UTF-16 or not text at all. Save it as UTF-8 text, or tensors as .npz.",
+         path.string());
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json" || starts_as_json_lines(text))
     return parse_json_lines(text, path.string());
   TextData data{path.string()};
@@ -113,6 +136,8 @@ std::string fingerprint(const TextData& data) {
   const auto add = [&](const std::string& text) { hash = XXH3_64bits_withSeed(text.data(), text.size(), hash); };
   for (const Document& document : data.documents) {
     add(document.text);
+    if (!document.tokens.empty())
+      hash = XXH3_64bits_withSeed(document.tokens.data(), document.tokens.size() * sizeof(TokenId), hash);
     for (const ChatMessage& message : document.messages) add(message.content);
   }
   return fmt::format("{:016x}", hash);
@@ -121,7 +146,7 @@ std::string fingerprint(const TextData& data) {
 std::vector<Window> cut_windows(const TextData& data, const Tokenizer& tokenizer, int64_t length) {
   std::vector<TokenId> tokens;
   for (const Document& document : data.documents) {
-    if (document.text.empty() && document.messages.empty()) continue;
+    if (document.text.empty() && document.messages.empty() && document.tokens.empty()) continue;
     if (!tokens.empty() && tokenizer.eos() && tokens.back() != *tokenizer.eos()) tokens.push_back(*tokenizer.eos());
     try {
       std::ranges::copy(tokenize_document(document, tokenizer, !data.is_builtin), std::back_inserter(tokens));

@@ -4,16 +4,18 @@
 #include <vector>
 
 #include "base/file.h"
+#include "planish/batch.h"
 #include "text/tokenizer.h"
 
 namespace planish {
 
 inline constexpr uint64_t kMaxTextBytes = 256'000'000;
 
-/// A text, or else a conversation.
+/// A text, a conversation or tokens.
 struct Document {
   std::string text;
   std::vector<ChatMessage> messages;
+  std::vector<TokenId> tokens;
 };
 
 struct TextData {
@@ -23,8 +25,12 @@ struct TextData {
   bool is_builtin = false;
 };
 
-/// A UTF-8 text file or, by its extension or its first line, JSON Lines.
-TextData read_text_data(const Path& path);
+/// A UTF-8 text file or, by its extension or its first line, JSON Lines. Nothing for a table, an .npz file, a folder or
+/// an empty path.
+std::optional<TextData> read_if_text(const Path& path);
+/// The rows of input_ids, without what an attention_mask hides, from `batches` if they are set and otherwise from an
+/// .npz file. Stops after about `limit` tokens.
+TextData read_token_data(const Path& path, const BatchSource& batches, int64_t limit);
 /// Each line is {"text": ...} or {"messages": [{"role": ..., "content": ...}, ...]}.
 TextData parse_json_lines(std::string_view lines, std::string name);
 

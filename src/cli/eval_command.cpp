@@ -3,36 +3,69 @@
 #include "cli/output.h"
 
 namespace planish::cli {
+namespace {
 
-void eval_command(const Common& common, EvalArguments arguments) {
-  arguments.options.runtime = common.runtime;
-  const Evaluation evaluation = evaluate(arguments.models, arguments.options);
+struct ScoreColumn {
+  const char* field;
+  const char* title;
+  std::optional<Estimate> Scores::* score;
+  int decimals;  // 0 for a percentage
+};
 
+constexpr std::array<ScoreColumn, 6> kScoreColumns{{{"perplexity", "Perplexity", &Scores::perplexity, 3},
+                                                    {"accuracy", "Accuracy", &Scores::accuracy, 0},
+                                                    {"spearman", "Spearman", &Scores::spearman, 4},
+                                                    {"kl", "KL divergence", &Scores::kl, 5},
+                                                    {"top1_agreement", "Top-1 agreement", &Scores::top1_agreement, 0},
+                                                    {"relative_error", "Relative error", &Scores::relative_error, 5}}};
+
+OrderedJson evaluation_json(const Evaluation& evaluation, const EvaluateOptions& options) {
   OrderedJson json{{"data", evaluation.data},
                    {"backend", evaluation.backend},
                    {"context", evaluation.context},
                    {"windows", evaluation.windows},
-                   {"skip", arguments.options.skip}};
-  std::vector<std::vector<std::string>> rows{{"Model", "Perplexity", "Next-token accuracy"}};
-  if (!arguments.options.reference.empty()) {
-    json["reference"] = arguments.options.reference;
-    rows[0].insert(rows[0].end(), {"KL divergence", "Top-1 agreement"});
-  }
+                   {"skip", options.skip}};
+  if (!options.reference.empty()) json["reference"] = options.reference;
   for (const Scores& scores : evaluation.results) {
     OrderedJson result{{"model", scores.model}, {"count", scores.count}};
-    put_estimate(result, "perplexity", scores.perplexity);
-    put_estimate(result, "accuracy", scores.accuracy);
-    put_estimate(result, "kl", scores.kl);
-    put_estimate(result, "top1_agreement", scores.top1_agreement);
+    for (const ScoreColumn& column : kScoreColumns) put_estimate(result, column.field, scores.*column.score);
     json["results"].push_back(result);
-    rows.push_back({scores.model, estimate_text(*scores.perplexity, 3), percent_text(*scores.accuracy)});
-    if (scores.kl)
-      rows.back().insert(rows.back().end(), {estimate_text(*scores.kl, 5), percent_text(*scores.top1_agreement)});
   }
-  if (common.json) return print_json(json);
-  print(fmt::format("{}\n{} tokens of {}, in {} windows of {}, on the {}; ± is one standard error.\n", table_text(rows),
-                    grouped(evaluation.results[0].count), evaluation.data, evaluation.windows, evaluation.context,
-                    evaluation.backend));
+  return json;
+}
+
+std::string evaluation_text(const Evaluation& evaluation) {
+  std::vector<std::vector<std::string>> rows{{"Model"}};
+  for (const Scores& scores : evaluation.results) rows.push_back({scores.model});
+  for (const ScoreColumn& column : kScoreColumns) {
+    if (std::ranges::none_of(evaluation.results,
+                             [&](const Scores& scores) { return (scores.*column.score).has_value(); }))
+      continue;
+    rows[0].emplace_back(evaluation.windows && column.score == &Scores::accuracy ? "Next-token accuracy"
+                                                                                 : column.title);
+    for (size_t row = 1; const Scores& scores : evaluation.results) {
+      const std::optional<Estimate>& score = scores.*column.score;
+      rows[row++].push_back(!score            ? ""
+                            : column.decimals ? estimate_text(*score, column.decimals)
+                                              : percent_text(*score));
+    }
+  }
+  const std::string what = evaluation.windows ? fmt::format("tokens of {}, in {} windows of {}", evaluation.data,
+                                                            evaluation.windows, evaluation.context)
+                                              : "samples of " + evaluation.data;
+  return fmt::format("{}\n{} {}, on the {}; ± is one standard error.\n", table_text(rows),
+                     grouped(evaluation.results[0].count), what, evaluation.backend);
+}
+
+}  // namespace
+
+void eval_command(const Common& common, EvalArguments arguments) {
+  arguments.options.runtime = common.runtime;
+  const Evaluation evaluation = evaluate(arguments.models, arguments.options);
+  if (common.json)
+    print_json(evaluation_json(evaluation, arguments.options));
+  else
+    print(evaluation_text(evaluation));
 }
 
 }  // namespace planish::cli

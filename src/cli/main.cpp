@@ -100,6 +100,14 @@ class CommandLine {
     add_template_options(command, prompt);
   }
 
+  static void add_preprocess_option(CLI::App* command, std::string& preprocess) {
+    command
+        ->add_option("--preprocess", preprocess,
+                     "How images become inputs: a file, or settings such as size=224,fit=crop,resize=256,"
+                     "scale=1/255,mean=0.5,std=0.5,layout=nchw")
+        ->type_name("SETTINGS");
+  }
+
   static void add_generation_options(CLI::App* command, RunArguments& arguments) {
     GenerateOptions& options = arguments.generation;
     Sampling& sampling = options.sampling;
@@ -123,20 +131,29 @@ class CommandLine {
     CLI::App* command =
         add_command("quantize", "Make a model small and fast, and measure what that cost", quantize_.model,
                     "  planish quantize openai-community/gpt2\n"
-                    "  planish quantize ./my-model --size 80MB --calib chats.jsonl -o small.planish",
+                    "  planish quantize ./my-model --size 80MB --calib chats.jsonl -o small.planish\n"
+                    "  planish quantize resnet.onnx --calib photos --preprocess imagenet.json",
                     [this] { quantize_command(common_, quantize_); });
     QuantizeOptions& options = quantize_.options;
     command->add_option("-o,--output", options.output, "By default NAME.planish")->type_name("FILE");
-    command->add_option("--bits", options.bits, "Budget in bits a weight, over the whole file; by default 4.75")
+    command
+        ->add_option("--bits", options.bits, "Budget in bits a weight, over the whole file; 4.75 for a language model")
         ->check(CLI::PositiveNumber.description(""));
     command->add_option("--size", quantize_.size, "Budget for the whole file, such as 80MB")->type_name("SIZE");
-    command->add_option("--weights", options.weights, "f32, f16, bf16, int4, int5, int6 or int8; by default a mix");
-    command->add_option("--activations", options.activations, "float or int8; by default int8 with integer weights");
-    command->add_option("--method", options.method, "gptq (the default, minutes) or rtn (seconds)");
-    command->add_option("--effort", options.effort, "quick, normal or thorough: how much text each step uses");
-    command->add_option("--calib", options.calibration, "Text or JSON Lines to calibrate on; by default built-in")
+    command->add_option("--weights", options.weights,
+                        "f32, f16, bf16, int4, int5, int6 or int8; by default a mix for a budget, or int8");
+    command->add_option("--activations", options.activations,
+                        "float, int8 (scaled in each run) or int8-static (scaled by --calib)");
+    command->add_option("--method", options.method, "gptq (the default where there is data) or rtn (quicker)");
+    command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
+    command
+        ->add_option("--calib", options.calibration,
+                     "Text, a table, images or .npz to calibrate on; language models have built-in text")
         ->type_name("DATA");
-    command->add_option("--data", options.data, "Other text to judge on; by default built-in")->type_name("DATA");
+    command
+        ->add_option("--data", options.data, "Other data to judge on; by default built-in text, or the rest of --calib")
+        ->type_name("DATA");
+    add_preprocess_option(command, options.preprocess);
     command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
         ->type_name("PATTERN")
         ->allow_extra_args(false);
@@ -183,17 +200,20 @@ class CommandLine {
   }
 
   void add_eval() {
-    CLI::App* command = add_command("eval", "Measure perplexity, and divergence from a reference", eval_.models,
-                                    "  planish eval gpt2.planish --reference openai-community/gpt2 --data book.txt",
-                                    [this] { eval_command(common_, eval_); });
+    CLI::App* command =
+        add_command("eval", "Measure perplexity or accuracy, and divergence from a reference", eval_.models,
+                    "  planish eval gpt2.planish --reference openai-community/gpt2 --data book.txt\n"
+                    "  planish eval resnet.planish --data labelled-photos",
+                    [this] { eval_command(common_, eval_); });
     EvaluateOptions& options = eval_.options;
-    command->add_option("--data", options.data, "Text or JSON Lines; by default the built-in held-out text")
+    command->add_option("--data", options.data, "Text, a table, images or .npz; language models have built-in text")
         ->type_name("DATA");
     command->add_option("--reference", options.reference, "The model to measure KL and top-1 agreement from")
         ->type_name("MODEL");
     command->add_option("--context", options.context, "Tokens in a window; by default 512");
     command->add_option("--skip", options.skip, "Positions left unscored in each window");
-    command->add_option("--limit", options.limit, "Use only the first N windows");
+    command->add_option("--limit", options.limit, "Use only the first N windows or samples");
+    add_preprocess_option(command, options.preprocess);
   }
 
   void add_export() {

@@ -30,11 +30,13 @@ OrderedJson report_json(const QuantizeReport& report) {
                    {"bits_per_weight", report.result.bits_per_weight}};
   put_estimate(json, "kl", report.scores ? report.scores->kl : std::nullopt);
   put_estimate(json, "top1_agreement", report.scores ? report.scores->top1_agreement : std::nullopt);
+  put_estimate(json, "relative_error", report.scores ? report.scores->relative_error : std::nullopt);
   json.update(OrderedJson{{"count", report.scores ? report.scores->count : 0},
                           {"data", report.data},
                           {"verdict", report.verdict},
                           {"calibration", report.calibration},
                           {"calibration_tokens", report.calibration_tokens},
+                          {"calibration_samples", report.calibration_samples},
                           {"types", report.types},
                           {"backend", report.backend},
                           {"prompt", report.prompt},
@@ -43,6 +45,8 @@ OrderedJson report_json(const QuantizeReport& report) {
     json[prefix + "prompt_tokens_per_s"] = side->prompt_tokens_per_s;
     json[prefix + "decode_tokens_per_s"] = side->decode_tokens_per_s;
     json[prefix + "sample"] = side->sample;
+    json[prefix + "latency_ms"] = side->latency_ms;
+    put_estimate(json, prefix + "accuracy", side->accuracy);
   }
   return json;
 }
@@ -56,13 +60,22 @@ std::string card_text(const QuantizeReport& report) {
       {"", "before", "after"},
       both("Size", [](const auto& side) { return bytes_text(side.bytes); }),
       both("Bits a weight", [](const auto& side) { return fmt::format("{:.2f}", side.bits_per_weight); }),
-      both("Prompt tokens/s", [&](const auto& side) { return rate(side.prompt_tokens_per_s); }),
-      both("Decoded tokens/s", [&](const auto& side) { return rate(side.decode_tokens_per_s); }),
   };
-  if (report.scores) {
-    rows.push_back({"KL divergence", "0", estimate_text(*report.scores->kl, 4)});
-    rows.push_back({"Top-1 agreement", "100%", percent_text(*report.scores->top1_agreement)});
+  const bool is_on_text = report.result.decode_tokens_per_s > 0;
+  if (is_on_text) {
+    rows.push_back(both("Prompt tokens/s", [&](const auto& side) { return rate(side.prompt_tokens_per_s); }));
+    rows.push_back(both("Decoded tokens/s", [&](const auto& side) { return rate(side.decode_tokens_per_s); }));
   }
+  if (report.result.latency_ms > 0)
+    rows.push_back(both("One run", [](const auto& side) {
+      return fmt::format("{:.{}f} ms", side.latency_ms, side.latency_ms < 1 ? 3 : 1);
+    }));
+  if (report.result.accuracy && report.source.accuracy)
+    rows.push_back(both("Accuracy", [](const auto& side) { return percent_text(*side.accuracy); }));
+  const Scores scores = report.scores.value_or(Scores{});
+  if (scores.kl) rows.push_back({"KL divergence", "0", estimate_text(*scores.kl, 4)});
+  if (scores.top1_agreement) rows.push_back({"Top-1 agreement", "100%", percent_text(*scores.top1_agreement)});
+  if (scores.relative_error) rows.push_back({"Relative error", "0", estimate_text(*scores.relative_error, 4)});
   std::string types;
   for (const auto& [type, share] : report.types)
     types += fmt::format("{}{} {}", types.empty() ? "" : ", ",
@@ -70,12 +83,13 @@ std::string card_text(const QuantizeReport& report) {
 
   std::string text = fmt::format("Wrote {} in {}\n\n{}\nVerdict     {}\nWeights     {}\n", report.output,
                                  duration_text(report.seconds), table_text(rows), report.verdict, types);
-  if (report.calibration_tokens)
-    text += fmt::format("Calibrated  on {} tokens of {}\n", grouped(report.calibration_tokens), report.calibration);
-  if (report.scores)
-    text += fmt::format("Judged      on {} tokens of {}\n\nPrompt      {}\nBefore      {}\nAfter       {}\n",
-                        grouped(report.scores->count), report.data, report.prompt, one_line(report.source.sample),
-                        one_line(report.result.sample));
+  const char* unit = is_on_text ? "tokens" : "samples";
+  if (const int64_t count = report.calibration_tokens + report.calibration_samples)
+    text += fmt::format("Calibrated  on {} {} of {}\n", grouped(count), unit, report.calibration);
+  if (report.scores) text += fmt::format("Judged      on {} {} of {}\n", grouped(scores.count), unit, report.data);
+  if (report.scores && is_on_text)
+    text += fmt::format("\nPrompt      {}\nBefore      {}\nAfter       {}\n", report.prompt,
+                        one_line(report.source.sample), one_line(report.result.sample));
   return text;
 }
 

@@ -60,7 +60,9 @@ void WindowedMean::add(double value) {
   squares_ += value * value;
 }
 
-void WindowedMean::end_window() { windows_.push_back(std::exchange(open_, {})); }
+void WindowedMean::end_window() {
+  if (open_.count > 0) windows_.push_back(std::exchange(open_, {}));
+}
 
 Estimate WindowedMean::estimate() const {
   Sum all;

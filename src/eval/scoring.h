@@ -13,6 +13,7 @@ class WindowedMean {
  public:
   void add(double value);
   void end_window();
+  bool is_empty() const { return windows_.empty(); }
   Estimate estimate() const;
 
  private:

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/tensor.h"
+#include "formats/zip_reader.h"
 #include "formats/zip_writer.h"
 
 namespace planish {
@@ -115,11 +116,7 @@ std::string npy_header(const Tensor& tensor) {
   return std::string(kNpyMagic) + version_and_length + text;
 }
 
-}  // namespace
-
-Tensor read_npy(const Path& path) {
-  const MappedFile file(path);
-  std::string_view rest(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+Tensor parse_npy(std::string_view rest, const Path& path) {
   if (rest.starts_with("PK")) fail_npy(path, "it is a zip or .npz archive, not one array");
   if (!rest.starts_with(kNpyMagic)) fail_npy(path, "it is not a .npy file");
   const auto take = [&](uint64_t bytes) {
@@ -153,6 +150,21 @@ Tensor read_npy(const Path& path) {
   if (layout.big_endian)
     for (size_t at = 0; at < data.size(); at += width) std::reverse(out + at, out + at + width);
   return tensor;
+}
+
+}  // namespace
+
+Tensor read_npy(const Path& path) {
+  const MappedFile file(path);
+  return parse_npy({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()}, path);
+}
+
+std::map<std::string, Tensor> read_npz(const Path& path) {
+  std::map<std::string, Tensor> tensors;
+  for_each_zip_entry(path, [&](const std::string& name, std::string_view bytes) {
+    if (name.ends_with(".npy")) tensors[name.substr(0, name.size() - 4)] = parse_npy(bytes, path.string() + ":" + name);
+  });
+  return tensors;
 }
 
 void write_npz(const Path& path, const std::map<std::string, Tensor>& tensors) {

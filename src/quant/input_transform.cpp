@@ -28,16 +28,24 @@ std::vector<float> column_powers(std::span<const Constant> weights) {
   return total;
 }
 
+std::vector<float> summed_over_taps(std::span<const float> columns, int64_t taps) {
+  std::vector<float> sums(columns.size() / taps);
+  for (size_t column = 0; column < columns.size(); ++column) sums[column % sums.size()] += columns[column];
+  return sums;
+}
+
 }  // namespace
 
 // After rotation, rounding either side costs (power of the activations) x (power of the weights), which is least when
 // the two are equal in every channel.
-std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers) {
+std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> input_powers,
+                                     int64_t taps) {
   // Calibration may not have seen a quiet channel wake up, so none is trusted to be far below the usual.
   constexpr float kQuietest = 0.05F;
   constexpr float kEmptyColumn = 1e-12F;
   constexpr float kLargestFactor = 1e6F;
-  const std::vector<float> columns = column_powers(weights);
+  const std::vector<float> powers = summed_over_taps(input_powers, taps);
+  const std::vector<float> columns = summed_over_taps(column_powers(weights), taps);
   const float usual_input = typical(powers);
   const float usual_column = typical(columns);
   std::vector<float> factors;
@@ -53,13 +61,18 @@ InputTransform::InputTransform(int64_t width, std::vector<float> factors, bool r
   if (rotate && largest_block >= Rotate::kMinBlock) block_ = largest_block;
   if (forward_.empty() && !block_) return;
 
-  forward_.resize(width, 1);
+  if (forward_.empty()) forward_.resize(width, 1);
   // Without random signs, the rotation would gather a common offset of the channels into one of them.
   for (std::mt19937 random(1); float& factor : forward_) {
     factor = static_cast<float>(BFloat16(block_ && random() % 2 ? -factor : factor));
     inverse_.push_back(1 / factor);
   }
-  factors_ = make_constant(converted(make_tensor(DType::f32, {width}, forward_), DType::bf16));
+  const int64_t channels = std::ssize(forward_);
+  factors_ = make_constant(converted(make_tensor(DType::f32, {channels}, forward_), DType::bf16));
+  for (std::vector<float>* list : {&forward_, &inverse_}) {
+    list->resize(width);
+    for (int64_t column = channels; column < width; ++column) (*list)[column] = (*list)[column - channels];
+  }
 }
 
 void InputTransform::scale_and_rotate(float* row, const std::vector<float>& scales) const {

@@ -10,7 +10,8 @@ namespace planish {
 /// The factors move the size of a few huge channels into the weights, and the rotation evens out what remains.
 class InputTransform {
  public:
-  /// `factors` may be empty. The rotation is left out if `width` is no multiple of Rotate::kMinBlock.
+  /// `factors` may be empty, or those of a Conv's channels, which repeat for each tap. The rotation is left out if
+  /// `width` is no multiple of Rotate::kMinBlock.
   InputTransform(int64_t width, std::vector<float> factors, bool rotate);
 
   /// Null if there is nothing to multiply by.
@@ -31,7 +32,9 @@ class InputTransform {
   std::vector<float> inverse_;
 };
 
-/// Factors for the weights that read one input, whose channels have the mean squares `powers`.
-std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers);
+/// Factors for the weights that read one input, whose columns have the mean squares `powers`. A Conv has a column for
+/// each of `taps` in each channel.
+std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers,
+                                     int64_t taps = 1);
 
 }  // namespace planish

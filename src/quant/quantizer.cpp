@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "ops/attention.h"
+#include "ops/control_flow.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
+#include "quant/activation_ranges.h"
 #include "quant/allocation.h"
 #include "quant/sensitivity.h"
 
@@ -29,14 +31,18 @@ float largest_magnitude(const EncodedTensor& tensor, ThreadPool& threads) {
   return peaks.empty() ? 0 : std::bit_cast<float>(std::ranges::max(peaks));
 }
 
+// Other constants, such as masks, may well be infinite.
+bool belongs_to_layers(const Value& constant) {
+  return !constant.users.empty() && std::ranges::all_of(constant.users, [&](const Node* user) {
+    return user->op.as<Linear>() || user->op.as<LayerNorm>() || user->op.as<RmsNorm>() || weight_of(*user) == &constant;
+  });
+}
+
 // Gains and biases in f16 lose nothing that integer weights have not lost many times over.
 void narrow_vectors(Graph& graph) {
-  const auto is_gain_or_bias = [](const Node* user) {
-    return user->op.as<Linear>() || user->op.as<LayerNorm>() || user->op.as<RmsNorm>();
-  };
   for (Value* value : graph.constants()) {
-    if (value->type.rank() != 1 || !value->type.encoding.is_plain() ||
-        !std::ranges::all_of(value->users, is_gain_or_bias))
+    if (value->type.rank() != 1 || !value->type.encoding.is_plain() || !belongs_to_layers(*value) ||
+        graph.is_output(value))
       continue;
     const Tensor& wide = value->constant->codes();
     if (!wide.data())
@@ -61,11 +67,32 @@ Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()),
   // A model that was quantized before keeps its transforms, and has its activations encoded afresh.
   rewrite_nodes(model_, [&](const Node& node) {
     if (node.op.as<Rotate>()) recipe_.smooth = recipe_.rotate = false;
-    return node.op.as<Encode>() ? node.inputs : Values{};
+    return node.op.as<Encode>() ? Values{node.inputs[0]} : Values{};
   });
+  flatten_filters(model_);
   blocks_ = find_blocks(model_);
-  sites_ = find_sites(blocks_, recipe_.exclude);
+  sites_ = find_sites(model_, blocks_, recipe_.exclude);
   for (const Site& site : sites_) weights_.insert(weights_.end(), site.weights.begin(), site.weights.end());
+
+  Recipe inner = recipe_;
+  inner.weights = recipe_.weights.value_or(Encoding::integer_weights(8));
+  inner.fixes_ranges = inner.smooth = false;
+  inner.rounding = Recipe::Rounding::nearest;
+  for (const Node& node : model_.nodes())
+    for (const Subgraph& body : bodies_of(node.op)) bodies_[body] = std::make_unique<Quantizer>(*body, inner);
+}
+
+bool Quantizer::has_weight(const std::string& pattern) const {
+  const auto fits = [&](const Value* constant) { return constant->type.rank() > 1 && name_holds(*constant, pattern); };
+  return std::ranges::any_of(model_.constants(), fits) ||
+         std::ranges::any_of(bodies_, [&](const auto& body) { return body.second->has_weight(pattern); });
+}
+
+void Quantizer::check_exclusions() const {
+  for (const std::string& pattern : recipe_.exclude)
+    if (!has_weight(pattern))
+      fail<UsageError>("the pattern '{}' fits no weight. `planish inspect MODEL --ir graph` lists their names.",
+                       pattern);
 }
 
 Encoding Quantizer::smallest_encoding() const {
@@ -82,6 +109,7 @@ uint64_t Quantizer::sketch_weight_bytes() const {
 int64_t Quantizer::weight_count() const {
   int64_t count = 0;
   for (const Value* weight : weights_) count += weight->constant->size();
+  for (const auto& body : bodies_) count += body.second->weight_count();
   return count;
 }
 
@@ -91,8 +119,16 @@ int64_t Quantizer::widest_input() const {
   return widest;
 }
 
-Graph Quantizer::assemble(std::span<const Replacement> replacements) const {
+Graph Quantizer::assemble(std::span<const Replacement> replacements,
+                          const std::function<Graph(const Quantizer&)>& convert) const {
   Graph graph = model_.clone();
+  for (Node& node : graph.nodes()) {
+    Attributes attributes = node.op.attributes();
+    for (auto& entry : attributes)
+      if (Subgraph* body = std::get_if<Subgraph>(&entry.second))
+        *body = std::make_shared<const Graph>(convert(*bodies_.at(*body)));
+    node.op = node.op.with(attributes);
+  }
   substitute(graph, replacements, recipe_.activations);
   if (recipe_.rounds_to_integers()) narrow_vectors(graph);
   if (!recipe_.activations.is_plain()) keep_state_in_f16(graph);
@@ -103,18 +139,17 @@ Graph Quantizer::assemble(std::span<const Replacement> replacements) const {
 Graph Quantizer::sketch() const {
   std::vector<Replacement> replacements;
   for (const Site& site : sites_) {
-    const int64_t width = site.weights[0]->constant->columns();
-    const auto transform =
-        recipe_.rounds_to_integers()
-            ? std::make_shared<InputTransform>(width, std::vector<float>(recipe_.smooth ? width : 0, 1), recipe_.rotate)
-            : nullptr;
+    const std::vector<float> factors(recipe_.smooth ? site.channels() : 0, 1);
+    const auto transform = recipe_.rounds_to_integers() ? site.transform(factors, recipe_) : nullptr;
     for (const Value* weight : site.weights)
       replacements.push_back(
           {weight->constant,
            std::make_shared<EncodedTensor>(EncodedTensor::without_data(weight->constant->shape(), smallest_encoding())),
            transform});
   }
-  return assemble(replacements);
+  Graph graph = assemble(replacements, &Quantizer::sketch);
+  if (recipe_.fixes_ranges) fix_ranges(graph, {});
+  return graph;
 }
 
 std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uint64_t spare_bytes,
@@ -142,6 +177,7 @@ std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uin
 Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute compute) const {
   const bool to_half = smallest_encoding().codes == Encoding::Codes::f16;
   for (const Value* value : model_.constants()) {
+    if (!belongs_to_layers(*value)) continue;
     const float largest = largest_magnitude(*value->constant, compute.threads);
     if (std::isinf(largest)) fail("the tensor {} holds NaN or infinity. Fetch or export the model again.", value->name);
     if (to_half && largest > kLargestHalf && std::ranges::count(weights_, value))
@@ -149,6 +185,7 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
     check_interrupt();
   }
 
+  const auto run_body = [&](const Quantizer& body) { return body.run({}, 0, compute); };
   std::vector<Replacement> replacements;
   if (!recipe_.rounds_to_integers()) {
     const DType dtype = smallest_encoding().float_type();
@@ -161,13 +198,13 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
       source.release();
       progress.advance(source.size());
     }
-    return assemble(replacements);
+    return assemble(replacements, run_body);
   }
 
   const std::map<const Value*, int> bits = choose_bits(calibration, spare_bytes, compute);
   const char* label = calibration.samples.empty() ? "Rounding" : "Calibrating and rounding";
   walk_sites(
-      model_, blocks_, sites_, std::move(calibration.samples), recipe_, compute, label,
+      model_, blocks_, sites_, calibration.samples, recipe_, compute, label,
       [&](const Site& site, const SiteRounding& rounding) {
         for (const Value* weight : site.weights) {
           if (rounding.fell_back())
@@ -175,7 +212,9 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
           replacements.push_back(rounding.round(*weight, bits.at(weight)));
         }
       });
-  return assemble(replacements);
+  Graph graph = assemble(replacements, run_body);
+  if (recipe_.fixes_ranges) fix_ranges(graph, observe_ranges(graph, calibration.samples, compute));
+  return graph;
 }
 
 }  // namespace planish

@@ -13,15 +13,19 @@ struct Calibration {
   Sample probe;
 };
 
-/// Turns a graph into a quantized one, by a recipe.
+/// Turns a graph into a quantized one, by a recipe. No samples reach into loops and branches, so those get the methods
+/// that need no data.
 class Quantizer {
  public:
   Quantizer(const Graph& model, Recipe recipe);
 
+  /// Throws if a pattern that the recipe excludes fits no weight.
+  void check_exclusions() const;
   /// The result at its smallest, with constants that have sizes but no meaningful data. `model` needs none either.
   Graph sketch() const;
-  /// What the weights that the recipe rounds take in sketch(), and how many they are.
+  /// What the weights that share a budget take in sketch().
   uint64_t sketch_weight_bytes() const;
+  /// Of all that are rounded.
   int64_t weight_count() const;
   /// The largest Hessian, in elements a side.
   int64_t widest_input() const;
@@ -33,13 +37,17 @@ class Quantizer {
  private:
   Encoding smallest_encoding() const;
   std::map<const Value*, int> choose_bits(Calibration& calibration, uint64_t spare_bytes, Compute compute) const;
-  Graph assemble(std::span<const Replacement> replacements) const;
+  bool has_weight(const std::string& pattern) const;
+  /// `convert` gives what stands for each body.
+  Graph assemble(std::span<const Replacement> replacements,
+                 const std::function<Graph(const Quantizer&)>& convert) const;
 
   Graph model_;
   Recipe recipe_;
   std::vector<Block> blocks_;
   std::vector<Site> sites_;
   Values weights_;
+  std::map<Subgraph, std::unique_ptr<const Quantizer>> bodies_;
 };
 
 }  // namespace planish

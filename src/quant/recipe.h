@@ -17,6 +17,8 @@ struct Recipe {
   /// One encoding for all weights. If absent, each gets the integer width that a budget allows.
   std::optional<Encoding> weights;
   Encoding activations;
+  /// Whether the scales of activations come from the calibration data, rather than from each run.
+  bool fixes_ranges = false;
   Rounding rounding = Rounding::gptq;
   bool smooth = true;
   bool rotate = true;

@@ -8,8 +8,10 @@
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
+#include "ops/convolution.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
+#include "quant/activation_ranges.h"
 #include "quant/integer_rounder.h"
 #include "quant/statistics.h"
 
@@ -39,38 +41,72 @@ void damp(const Tensor& hessian, Damping damping) {
 uint64_t elements_in(const Block& block) {
   uint64_t count = 0;
   for (const Node* node : block.weighted_nodes)
-    if (node->op.as<Linear>()) count += weight_of(*node)->constant->size();
+    if (!node->op.as<Gather>()) count += weight_of(*node)->constant->size();
   return count;
+}
+
+// Rows are padded to a group, so shorter ones than this would grow.
+constexpr int64_t kShortestRoundedRow = 9;
+
+Constant as_filter_matrix(const Tensor& filter) {
+  const AxisSplit split(filter.shape(), 1);
+  const Tensor matrix(DType::f32, {split.outer, split.inner, split.length});
+  copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
+  return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
+}
+
+Site site_of(Graph& model, size_t block, const Node& node) {
+  const Conv* conv = node.op.as<Conv>();
+  if (!conv) return {block, node.op.as<Linear>() ? node.inputs[0] : nullptr};
+  const Graph::InsertionPoint here(model, *node.position);
+  return {block, model.add(Patches{conv->window}, {node.inputs[0]}), {}, element_count(conv->window.kernel)};
 }
 
 }  // namespace
 
-std::vector<Site> find_sites(const std::vector<Block>& blocks, const std::vector<std::string>& exclude) {
+std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
+  return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors), recipe.rotate && !taps);
+}
+
+bool name_holds(const Value& weight, const std::string& pattern) {
+  return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
+}
+
+void flatten_filters(Graph& model) {
+  std::map<const Value*, Value*> matrices;
+  rewrite_nodes(model, [&](const Node& node) -> Values {
+    const Conv* conv = node.op.as<Conv>();
+    const Value* filter = conv ? node.inputs[1] : nullptr;
+    if (!conv || conv->groups != 1 || !filter->constant || filter->type.dtype != DType::f32 ||
+        filter->type.rank() < 3 || filter->type.rank() > 4 || filter->shape()[1] != node.inputs[0]->shape()[1] ||
+        filter->constant->size() < kShortestRoundedRow * std::max<int64_t>(filter->constant->shape()[0], 1))
+      return {};
+    Value*& matrix = matrices[filter];
+    if (!matrix) matrix = model.add_constant(filter->name, as_filter_matrix(filter->constant->decoded()));
+    return model.add_node(*conv, {node.inputs[0], matrix, node.inputs[2]});
+  });
+}
+
+std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const std::vector<std::string>& exclude) {
   std::vector<Site> sites;
   std::set<const Value*> seen;
-  std::set<std::string> unused(exclude.begin(), exclude.end());
   const auto is_spared = [&](const Value& weight) {
-    bool spared = !std::ranges::all_of(weight.users, [&](const Node* user) { return weight_of(*user) == &weight; });
-    for (const std::string& pattern : exclude) {
-      if (fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) != 0) continue;
-      unused.erase(pattern);
-      spared = true;
-    }
-    return spared;
+    return weight.constant->columns() < kShortestRoundedRow || model.is_output(&weight) ||
+           !std::ranges::all_of(
+               weight.users, [&](const Node* user) { return weight_of(*user) == &weight; }) ||
+           std::ranges::any_of(exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });
   };
   for (size_t block = 0; block < blocks.size(); ++block) {
     for (const Node* node : blocks[block].weighted_nodes) {
       Value* weight = weight_of(*node);
-      Value* input = node->op.as<Linear>() ? node->inputs[0] : nullptr;
       // A tied table goes where it is multiplied, since only there does it have statistics.
-      if ((!input && is_used_by(*weight, Linear::kName)) || !seen.insert(weight).second || is_spared(*weight)) continue;
-      const auto same = input ? std::ranges::find(sites, input, &Site::input) : sites.end();
-      (same == sites.end() ? sites.emplace_back(Site{block, input}) : *same).weights.push_back(weight);
+      if (node->op.as<Gather>() && is_used_by(*weight, Linear::kName)) continue;
+      if (!seen.insert(weight).second || is_spared(*weight)) continue;
+      const Site site = site_of(model, block, *node);
+      const auto same = site.input ? std::ranges::find(sites, site.input, &Site::input) : sites.end();
+      (same == sites.end() ? sites.emplace_back(site) : *same).weights.push_back(weight);
     }
   }
-  if (!unused.empty())
-    fail<UsageError>("the pattern '{}' fits no weight. `planish inspect MODEL --ir graph` lists their names.",
-                     *unused.begin());
   return sites;
 }
 
@@ -90,18 +126,26 @@ void substitute(Graph& graph, std::span<const Replacement> replacements, const E
     if (found == by_source.end()) return {};
     const InputTransform* transform = found->second->transform.get();
     const auto scaled = [&](Term x) {
-      return transform && transform->factors() ? x * constant(source->name + ":input_scale", transform->factors()) : x;
+      if (!transform || !transform->factors()) return x;
+      const Term factors = constant(source->name + ":input_scale", transform->factors());
+      if (!node.op.as<Conv>()) return x * factors;
+      Shape by_channel(x.rank() - 1, 1);
+      by_channel[0] = x.shape()[1];
+      return x * factors.reshape(by_channel);
     };
     const auto rotated = [&](Term x) {
       return transform && transform->rotation_block() ? x.apply(Rotate{transform->rotation_block()}) : x;
     };
 
     const Term weight = constant(source->name, found->second->rounded);
-    if (!node.op.as<Linear>()) return {scaled(rotated(weight.apply(node.op, weight.with(node.inputs[1])))).value};
+    if (node.op.as<Gather>()) return {scaled(rotated(weight.apply(node.op, weight.with(node.inputs[1])))).value};
     Value*& input = prepared[{node.inputs[0], transform}];
     if (!input) {
       const Term x = rotated(scaled(weight.with(node.inputs[0])));
-      input = (activations.is_plain() ? x : x.apply(Encode{activations})).value;
+      input = (activations.is_plain() ? x
+               : node.op.as<Conv>()   ? encoded_by_image(x)
+                                      : x.apply(Encode{activations}))
+                  .value;
     }
     return graph.add_node(node.op, {input, weight.value, node.inputs[2]});
   });
@@ -120,10 +164,10 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
         std::ranges::any_of(site.weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
     damp(hessian, is_also_table ? kTiedDamping : kDamping);
   }
-  transform_ = std::make_shared<InputTransform>(
-      weights[0]->columns(),
-      has_statistics && recipe.smooth ? balancing_factors(weights, diagonal_of(hessian)) : std::vector<float>{},
-      recipe.rotate);
+  std::vector<float> factors;
+  if (has_statistics && recipe.smooth)
+    factors = balancing_factors(weights, diagonal_of(hessian), std::max<int64_t>(site.taps, 1));
+  transform_ = site.transform(std::move(factors), recipe);
   if (has_statistics) transform_->apply_to_hessian(hessian, threads);
   feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
   if (recipe.rounding != Recipe::Rounding::gptq || hessian.size() == 0) return;
@@ -149,7 +193,7 @@ void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std:
                 const std::function<void(const Site&, const SiteRounding&)>& visit) {
   const size_t sample_count = samples.size();
   // The head is not run, and a visit costs about as much as two samples.
-  const auto sample_work = [&](const Block& block) { return &block == &blocks.back() ? 0 : elements_in(block); };
+  const auto sample_work = [&](const Block& block) { return block.is_last ? 0 : elements_in(block); };
   uint64_t total = 0;
   for (const Block& block : blocks) total += sample_work(block) * sample_count + 2 * elements_in(block);
   Progress progress(label, total);

@@ -12,14 +12,26 @@ namespace planish {
 /// Weights that multiply the same input, and so share its statistics and its transform.
 struct Site {
   size_t block = 0;
-  /// Null for a table that is only looked up.
+  /// Null for a table that is only looked up. For a Conv, its patches.
   Value* input = nullptr;
   Values weights;
+  /// Of a Conv's window; 0 for other weights.
+  int64_t taps = 0;
+
+  /// `factors` may be empty.
+  std::shared_ptr<const InputTransform> transform(std::vector<float> factors, const Recipe& recipe) const;
+  int64_t channels() const { return weights[0]->constant->columns() / std::max<int64_t>(taps, 1); }
 };
 
-/// Every weight that `exclude` spares lies in one site. They are in order of their blocks.
-/// Throws if a pattern fits no weight.
-std::vector<Site> find_sites(const std::vector<Block>& blocks, const std::vector<std::string>& exclude);
+/// For a shell pattern.
+bool name_holds(const Value& weight, const std::string& pattern);
+
+/// Gives each Conv that can be quantized its weight as a matrix.
+void flatten_filters(Graph& model);
+
+/// Every weight that is worth rounding, and that `exclude` does not spare, lies in one site. They are in order of their
+/// blocks. Adds nodes for the patches, which nothing reads.
+std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const std::vector<std::string>& exclude);
 
 struct Replacement {
   Constant source;

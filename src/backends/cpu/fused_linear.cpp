@@ -1,6 +1,6 @@
 #include "backends/cpu/fused_linear.h"
 
-#include "backends/cpu/packed_weight.h"
+#include "backends/cpu/weight_matrix.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/quantization.h"
@@ -8,20 +8,16 @@
 namespace planish::cpu {
 namespace {
 
-bool has_kernel_for_weight(const Value& weight) {
-  return !weight.constant || !weight.type.encoding.is_integer() || PackedWeight::can_hold(weight.type.encoding);
-}
-
 bool can_join(const Node& node, const Value* input) {
   const auto is_fixed = [](const Value* value) { return !value || value->constant; };
-  return node.op.as<Linear>() && node.inputs[0] == input && has_kernel_for_weight(*node.inputs[1]) &&
+  return node.op.as<Linear>() && node.inputs[0] == input && WeightMatrix::can_hold(*node.inputs[1]) &&
          is_fixed(node.inputs[1]) && is_fixed(node.inputs[2]);
 }
 
 // The first Linear to read a value takes the later ones with it.
 Values merge_siblings(Graph& graph, Node& node) {
   const bool is_unused = node.outputs[0]->users.empty() && !graph.is_output(node.outputs[0]);
-  if (!node.op.as<Linear>() || !has_kernel_for_weight(*node.inputs[1]) || is_unused) return {};
+  if (!node.op.as<Linear>() || !WeightMatrix::can_hold(*node.inputs[1]) || is_unused) return {};
   std::vector<Node*> members{&node};
   for (Node* user : node.inputs[0]->users)
     if (!std::ranges::count(members, user) && can_join(*user, node.inputs[0])) members.push_back(user);
@@ -67,9 +63,13 @@ Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std:
 Values take_encode(const Match& match) {
   Draft draft(match);
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_are_integers()) return {};
-  if (match.node("step").inputs[Encode::kScale]) return {};
+  const Values& step = match.node("step").inputs;
+  Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
   draft.op.input_encoding = match.op<Encode>("step").encoding;
-  return draft.op.input_encoding == Encoding::int8_activations() ? draft.add_reading(match["x"]) : Values{};
+  if (step[Encode::kZeroPoint] || (scale && product(scale->shape()) != 1) ||
+      draft.op.input_encoding != (scale ? Encode::int8_with_given_scale() : Encoding::int8_activations()))
+    return {};
+  return draft.add_reading(match["x"]);
 }
 
 Values take_rotation(const Match& match) {

@@ -10,7 +10,7 @@ namespace planish::cpu {
 struct FusedLinear {
   static constexpr std::string_view kName = "cpu.Linear";
   /// Then a weight and an optional bias for each product.
-  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kResidual, kFirstWeight };
+  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kEncodeScale, kResidual, kFirstWeight };
   static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true};
 
   int64_t norm_centres = 0;

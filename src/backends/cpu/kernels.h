@@ -30,6 +30,7 @@ std::vector<KernelEntry> elementwise_kernels();
 std::vector<KernelEntry> gram_kernels();
 std::vector<KernelEntry> linear_kernels();
 std::vector<KernelEntry> matmul_kernels();
+std::vector<KernelEntry> matrix_conv_kernels();
 std::vector<KernelEntry> movement_kernels();
 std::vector<KernelEntry> reduction_kernels();
 std::vector<KernelEntry> resize_kernels();

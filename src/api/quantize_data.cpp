@@ -1,0 +1,150 @@
+#include "api/quantize_data.h"
+
+#include <set>
+
+#include "api/sample_judge.h"
+
+namespace planish {
+namespace {
+
+constexpr int64_t kProbeLength = 64;
+constexpr int64_t kScantTokens = 4096;
+constexpr int64_t kScantSamples = 16;
+// Of distinct runs of tokens. Separate texts may still share a system prompt or a licence header.
+constexpr double kMaxSharedText = 0.25;
+constexpr double kNotableSharedText = 0.01;
+constexpr size_t kFewestJudgedTokens = 64;
+// Several times what any effort uses. Batches may have no end.
+constexpr int64_t kMostBatchedTokens = 1'000'000;
+
+}  // namespace
+
+std::string short_data_name(const std::string& name) {
+  return Path(name.substr(0, name.find_last_not_of('/') + 1)).filename().string().substr(0, 100);
+}
+
+int64_t token_count(const std::vector<Sample>& samples) {
+  int64_t count = 0;
+  for (const Sample& sample : samples) count += sample[0].size();
+  return count;
+}
+
+QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings) {
+  if (source.is_language_model())
+    read_text(source, settings);
+  else
+    read_samples(source, settings);
+}
+
+void QuantizeData::read_text(const Engine& source, const QuantizeSettings& settings) {
+  const QuantizeOptions& options = settings.options;
+  if (!source.has_tokenizer()) {
+    if (settings.recipe.rounding == Recipe::Rounding::gptq || settings.recipe.fixes_ranges ||
+        settings.has_calibration() || settings.has_data())
+      fail("{} has no tokenizer.json, so it cannot be calibrated or judged on text. Use --method rtn, with no data.",
+           source.bundle().name);
+    return;
+  }
+  const Effort& effort = settings.effort;
+  const auto windows_of = [&](const TextData& text) {
+    std::vector<Window> windows =
+        cut_windows(text, source.tokenizer(), std::min(effort.window, source.bundle().facts.context));
+    for (const Window& window : windows) check_token_ids<TokenId>(window, source.vocabulary());
+    return windows;
+  };
+  const TextData judged = settings.judged_text ? *settings.judged_text
+                          : settings.has_data()
+                              ? read_token_data(options.data, options.data_batches, kMostBatchedTokens)
+                              : builtin_evaluation_text();
+  judged_name = judged.name;
+  judged_windows = spread_sample(windows_of(judged), effort.judged_windows);
+  if (const size_t count = judged_windows.size() * judged_windows[0].size(); count < kFewestJudgedTokens)
+    fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", judged_name, count);
+  if (!settings.recipe.rounds_to_integers()) return;
+
+  const TextData text = settings.calibration_text ? *settings.calibration_text
+                        : settings.has_calibration()
+                            ? read_token_data(options.calibration, options.calibration_batches, kMostBatchedTokens)
+                            : builtin_calibration_text();
+  calibration_name = text.name;
+  calibration_fingerprint = fingerprint(text);
+  const std::vector<Window> all = windows_of(text);
+  const double shared = shared_share(judged_windows, all);
+  if (shared > kMaxSharedText)
+    fail("{} and {} share text, which would flatter the result. Judge on text that calibration does not see.",
+         calibration_name, judged_name);
+  if (shared > kNotableSharedText)
+    warn(fmt::format("{:.0f}% of {} is also in {}, which flatters the result", 100 * shared, judged_name,
+                     calibration_name));
+  const int64_t available = std::ssize(all) * std::ssize(all[0]);
+  if (settings.has_calibration() && available < kScantTokens)
+    warn(
+        fmt::format("{} has only {} tokens to calibrate on; 30,000 or more give a better model", text.name, available));
+  pick_calibration_windows(all, effort);
+}
+
+void QuantizeData::pick_calibration_windows(const std::vector<Window>& all, const Effort& effort) {
+  for (const Window& window : spread_sample(all, effort.calibration_windows))
+    calibration.samples.push_back(token_sample({&window, 1}));
+  calibration_tokens = token_count(calibration.samples);
+  // Alternate windows, so that the trial rounding is not tested on what it was fitted to.
+  std::array<std::vector<Window>, 2> halves;
+  for (size_t index = 0; index < std::max<size_t>(all.size(), 2); ++index)
+    halves[index % 2].push_back(all[index % all.size()]);
+  for (const Window& window : spread_sample(halves[0], effort.trial_windows))
+    calibration.trial_samples.push_back(token_sample({&window, 1}));
+  std::vector<Window> probes = spread_sample(halves[1], effort.probe_windows);
+  for (Window& window : probes) window.resize(std::min(kProbeLength, std::ssize(window)));
+  calibration.probe = token_sample(probes);
+}
+
+void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings) {
+  const QuantizeOptions& options = settings.options;
+  const Effort& effort = settings.effort;
+  const Graph& model = source.bundle().graph;
+  preprocess = preprocess_for(options.preprocess, std::array{&source});
+  const auto open = [&](const std::string& path, const BatchSource& batches, const std::optional<TextData>& text) {
+    const auto tokenizer = [&]() -> const Tokenizer& { return source.tokenizer(); };
+    return Dataset({path, batches, preprocess, tokenizer, text ? &*text : nullptr}, model, Dataset::Order::shuffled);
+  };
+  const auto judge_on = [&](Dataset& data, const std::string& name) {
+    std::ranges::move(data.take(effort.judged_samples), std::back_inserter(judged_samples));
+    judged_name = name;
+    named_classes = data.named_classes();
+    if (!data.label_fault().empty()) warn("labels are left out: " + data.label_fault());
+  };
+
+  std::vector<Example> seen;
+  if (settings.has_calibration()) {
+    Dataset data = open(options.calibration, options.calibration_batches, settings.calibration_text);
+    calibration_name = data.name();
+    seen = data.take(effort.calibration_samples);
+    if (!settings.has_data()) {
+      judge_on(data, "the rest of " + data.name());
+      for (; judged_samples.size() < (seen.size() + judged_samples.size()) / 5; seen.pop_back())
+        judged_samples.push_back(std::move(seen.back()));
+    }
+    calibration_samples = std::ssize(seen);
+    calibration_fingerprint = seen[0].fingerprint();
+    calibration.samples = in_batches(seen, model);
+    if (calibration_samples < kScantSamples)
+      warn(fmt::format("only {} samples of {} are calibrated on; 100 or more give a better model", seen.size(),
+                       data.name()));
+  }
+  if (settings.has_data()) {
+    Dataset data = open(options.data, options.data_batches, settings.judged_text);
+    judge_on(data, data.name());
+  }
+
+  std::set<std::string> known;
+  for (const Example& example : seen) known.insert(example.fingerprint());
+  const size_t dropped =
+      std::erase_if(judged_samples, [&](const Example& example) { return known.contains(example.fingerprint()); });
+  if (dropped && judged_samples.empty() && settings.has_data())
+    fail(
+        "every sample of {} is calibrated on, which would flatter the result. Leave out --data, or give other samples.",
+        judged_name);
+  if (dropped) note(fmt::format("{} samples of {} are calibrated on, and so are not judged on", dropped, judged_name));
+}
+
+}  // namespace planish

@@ -1,0 +1,181 @@
+#include "api/quantize_report.h"
+
+#include "api/sample_judge.h"
+#include "base/json.h"
+#include "eval/timing.h"
+
+namespace planish {
+namespace {
+
+std::string verdict_for(double kl) {
+  if (kl < 0.002) return "indistinguishable from the source";
+  if (kl < 0.02) return "very close to the source";
+  if (kl < 0.1) return "close to the source: small changes in wording";
+  if (kl < 0.3) return "noticeably changed: give it more bits if quality matters";
+  return "badly damaged: give it more bits";
+}
+
+// The worse of what the choices and the numbers say.
+std::string verdict_for(const Scores& scores) {
+  const double changed = scores.top1_agreement ? 1 - scores.top1_agreement->value : 0;
+  const double error = scores.relative_error ? scores.relative_error->value : 0;
+  if (changed <= 0.01 && error < 0.02) return "very close to the source";
+  if (changed <= 0.05 && error < 0.1) return "close to the source";
+  if (changed <= 0.15 && error < 0.3) return "noticeably changed: give it more bits, or float activations";
+  return "badly damaged: give it more bits, or float activations";
+}
+
+void time_generation(Engine& engine, QuantizeReport::Side& side) {
+  constexpr int64_t kTimedPrompt = 128;
+  constexpr int64_t kTimedTokens = 16;
+  const int64_t context = engine.bundle().facts.context;
+  const Workload workload{1, std::min(kTimedPrompt, context), std::min(kTimedTokens, context)};
+  const std::unique_ptr<Decoder> decoder = engine.make_decoder(workload.pages());
+  GenerationTimer timer(*decoder, workload);
+  std::vector<double> steps;
+  timer.time_decoding(steps);  // first, since the median of its steps is not put off by cold pages
+  side.decode_tokens_per_s = 1 / percentile(steps, 0.5);
+  side.prompt_tokens_per_s = timer.time_prompt();
+}
+
+void write_sample(Engine& engine, QuantizeReport& report, QuantizeReport::Side& side) {
+  constexpr int64_t kSampleTokens = 16;
+  const int64_t context = engine.bundle().facts.context;
+  const Tokenizer& tokenizer = engine.tokenizer();
+  const bool is_chat = tokenizer.has_chat_template();
+  report.prompt = is_chat ? "Why is the sky blue?" : "The best way to learn a language is";
+  const std::vector<TokenId> prompt =
+      is_chat ? tokenizer.encode_chat({{"user", report.prompt}}) : tokenizer.encode(report.prompt);
+  if (std::ssize(prompt) > context) return;
+  side.sample = engine.make_generator(std::min(context, std::ssize(prompt) + kSampleTokens))
+                    ->generate(prompt, is_chat, {.max_tokens = kSampleTokens, .sampling = {.temperature = 0}})
+                    .text;
+}
+
+void compare_language_models(Engine& result, Engine& source, const QuantizeData& data, QuantizeReport& report) {
+  if (data.judged_windows.empty()) {
+    report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
+  } else {
+    const int64_t pages = KvCache::pages_for(std::ssize(data.judged_windows[0]));
+    report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
+                                  data.judged_windows, 0, source.threads())[0];
+    report.verdict = verdict_for(report.scores->kl->value);
+    try {
+      write_sample(source, report, report.source);
+      write_sample(result, report, report.result);
+    } catch (const Error& error) {  // such as a faulty chat template, which is not worth losing the file for
+      warn(fmt::format("there is no sample of text: {}", error.what()));
+    }
+  }
+  time_generation(source, report.source);
+  time_generation(result, report.result);
+}
+
+// Zeros, if the inputs have one shape but for the batch.
+std::optional<Sample> blank_sample(const Graph& model) {
+  Sample sample;
+  for (const Value* input : model.inputs()) {
+    Shape shape = input->shape();
+    if (shape.size() < 2 || !is_float(input->type.dtype)) return std::nullopt;
+    shape[0] = shape[0].known().value_or(1);
+    if (!fixed_shape(shape)) return std::nullopt;
+    sample.emplace_back(input->type.dtype, *fixed_shape(shape));
+  }
+  return sample;
+}
+
+void time_runs(Engine& result, Engine& source, const Sample& sample, QuantizeReport& report) {
+  constexpr size_t kMostRounds = 101;
+  constexpr double kSeconds = 1;
+  std::array<std::vector<double>, 2> times;
+  for (const Stopwatch all; times[0].size() < 2 || (times[0].size() < kMostRounds && all.seconds() < kSeconds);) {
+    times[0].push_back(source.time_run(sample));
+    times[1].push_back(result.time_run(sample));
+  }
+  for (std::vector<double>& list : times) list.erase(list.begin());  // which packs the weights
+  report.source.latency_ms = 1e3 * percentile(times[0], 0.5);
+  report.result.latency_ms = 1e3 * percentile(times[1], 0.5);
+}
+
+void compare_networks(Engine& result, Engine& source, const QuantizeData& data, QuantizeReport& report) {
+  const Graph& model = source.bundle().graph;
+  report.verdict = "not measured: give samples with --data to see what it cost";
+  if (!data.judged_samples.empty()) {
+    SampleJudge judge(std::array{&result}, &source, data.named_classes);
+    for (Progress progress("Measuring accuracy", data.judged_samples.size());
+         const Example& example : data.judged_samples) {
+      judge.add(example);
+      progress.advance();
+    }
+    if (!judge.label_fault().empty()) warn("labels are left out: " + judge.label_fault());
+    report.scores = judge.scores()[0];
+    report.result.accuracy = report.scores->accuracy;
+    report.source.accuracy = judge.scores()[1].accuracy;
+    report.verdict = verdict_for(*report.scores);
+  }
+  const std::optional<Sample> sample =
+      data.judged_samples.empty() ? blank_sample(model) : joined(std::span(data.judged_samples).first(1), model);
+  try {
+    if (sample) time_runs(result, source, *sample, report);
+  } catch (const Error& error) {  // zeros need not suit a model
+    warn(fmt::format("the model was not timed: {}", error.what()));
+  }
+  constexpr double kNoise = 1.1;
+  if (report.result.latency_ms > kNoise * report.source.latency_ms)
+    report.verdict += "; it runs slower than the source";
+}
+
+std::map<std::string, double> type_shares(const Graph& graph) {
+  std::map<std::string, double> shares;
+  double total = 0;
+  for (const Value* value : graph.constants()) {
+    if (value->type.rank() < 2 || !is_float(value->type.dtype)) continue;
+    shares[value->type.encoding.code_name()] += static_cast<double>(value->constant->size());
+    total += static_cast<double>(value->constant->size());
+  }
+  for (auto& entry : shares) entry.second /= total;
+  return shares;
+}
+
+}  // namespace
+
+double bits_per_weight(uint64_t bytes, const Bundle& bundle) {
+  return 8 * static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bundle.facts.parameters, 1));
+}
+
+QuantizeReport compare_with_source(Engine& result, Engine& source, const QuantizeData& data) {
+  const auto side_of = [&](const Engine& engine) {
+    return QuantizeReport::Side{engine.bundle().bytes, bits_per_weight(engine.bundle().bytes, engine.bundle())};
+  };
+  QuantizeReport report{.output = result.bundle().name,
+                        .source = side_of(source),
+                        .result = side_of(result),
+                        .types = type_shares(result.bundle().graph),
+                        .data = data.judged_name,
+                        .calibration = data.calibration_name,
+                        .calibration_tokens = data.calibration_tokens,
+                        .backend = result.backend().name(),
+                        .threads = source.threads().size(),
+                        .calibration_samples = data.calibration_samples};
+  if (source.is_language_model())
+    compare_language_models(result, source, data, report);
+  else
+    compare_networks(result, source, data, report);
+  if (report.scores) report.scores->model = report.output;
+  return report;
+}
+
+std::string measurements_of(const QuantizeReport& report) {
+  const Scores& scores = *report.scores;
+  Json json{{"data", short_data_name(report.data)}, {"count", scores.count}};
+  for (const auto& [name, estimate] : {std::pair{std::string("kl"), scores.kl},
+                                       {"top1_agreement", scores.top1_agreement},
+                                       {"relative_error", scores.relative_error}}) {
+    if (!estimate) continue;
+    json[name] = estimate->value;
+    json[name + "_stderr"] = estimate->standard_error;
+  }
+  return json_text(json);
+}
+
+}  // namespace planish

@@ -1,0 +1,108 @@
+#include "api/sample_judge.h"
+
+#include "runtime/inputs.h"
+
+namespace planish {
+namespace {
+
+std::vector<std::string> input_names(const Engine& engine) {
+  std::vector<std::string> names;
+  for (const Value* input : engine.bundle().graph.inputs()) names.push_back(input->name);
+  return names;
+}
+
+std::vector<std::string> output_names(const Engine& engine) {
+  std::vector<std::string> names;
+  for (const Output& output : engine.bundle().graph.outputs()) names.push_back(output.name);
+  return names;
+}
+
+// Where each of `wanted` is in `names`. If each side has only one, its name does not matter.
+std::optional<std::vector<size_t>> places_of(const std::vector<std::string>& wanted,
+                                             const std::vector<std::string>& names) {
+  if (wanted.size() == 1 && names.size() == 1) return std::vector<size_t>{0};
+  std::vector<size_t> places;
+  for (const std::string& name : wanted)
+    if (places.emplace_back(std::ranges::find(names, name) - names.begin()) == names.size()) return std::nullopt;
+  return places;
+}
+
+}  // namespace
+
+std::optional<Preprocess> preprocess_for(const std::string& argument, std::span<Engine* const> models) {
+  if (!argument.empty()) return Preprocess::from_argument(argument);
+  const Bundle* holder = nullptr;
+  for (const Engine* model : models) {
+    const Bundle& bundle = model->bundle();
+    if (bundle.facts.preprocess.empty()) continue;
+    if (holder && holder->facts.preprocess != bundle.facts.preprocess)
+      fail("{} and {} prepare images differently. Evaluate each alone, or pass --preprocess.", holder->name,
+           bundle.name);
+    holder = &bundle;
+  }
+  return holder ? std::optional(Preprocess::parse(holder->facts.preprocess)) : std::nullopt;
+}
+
+SampleJudge::SampleJudge(std::span<Engine* const> models, Engine* reference, int64_t named_classes)
+    : has_reference_(reference != nullptr) {
+  std::vector<Engine*> all(models.begin(), models.end());
+  if (reference) all.push_back(reference);
+  for (Engine* engine : all) {
+    const std::vector<std::string> scored = output_names(reference ? *reference : *engine);
+    const auto inputs = places_of(input_names(*engine), input_names(*models[0]));
+    const auto outputs = places_of(scored, output_names(*engine));
+    if (!inputs || !outputs)
+      fail("{} and {} have different {}, so they cannot be compared. Evaluate each alone.", engine->bundle().name,
+           (inputs ? reference : models[0])->bundle().name, inputs ? "outputs" : "inputs");
+    entrants_.push_back({engine, *inputs, *outputs, SampleScorer(scored, named_classes)});
+  }
+}
+
+std::vector<Tensor> SampleJudge::run(const Entrant& entrant, const Example& example) {
+  const Bundle& bundle = entrant.engine->bundle();
+  Example own{.is_row = example.is_row};
+  for (const Value* input : bundle.graph.inputs())
+    own.inputs.push_back(
+        as_input_type(example.inputs[entrant.inputs[own.inputs.size()]], input->type.dtype, input->name));
+  const Sample inputs = joined({&own, 1}, bundle.graph);
+  const Views results = entrant.engine->executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()));
+
+  std::vector<Tensor> outputs;
+  for (const size_t index : entrant.outputs) {
+    TensorView result = results[index];
+    std::vector<int64_t> shape(result.shape.begin(), result.shape.end());
+    // A batch of fixed size holds the sample several times.
+    if (example.is_row && !shape.empty() && shape[0] == inputs[0].shape()[0]) shape[0] = 1;
+    result.shape = shape;
+    outputs.push_back(result.copy());
+  }
+  return outputs;
+}
+
+void SampleJudge::add(const Example& example) {
+  std::vector<Tensor> expected;
+  for (auto entrant = entrants_.rbegin(); entrant != entrants_.rend(); ++entrant) {
+    try {
+      std::vector<Tensor> outputs = run(*entrant, example);
+      entrant->scorer.add(outputs, expected, example.labels);
+      if (has_reference_ && entrant == entrants_.rbegin()) expected = std::move(outputs);
+    } catch (const Error& error) {
+      fail("{}: {}", entrant->engine->bundle().name, error.what());
+    }
+  }
+}
+
+std::vector<Scores> SampleJudge::scores() const {
+  std::vector<Scores> all;
+  all.reserve(entrants_.size());
+  for (const Entrant& entrant : entrants_) all.push_back(entrant.scorer.scores());
+  return all;
+}
+
+std::string SampleJudge::label_fault() const {
+  for (const Entrant& entrant : entrants_)
+    if (!entrant.scorer.label_fault().empty()) return entrant.scorer.label_fault();
+  return {};
+}
+
+}  // namespace planish

@@ -1,0 +1,182 @@
+#include "eval/sample_scorer.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "eval/divergence.h"
+#include "ops/numbers.h"
+
+namespace planish {
+namespace {
+
+// A result of another shape, as when a detector keeps other boxes, counts as wholly wrong.
+double relative_distance(const Tensor& output, const Tensor& expected) {
+  if (output.shape() != expected.shape()) return 1;
+  const std::vector<double> wanted = load<double>(TensorView(expected));
+  double error = 0;
+  double length = 0;
+  for (size_t index = 0; const double value : load<double>(TensorView(output))) {
+    const double other = wanted[index++];
+    if (std::isinf(value) || std::isinf(other)) {
+      if (value != other) return 1;
+      continue;
+    }
+    error += (value - other) * (value - other);
+    length += other * other;
+  }
+  return length > 0 ? std::sqrt(error / length) : error > 0 ? 1 : 0;
+}
+
+// Rows of class scores as finite logits. Models give either those or probabilities.
+class ClassScores {
+ public:
+  explicit ClassScores(const Tensor& output) : classes_(TensorView(output).columns()) {
+    const Tensor floats = converted(output, DType::f32);
+    values_.assign(floats.values<float>().begin(), floats.values<float>().end());
+    const auto is_distribution = [&](int64_t row) {
+      const auto start = values_.begin() + row * classes_;
+      return *std::min_element(start, start + classes_) >= 0 &&
+             std::abs(std::accumulate(start, start + classes_, 0.0) - 1) < 1e-2;
+    };
+    bool are_probabilities = true;
+    for (int64_t row = 0; row < rows(); ++row) are_probabilities = are_probabilities && is_distribution(row);
+    for (float& value : values_)
+      value = are_probabilities ? std::log(std::max(value, 1e-30F)) : std::clamp(value, -1e30F, 1e30F);
+  }
+
+  int64_t rows() const { return std::ssize(values_) / classes_; }
+  Prediction operator[](int64_t row) const { return Prediction(std::span(values_).subspan(row * classes_, classes_)); }
+
+ private:
+  int64_t classes_;
+  std::vector<float> values_;
+};
+
+std::vector<double> centred_ranks(std::span<const double> values) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::ranges::sort(sorted);
+  std::vector<double> ranks;
+  for (const double value : values) {
+    const auto ties = std::ranges::equal_range(sorted, value);
+    ranks.push_back(static_cast<double>((ties.begin() - sorted.begin()) - (sorted.end() - ties.end())));
+  }
+  return ranks;
+}
+
+std::optional<Estimate> estimate_if_any(const WindowedMean& mean) {
+  return mean.is_empty() ? std::nullopt : std::optional(mean.estimate());
+}
+
+}  // namespace
+
+std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b) {
+  const std::vector<double> x = centred_ranks(a);
+  const std::vector<double> y = centred_ranks(b);
+  const auto dot = [](const auto& u, const auto& v) { return std::inner_product(u.begin(), u.end(), v.begin(), 0.0); };
+  if (x.size() < 4 || dot(x, x) == 0 || dot(y, y) == 0) return std::nullopt;
+  const double rho = dot(x, y) / std::sqrt(dot(x, x) * dot(y, y));
+  // Fieller, Hartley and Pearson's variance of atanh(rho).
+  return Estimate{rho, (1 - rho * rho) * std::sqrt(1.06 / static_cast<double>(x.size() - 3))};
+}
+
+SampleScorer::SampleScorer(const std::vector<std::string>& output_names, int64_t named_classes)
+    : names_(output_names),
+      scored_((std::ranges::find(names_, "logits") - names_.begin()) % names_.size()),
+      named_classes_(named_classes) {}
+
+bool SampleScorer::holds_classes(const Tensor& output) const {
+  const std::string name = lower_case(names_[scored_]);
+  for (const char* word : {"embed", "hidden", "pooler", "feature"})
+    if (name.find(word) != std::string::npos) return false;
+  const TensorView view(output);
+  return is_float(output.dtype()) && view.columns() > 1 && (name == "logits" || output.shape().size() <= 2);
+}
+
+void SampleScorer::add(std::span<const Tensor> outputs, std::span<const Tensor> reference,
+                       std::span<const double> labels) {
+  ++count_;
+  for (const std::span<const Tensor> tensors : {outputs, reference})
+    for (size_t index = 0; index < tensors.size(); ++index)
+      if (std::ranges::any_of(load<double>(TensorView(tensors[index])), [](double x) { return std::isnan(x); }))
+        fail("the output '{}' holds NaN for sample {}. Check the data and its scaling.", names_[index], count_);
+
+  if (!reference.empty()) {
+    std::optional<double> worst;
+    for (size_t index = 0; index < outputs.size(); ++index)
+      if (is_float(outputs[index].dtype()))
+        worst = std::max(worst.value_or(0), relative_distance(outputs[index], reference[index]));
+    if (worst) error_.add(*worst);
+    compare_choices(outputs[scored_], reference[scored_]);
+  }
+  try {
+    if (!labels.empty() && label_fault_.empty()) score_labels(outputs[scored_], labels);
+  } catch (const Error& error) {
+    label_fault_ = error.what();
+  }
+  for (WindowedMean* mean : {&accuracy_, &divergence_, &agreement_, &error_}) mean->end_window();
+}
+
+void SampleScorer::compare_choices(const Tensor& output, const Tensor& expected) {
+  if (output.shape() != expected.shape()) return is_float(output.dtype()) ? void() : agreement_.add(0);
+  if (!is_float(output.dtype())) {
+    const std::vector<double> wanted = load<double>(TensorView(expected));
+    for (size_t index = 0; const double choice : load<double>(TensorView(output)))
+      agreement_.add(choice == wanted[index++] ? 1 : 0);
+  } else if (holds_classes(output)) {
+    const ClassScores scores(output);
+    const ClassScores wanted(expected);
+    for (int64_t row = 0; row < scores.rows(); ++row) {
+      divergence_.add(wanted[row].divergence_to(scores[row]));
+      agreement_.add(wanted[row].best() == scores[row].best() ? 1 : 0);
+    }
+  }
+}
+
+void SampleScorer::score_labels(const Tensor& output, std::span<const double> labels) {
+  constexpr double kUnscored = -100;  // as in PyTorch
+  const TensorView view(output);
+  if (is_float(output.dtype()) && output.size() == 1 && labels.size() == 1) {
+    predicted_numbers_.push_back(load<double>(view)[0]);
+    labelled_numbers_.push_back(labels[0]);
+    return;
+  }
+  // Some classifiers end in [1, classes, 1, 1].
+  const bool is_one_row = labels.size() == 1 && output.shape().size() > 2 && output.shape()[1] == output.size();
+  const Tensor rows = is_one_row ? output.reshaped({1, output.size()}) : output;
+  const int64_t classes = TensorView(rows).columns();
+  std::vector<double> choices;
+  if (!is_float(output.dtype()))
+    choices = load<double>(view);
+  else if (holds_classes(rows))
+    for (const ClassScores scores(rows); std::ssize(choices) < scores.rows();)
+      choices.push_back(static_cast<double>(scores[std::ssize(choices)].best()));
+  if (choices.size() != labels.size())
+    fail("a sample has {} label(s), and the output '{}', {}{}, is not the class scores for them.", labels.size(),
+         names_[scored_], name_of(output.dtype()), shape_text(output.shape()));
+  if (is_float(output.dtype()) && named_classes_ && named_classes_ != classes)
+    fail("there are {} folders and the model has {} classes. Name each folder by its class's number.", named_classes_,
+         classes);
+  for (size_t index = 0; const double label : labels) {
+    const double choice = choices[index++];
+    if (label == kUnscored) continue;
+    if (label != std::floor(label) ||
+        (is_float(output.dtype()) && (label < 0 || label >= static_cast<double>(classes))))
+      fail("the label {} is not one of the model's classes. Number them from 0.", label);
+    accuracy_.add(choice == label ? 1 : 0);
+  }
+}
+
+Scores SampleScorer::scores() const {
+  Scores scores{.kl = estimate_if_any(divergence_),
+                .top1_agreement = estimate_if_any(agreement_),
+                .count = count_,
+                .relative_error = estimate_if_any(error_)};
+  if (!label_fault_.empty()) return scores;
+  scores.accuracy = estimate_if_any(accuracy_);
+  scores.spearman = rank_correlation(predicted_numbers_, labelled_numbers_);
+  return scores;
+}
+
+}  // namespace planish

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "eval/scoring.h"
+
+namespace planish {
+
+/// Scores the outputs of a model that is no language model, sample by sample.
+class SampleScorer {
+ public:
+  /// The output called logits, or else the first, is the one that labels are for. `named_classes`, unless 0, is how
+  /// many classes the labels were numbered among.
+  SampleScorer(const std::vector<std::string>& output_names, int64_t named_classes);
+
+  /// `reference` and `labels` may be empty. Throws if an output holds NaN.
+  void add(std::span<const Tensor> outputs, std::span<const Tensor> reference, std::span<const double> labels);
+  Scores scores() const;
+  /// Why labels were given and not scored, or empty.
+  const std::string& label_fault() const { return label_fault_; }
+
+ private:
+  bool holds_classes(const Tensor& output) const;
+  void compare_choices(const Tensor& output, const Tensor& expected);
+  void score_labels(const Tensor& output, std::span<const double> labels);
+
+  std::vector<std::string> names_;
+  size_t scored_;
+  int64_t named_classes_;
+  int64_t count_ = 0;
+  WindowedMean accuracy_, divergence_, agreement_, error_;
+  std::vector<double> predicted_numbers_, labelled_numbers_;
+  std::string label_fault_;
+};
+
+/// Spearman's, with ties sharing their ranks. Nothing for fewer than four pairs, or if a list is constant.
+std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b);
+
+}  // namespace planish

@@ -1,0 +1,98 @@
+// Holds convolutions with matrices, and activations with given scales, to the operators' definitions.
+
+#include "backends/cpu/cpu_backend.h"
+#include "compiler/compile.h"
+#include "ops/convolution.h"
+#include "ops/quantization.h"
+#include "support/graphs.h"
+
+namespace planish {
+namespace {
+
+void expect_one_faithful_launch(const TestGraph& g) {
+  // Sums of some hundred f32 terms in another order, and a zero point taken off after them.
+  constexpr float kGap = 2e-5F;
+  const std::vector<float> expected = values_of(run_as_defined(g.graph, g.inputs)[0]);
+  for (const cpu::Isa& isa : cpu::available_isas()) {
+    CpuBackend backend(test_threads(), isa);
+    const auto program = compile(g.graph.clone(), backend);
+    ASSERT_EQ(program->launches.size(), 1) << program->text();
+    EXPECT_FALSE(program->launches[0].is_fallback);
+    EXPECT_LE(relative_gap(values_of(run_once(g.graph.clone(), g.inputs, backend, test_threads())[0]), expected), kGap)
+        << isa.name << text_of(g.graph);
+  }
+}
+
+TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
+  const auto up_to = [](int64_t most) { return 1 + static_cast<int64_t>(test_random()() % most); };
+  const std::array encodings{Encoding::integer_weights(8), Encoding::integer_weights(4), Encoding::integer_weights(5),
+                             Encoding::integer_weights(6), Encoding::floats(DType::f16), Encoding{}};
+  for (int round = 0; round < 36; ++round) {
+    const Encoding& encoding = encodings.at(round % encodings.size());
+    Index shape{up_to(2), up_to(40)};
+    WindowSpec window;
+    for (int64_t axis = up_to(2); axis > 0; --axis) {
+      shape.push_back(4 + up_to(8));
+      window.kernel.push_back(up_to(3));
+      window.strides.push_back(up_to(2));
+      window.dilations.push_back(up_to(2));
+      window.pads.insert(window.pads.end(), {up_to(3) - 1, up_to(3) - 1});
+    }
+    Index by_channel(shape.size() - 1, 1);
+    by_channel[0] = shape[1];
+    Index by_image(shape.size(), 1);
+    by_image[0] = shape[0];
+
+    TestGraph g;
+    Term x = g.input(random_tensor(shape)) * g.constant(make_constant(random_tensor(by_channel)));
+    if (encoding.is_integer() && round < 30) {
+      const auto each = [&](float first, float second) {
+        return g.input(floats(by_image, shape[0] == 1 ? std::vector{first} : std::vector{first, second}));
+      };
+      x = x.apply(Encode{Encode::int8_with_given_scale()}, each(0.01F, 0.03F), each(round % 2 ? -127 : 20, 127));
+    }
+    const int64_t outputs = up_to(40);
+    const Constant weight = random_weight(outputs, shape[1] * element_count(window.kernel), encoding);
+    const Term y = x.apply(Conv{window}, g.constant(weight), g.vector(outputs));
+    g.output(round % 4 == 0 ? y : (y + g.input(random_tensor(*fixed_shape(y.shape())))).apply(Activation{"relu"}));
+    expect_one_faithful_launch(g);
+  }
+}
+
+TEST(QuantizedLayers, AMatrixMultipliesPatches) {
+  TestGraph g;
+  const WindowSpec window{{2, 3}, {2, 1}, {1, 2}, {1, 0, 1, 2}};
+  const Term x = g.input(random_tensor({2, 3, 6, 7}));
+  const Term weight = g.constant(random_weight(4, 18));
+  g.output(x.apply(Conv{window}, weight));
+  g.output(x.apply(Patches{window}).apply(Linear{}, weight).move_axis(-1, 1));
+  const std::vector<Tensor> results = run_as_defined(g.graph, g.inputs);
+  EXPECT_LE(relative_gap(values_of(results[0]), values_of(results[1])), 1e-6F);
+}
+
+TEST(QuantizedLayers, LinearSaturatesAtAGivenScale) {
+  for (const int bits : {4, 5, 6, 8}) {
+    for (const int64_t rows : {1, 11}) {
+      TestGraph g;
+      const Term x = g.input(random_tensor({rows, 300}));
+      const Term weight = g.constant(random_weight(20, 300, Encoding::integer_weights(bits)));
+      g.output(x.apply(Encode{Encode::int8_with_given_scale()}, x.scalar(0.005)).apply(Linear{}, weight));
+      expect_one_faithful_launch(g);
+    }
+  }
+}
+
+TEST(QuantizedLayers, AGivenScaleHidesNoNan) {
+  TestGraph g;
+  const Term x = g.input(floats({1, 1, 2}, {1, NAN}));
+  const Constant weight = random_weight(1, 2, Encoding::integer_weights(8));
+  const auto encoded = [&] { return x.apply(Encode{Encode::int8_with_given_scale()}, x.scalar(1)); };
+  g.output(encoded().apply(Linear{}, g.constant(weight)));
+  g.output(encoded().apply(Conv{{{2}, {1}, {1}, {0, 0}}}, g.constant(weight)).apply(Activation{"relu"}));
+  CpuBackend backend(test_threads());
+  for (const Tensor& result : run_once(g.graph.clone(), g.inputs, backend, test_threads()))
+    EXPECT_THAT(values_of(result), ElementsAre(testing::IsNan()));
+}
+
+}  // namespace
+}  // namespace planish

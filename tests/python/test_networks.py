@@ -1,0 +1,287 @@
+"""Quantizing and evaluating models that are no language models."""
+
+import csv
+
+import huggingface_hub
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import timm
+import tokenizers
+import torch
+import torchvision.transforms.functional as pictures
+from onnx import parser
+from PIL import Image
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SMALL_IMAGES = "size=16,fit=stretch,scale=1/255,mean=0.5,std=0.25,layout=nchw"
+
+
+def normal(*shape, seed=1):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def export(module, example, path, axes=None):
+    names = {"input_names": ["x"], "output_names": ["logits"], "dynamic_axes": {"x": axes or {}}}
+    torch.onnx.export(module.eval(), (torch.as_tensor(example),), path, dynamo=False, **names)
+    return path
+
+
+def outputs_of(planish, model, **feed):
+    inputs = []
+    for name, value in feed.items():
+        np.save(planish.scratch / f"{name}.npy", value)
+        inputs += ["--input", f"{name}={planish.scratch}/{name}.npy"]
+    planish("run", model, *inputs, "-o", planish.scratch / "out.npz")
+    with np.load(planish.scratch / "out.npz") as outputs:
+        return dict(outputs)
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(24, 24, 3, 1, 1), nn.ReLU(), nn.Conv2d(24, 24, 1))
+
+    def forward(self, x):
+        return torch.relu(x + self.body(x))
+
+
+@pytest.fixture(scope="module")
+def cnn(tmp_path_factory):
+    torch.manual_seed(1)
+    layers = [nn.Conv2d(3, 24, 3, 2, 1), nn.ReLU(), Residual(), nn.Conv2d(24, 24, 3, groups=24)]
+    layers += [nn.Conv2d(24, 32, 3, 2), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(32, 3)]
+    path = tmp_path_factory.mktemp("cnn") / "cnn.onnx"
+    return export(nn.Sequential(*layers), normal(1, 3, 16, 16), path, {0: "n", 2: "h", 3: "w"})
+
+
+@pytest.fixture
+def samples(tmp_path):
+    np.savez_compressed(tmp_path / "samples.npz", x=normal(40, 3, 16, 16))
+    return tmp_path / "samples.npz"
+
+
+# Each layer rounds both sides to about a part in 200, and five in a row add up to about 1%.
+INT8_ERROR = 0.02
+
+
+@pytest.mark.parametrize(
+    ("flags", "activations"),
+    [([], "int8"), (["--calib"], "int8-static"), (["--activations", "int8", "--calib"], "int8")],
+)
+def test_int8_convolutions_at_any_size(planish, cnn, samples, tmp_path, flags, activations):
+    out = tmp_path / "out.planish"
+    report = planish.json("quantize", cnn, "-o", out, *flags, *([samples] if flags else []))
+    assert planish.json("inspect", out)["recipe"]["activations"] == activations
+    assert (report["calibration_samples"], report["count"]) == ((32, 8) if flags else (0, 0))
+    assert report["relative_error"] < INT8_ERROR if flags else "not measured" in report["verdict"]
+    program = planish("inspect", out, "--ir", "program").stdout
+    assert program.count("Conv int8 x int8") == 4 and "Linear int8 x int8" in program
+    assert program.count("= Reduce") == (9 if activations == "int8" else 1)  # one is the model's own
+
+    x = normal(3, 3, 21, 18, seed=2)
+    expected = onnxruntime.InferenceSession(cnn).run(None, {"x": x})[0]
+    actual = outputs_of(planish, out, x=x)["logits"]
+    assert relative_error(actual, expected) < INT8_ERROR
+    np.testing.assert_allclose(outputs_of(planish, out, x=x[1:2])["logits"], actual[1:2], 0, 1e-6)
+
+    # Another order of sums flips a few codes.
+    planish("export", out, "-o", tmp_path / "out.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, {"x": x})[0]
+    assert relative_error(exported, actual) < INT8_ERROR / 10
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"), [(["--weights", "f16"], 1e-3), (["--weights", "int4"], 0.15), (["--bits", "14"], 0.15)]
+)
+def test_other_types_and_budgets(planish, cnn, samples, tmp_path, flags, error):
+    report = planish.json("quantize", cnn, "-o", tmp_path / "out.planish", "--data", samples, *flags)
+    assert 0 < report["relative_error"] < error and report["latency_ms"] > 0
+    assert "--bits" not in flags or report["bits_per_weight"] <= 14
+
+
+def test_nothing_is_judged_on_what_it_was_calibrated_on(planish, cnn, samples, tmp_path):
+    out = tmp_path / "out.planish"
+    assert "is calibrated on" in planish.error("quantize", cnn, "-o", out, "--calib", samples, "--data", samples)
+    report = planish.json("quantize", cnn, "-o", out, "--calib", samples, "--data", samples, "--effort", "quick")
+    assert (report["calibration_samples"], report["count"]) == (32, 8)
+    assert "flatters" in planish("eval", out, "--reference", cnn, "--data", samples).stderr
+
+
+def test_what_is_missing_or_wrong_is_named(planish, cnn, tmp_path):
+    def error(*flags, status=1):
+        return planish.error("quantize", cnn, "-o", tmp_path / "out.planish", *flags, status=status)
+
+    assert "--calib" in error("--activations", "int8-static", status=2)
+    assert "--preprocess size=" in error("--calib", tmp_path, status=2)
+    assert "lacks scale, std" in error("--preprocess", "size=16,crop,mean=0,layout=nchw", status=2)
+    assert "no JPEG or PNG" in error("--calib", tmp_path, "--preprocess", SMALL_IMAGES)
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.jpg")
+    assert "takes f32[n, 3, h, w]" in error("--calib", tmp_path, "--preprocess", SMALL_IMAGES.replace("nchw", "nhwc"))
+    (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-9])
+    assert "a.jpg" in error("--calib", tmp_path, "--preprocess", SMALL_IMAGES)
+    for tensors, cause in [
+        ({"a": normal(2), "b": normal(2)}, "no 'x'"),
+        ({"x": normal(2, 3, 16, 16) * np.nan}, "NaN"),
+        ({"x": np.zeros((2, 3, 16, 16), np.uint8)}, "u8"),
+        ({"x": normal(0, 3, 16, 16)}, "no samples"),
+        ({"x": normal(2, 3, 16, 16), "labels": [1]}, "labels of shape [1]"),
+    ]:
+        np.savez(tmp_path / "bad.npz", **tensors)
+        assert cause in error("--calib", tmp_path / "bad.npz")
+    (tmp_path / "bad.npz").write_bytes((tmp_path / "bad.npz").read_bytes()[:-9])
+    assert "bad.npz is damaged" in error("--calib", tmp_path / "bad.npz")
+    assert not (tmp_path / "out.planish").exists()
+
+
+def letterboxed(image):
+    canvas = Image.new("RGB", (32, 32), (114, 114, 114))
+    canvas.paste(image.resize((32, 21), Image.BILINEAR), (0, 5))
+    return canvas
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png"])
+@pytest.mark.parametrize(
+    ("settings", "prepare"),
+    [
+        ("fit=crop,resize=37", lambda image: pictures.center_crop(pictures.resize(image, 37), 32)),
+        ("fit=stretch,filter=bicubic", lambda image: image.resize((32, 32), Image.BICUBIC)),
+        ("letterbox,fill=114", letterboxed),
+    ],
+)
+def test_images_are_prepared_as_by_pil(planish, tmp_path, settings, prepare, extension):
+    (tmp_path / "images").mkdir()
+    path = tmp_path / f"images/a.{extension}"
+    Image.fromarray(np.random.default_rng(1).integers(0, 256, (67, 101, 3), np.uint8)).save(path)
+    expected = (np.float32(prepare(Image.open(path)))[None, :, :, ::-1] / 255 - np.float32([0.4, 0.5, 0.6])) / 0.2
+    header = '<ir_version: 9, opset_import: ["": 17]> m (float[1, 32, 32, 3] x) => (float[1, 32, 32, 3] y)'
+    onnx.save(parser.parse_model(header + "{ y = Identity (x) }"), tmp_path / "seen.onnx")
+    fixed = parser.parse_model(header + "{ y = Identity (expected) }")
+    fixed.graph.initializer.append(onnx.numpy_helper.from_array(expected, "expected"))
+    onnx.save(fixed, tmp_path / "fixed.onnx")
+    settings += ",size=32,scale=1/255,mean=0.4,0.5,0.6,std=0.2,channels=bgr,layout=NHWC"
+    flags = ["--reference", tmp_path / "fixed.onnx", "--data", tmp_path / "images", "--preprocess", settings]
+    # PIL's fixed-point weights move one pixel in a hundred by one level.
+    assert planish.json("eval", tmp_path / "seen.onnx", *flags)["results"][0]["relative_error"] < 0.003
+
+
+def test_labelled_folders(planish, cnn, tmp_path):
+    pixels = np.random.default_rng(1).integers(0, 256, (12, 16, 16, 3), np.uint8)
+    x = (np.float32(pixels).transpose(0, 3, 1, 2) / 255 - 0.5) / 0.25
+    labels = np.arange(12) % 3
+    expected = np.mean(onnxruntime.InferenceSession(cnn).run(None, {"x": x})[0].argmax(1) == labels)
+    folder = tmp_path / "images"
+    names = [f"{['ant', 'bee', 'cat'][label]}/{index}.PNG" for index, label in enumerate(labels)]
+    for name, image in zip(names, pixels, strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / name)
+    assert (
+        planish.json("eval", cnn, "--data", folder, "--preprocess", SMALL_IMAGES)["results"][0]["accuracy"] == expected
+    )
+
+    # The file keeps its preprocessing, and a table comes before the folders' names.
+    planish("quantize", cnn, "--weights", "f32", "--preprocess", SMALL_IMAGES, "-o", tmp_path / "out.planish")
+    choices = outputs_of(planish, cnn, x=x)["logits"].argmax(1)
+    rows = [f"{name}\t{choice}\n" for name, choice in zip(names, choices, strict=True)]
+    (folder / "labels.tsv").write_text("File\tClass\n" + "".join(rows))
+    result = planish.json("eval", tmp_path / "out.planish", "--data", folder, "--limit", 5)["results"][0]
+    assert (result["accuracy"], result["count"]) == (1, 5)
+
+    (folder / "labels.tsv").write_text("file\tclass\n" + "".join(rows[1:]))
+    assert "ant/0.PNG has no label" in planish.error("eval", tmp_path / "out.planish", "--data", folder)
+    (folder / "labels.tsv").unlink()
+    (folder / "cat").rename(folder / "bee/cat")
+    assert "2 folders and the model has 3" in planish.error("eval", tmp_path / "out.planish", "--data", folder)
+
+
+def ranks(values):
+    return np.array([(np.sum(values < value) + np.sum(values <= value)) / 2 for value in values])
+
+
+def spearman(a, b):
+    return np.corrcoef(ranks(a), ranks(b))[0, 1]
+
+
+@pytest.mark.parametrize("classes", [1, 4])
+def test_labelled_tables_with_a_fixed_batch(planish, tmp_path, classes):
+    torch.manual_seed(1)
+    module = nn.Sequential(nn.Linear(12, 32), nn.ReLU(), nn.Linear(32, classes))
+    model = export(module, normal(3, 12), tmp_path / "m.onnx")
+    x, labels = normal(50, 12), np.random.default_rng(2).integers(0, 4, 50)
+    with open(tmp_path / "rows.csv", "w") as file:
+        csv.writer(file).writerows([["label", *"abcdefghijkl"], *np.column_stack([labels, x])])
+    scores = module(torch.from_numpy(x)).detach().numpy()
+    result = planish.json("eval", model, "--data", tmp_path / "rows.csv")["results"][0]
+    if classes == 1:
+        assert result["spearman"] == pytest.approx(spearman(scores[:, 0], labels))
+    else:
+        assert result["accuracy"] == np.mean(scores.argmax(1) == labels)
+    report = planish.json("quantize", model, "--calib", tmp_path / "rows.csv", "-o", tmp_path / "out.planish")
+    assert report["count"] == 10 and report["types"] == {"int8": 1}
+
+
+def test_loops_and_further_outputs_survive(planish, tmp_path):
+    torch.manual_seed(1)
+    model = export(nn.LSTM(40, 48, 2), normal(4, 1, 40), tmp_path / "m.onnx", {0: "length", 1: "batch"})
+    np.savez(tmp_path / "runs.npz", normal(20, 6, 2, 40))
+    report = planish.json("quantize", model, "--calib", tmp_path / "runs.npz", "-o", tmp_path / "out.planish")
+    assert 0 < report["relative_error"] < INT8_ERROR
+    planish("export", model, "-o", tmp_path / "plain.planish")
+    x = normal(9, 3, 40, seed=2)
+    expected = outputs_of(planish, model, x=x)
+    np.testing.assert_equal(outputs_of(planish, tmp_path / "plain.planish", x=x), expected)
+
+
+def published(repository, file):
+    try:
+        return huggingface_hub.hf_hub_download(repository, file)
+    except OSError as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_static", [False, True])
+def test_minilm_keeps_its_correlation_on_stsb(planish, data_dir, tmp_path, is_static):
+    name = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = tokenizers.Tokenizer.from_file(published(name, "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.enable_padding()
+    flags = ["--calib", data_dir / "stsb/dev.tsv"] if is_static else []
+    planish("quantize", f"{name}:onnx/model.onnx", "-o", tmp_path / "out.planish", *flags)
+    first, second, scores = zip(
+        *(line.split("\t") for line in (data_dir / "stsb/test.tsv").read_text().splitlines()[1:]), strict=True
+    )
+
+    def embeddings(model, sentences):
+        encodings = tokenizer.encode_batch(sentences)
+        ids, mask = np.array([e.ids for e in encodings]), np.array([e.attention_mask for e in encodings])
+        states = outputs_of(planish, model, input_ids=ids, attention_mask=mask, token_type_ids=ids * 0)
+        sums = (states["last_hidden_state"] * mask[..., None]).sum(1)
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    source, result = (
+        spearman((embeddings(model, first) * embeddings(model, second)).sum(1), np.float64(scores))
+        for model in (f"{name}:onnx/model.onnx", tmp_path / "out.planish")
+    )
+    print(f"Spearman {source:.4f} before and {result:.4f} after")
+    assert source > 0.8 and source - result <= 0.01
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_static", [False, True])
+def test_resnet18_agrees_on_unseen_images(planish, data_dir, tmp_path, is_static):
+    published("timm/resnet18.a1_in1k", "model.safetensors")
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    model = export(module, normal(1, 3, 224, 224), tmp_path / "m.onnx", {0: "n"})
+    settings = "size=224,crop,resize=235,filter=bicubic,scale=1/255,mean=.485,.456,.406,std=.229,.224,.225,layout=nchw"
+    flags = ["--calib" if is_static else "--data", data_dir / "imagenet", "--preprocess", settings]
+    report = planish.json("quantize", model, "-o", tmp_path / "out.planish", *flags)
+    print({key: report[key] for key in ("top1_agreement", "source_accuracy", "accuracy", "relative_error", "kl")})
+    assert report["count"] == 512 and report["top1_agreement"] >= 0.95
