@@ -1,5 +1,7 @@
 #include "compiler/recognize.h"
 
+#include "backends/cpu/cpu_backend.h"
+#include "compiler/compile.h"
 #include "ops/control_flow.h"
 #include "ops/convolution.h"
 #include "support/graphs.h"
@@ -131,6 +133,59 @@ TEST(Recognize, FindsWhatKerasWrites) {
   const Term y = normed.reshape({6, 1, 8}).reshape({6, 8}).apply(MatMul{}, weight(g, {8, 5})) * 1;
   g.output(y.reshape({2, 3, 5, 1}).reshape({2, 3, 5}) * g.vector(5) + g.vector(5));
   EXPECT_THAT(recognized(g), ElementsAre("Add", "LayerNorm", "Reshape", "Linear", "Reshape"));
+}
+
+// Keeps [batch, 4, length], but the lengths become unknowns, which each pass must keep straight.
+Term random_step(TestGraph& g, Term x, Term other) {
+  const auto pick = [](int64_t count) { return static_cast<int64_t>(test_random()() % count); };
+  switch (pick(9)) {
+    case 0:
+      return x.apply(Conv{{{3}, {1 + pick(2)}, {1}, {1, 1}}},
+                     g.constant(make_constant(random_tensor({4, 4, 3}, 0.3F))));
+    case 1:
+      return x * weight(g, {4, 1}) + weight(g, {4, 1});
+    case 2:
+      return x.slice(2, 0, 5 + pick(2));
+    case 3:
+      return x.slice(2, 0, 6) + x.slice(2, 0, 6).call("Tanh");
+    case 4:
+      return x.reshape_to({-1}).view(ReshapeAs{}, x.sizes());
+    case 5:
+      return x.move_axis(1, 2)
+          .reshape_to({other.size(0), x.size(2), -1})
+          .apply(MatMul{}, weight(g, {4, 4}))
+          .move_axis(1, 2);
+    case 6: {
+      const Term weights = (x.move_axis(1, 2).apply(MatMul{}, other) * 0.01).apply(Softmax{});
+      return weights.apply(MatMul{}, other.move_axis(1, 2)).move_axis(1, 2);
+    }
+    case 7:
+      return concat({x, other.slice(2, 0, 2)}, 2);
+    default:
+      return x * x.call("Sigmoid");
+  }
+}
+
+TEST(Recognize, NoMixtureOfPassesChangesAResult) {
+  CpuBackend cpu(test_threads());
+  ReferenceBackend reference;
+  for (int round = 0; round < 150; ++round) {
+    TestGraph g;
+    std::vector<Term> made{open_input(g, random_tensor({2, 4, 11}), {Dim::symbol("batch"), 4, Dim::symbol("length")})};
+    for (int step = 0; step < 8; ++step) {
+      const Term x = made[made.size() - 1 - (made.size() > 1 && test_random()() % 4 == 0)];
+      made.push_back(random_step(g, x, made[test_random()() % made.size()]));
+    }
+    g.output(made.back());
+    g.graph.remove_unused();
+    Executor untouched(std::make_shared<Program>(lower(g.graph, reference)), test_threads());
+    const Tensor expected = untouched.run(std::array{TensorView(g.inputs[0])})[0].copy();
+    recognize_layers(g.graph);
+    const Tensor actual = run_once(g.graph.clone(), g.inputs, cpu, test_threads())[0];
+    ASSERT_EQ(actual.shape(), expected.shape());
+    // Eight layers in f32, each with sums of a dozen terms that may cancel.
+    EXPECT_LE(relative_gap(values_of(actual), values_of(expected)), 2e-5F) << text_of(g.graph);
+  }
 }
 
 TEST(Recognize, LeavesNearMisses) {

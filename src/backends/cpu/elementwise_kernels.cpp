@@ -101,6 +101,7 @@ template <class T>
 std::vector<ElementLoop> integer_loops() {
   using Bits = std::make_unsigned_t<T>;  // whose arithmetic wraps
   return {
+      unary_loop<T>("Abs", [](T x) -> T { return x < 0 ? -static_cast<Bits>(x) : x; }),
       unary_loop<T>("Neg", [](T x) -> T { return -static_cast<Bits>(x); }),
       binary_loop<T>("Add", [](T a, T b) -> T { return static_cast<Bits>(a) + b; }),
       binary_loop<T>("Sub", [](T a, T b) -> T { return static_cast<Bits>(a) - b; }),
@@ -175,9 +176,8 @@ std::unique_ptr<Kernel> make_function(const Node& node, const KernelContext& con
 template <int kStepA, int kStepB, class Word>
 void choose_each(const uint8_t* choices, const Word* a, const Word* b, int64_t count, Word* y) {
   for (int64_t i = 0; i < count; ++i) {
-    const Word if_true = a[i * kStepA];
-    const Word if_false = b[i * kStepB];
-    y[i] = choices[i] ? if_true : if_false;
+    const Word chosen = choices[i] ? ~Word{} : Word{};  // a branch would not be vectorised
+    y[i] = (a[i * kStepA] & chosen) | (b[i * kStepB] & ~chosen);
   }
 }
 

@@ -1,10 +1,9 @@
 // Kernels that move elements of any type. Most are one strided copy, or a few.
 
-#include <cstring>
-
 #include "backends/cpu/kernels.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
+#include "ops/scattering.h"
 #include "ops/shaping.h"
 
 namespace planish::cpu {
@@ -161,6 +160,24 @@ std::unique_ptr<Kernel> make_any_gather(const Node& node, const KernelContext&) 
   });
 }
 
+std::unique_ptr<Kernel> make_gather_elements(const Node& node, const KernelContext&) {
+  const int64_t axis = checked_axis(node.op.as<GatherElements>()->axis, node.inputs[0]->type.rank());
+  return kernel_from(node, Shapes::to_check, [axis](const KernelCall& call) {
+    Strided source{call.inputs[0]};
+    const int64_t stride = std::exchange(source.strides[axis], 0);
+    const int64_t length = source.tensor.shape[axis];
+    const Walk<2> walk(call.outputs[0].shape, {Strided{call.outputs[0]}.strides, source.strides});
+    with_word_of(source.tensor.dtype, [&]<class Word>(Word) {
+      walk.for_each_run(call.threads, [&, step = walk.steps()[kFrom]](const Walk<2>::Offsets& at, int64_t count) {
+        const Word* from = source.tensor.as<Word>() + at[kFrom];
+        const int64_t* indices = call.inputs[1].as<int64_t>() + at[kTo];
+        Word* to = call.outputs[0].as<Word>() + at[kTo];
+        for (int64_t i = 0; i < count; ++i) to[i] = from[i * step + Gather::resolve(indices[i], length) * stride];
+      });
+    });
+  });
+}
+
 std::unique_ptr<Kernel> make_sizes(const Node& node, const KernelContext&) {
   return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
     std::ranges::copy(call.inputs[0].shape, call.outputs[0].as<int64_t>());
@@ -194,10 +211,15 @@ bool counts_in_common_type(const Node& node) {
 
 std::vector<KernelEntry> movement_kernels() {
   return {
-      {Concat::kName, make_concat, takes_plain},         {Expand::kName, make_expand, takes_plain},
-      {Gather::kName, make_any_gather, takes_plain},     {Pad::kName, make_pad, takes_plain},
-      {Range::kName, make_range, counts_in_common_type}, {Sizes::kName, make_sizes},
-      {Slice::kName, make_slice, takes_plain},           {Transpose::kName, make_transpose, takes_plain},
+      {Concat::kName, make_concat, takes_plain},
+      {Expand::kName, make_expand, takes_plain},
+      {Gather::kName, make_any_gather, takes_plain},
+      {GatherElements::kName, make_gather_elements, takes_plain},
+      {Pad::kName, make_pad, takes_plain},
+      {Range::kName, make_range, counts_in_common_type},
+      {Sizes::kName, make_sizes},
+      {Slice::kName, make_slice, takes_plain},
+      {Transpose::kName, make_transpose, takes_plain},
   };
 }
 

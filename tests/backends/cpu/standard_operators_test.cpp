@@ -5,6 +5,7 @@
 #include "backends/cpu/conformance.h"
 #include "ops/convolution.h"
 #include "ops/sampling.h"
+#include "ops/scattering.h"
 
 namespace planish {
 namespace {
@@ -65,6 +66,7 @@ TEST_P(Conformance, IntegersWrapAndAreNotDividedByZero) {
     for (const char* function : {"Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "LessOrEqual"})
       g.output(a.call(function, b));
     g.output(-a);
+    g.output(a.call("Abs"));
     g.output(g.input(numbers({}, {9})).apply(Range{}, a.scalar(-20), a.scalar(-4)));
     expect_each_element(g);
     g.output(b / a);
@@ -108,6 +110,12 @@ TEST_P(Conformance, MovesOfAnyTypeAndShape) {
       const Tensor indices(DType::i64, round % 3 ? Index{2, up_to(3)} : Index{});
       for (int64_t& index : indices.values<int64_t>()) index = up_to(2 * shape[axis]) - 1 - shape[axis];
       g.output(x.take(axis, g.input(indices)));
+      Index fewer = shape;
+      for (int64_t& length : fewer) length -= length > 1 && up_to(2) == 1;
+      fewer[axis] = up_to(5);
+      const Tensor picks(DType::i64, fewer);
+      for (int64_t& index : picks.values<int64_t>()) index = up_to(2 * shape[axis]) - 1 - shape[axis];
+      g.output(x.apply(GatherElements{axis}, g.input(picks)));
     }
     expect_each_element(g);
   }
