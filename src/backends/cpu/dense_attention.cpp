@@ -27,7 +27,8 @@ bool peel_scale(Value*& value, float& scale) {
   const std::optional<float> number = scalar_in(node->inputs[side]);
   if (!number || node->inputs[1 - side]->type != value->type) return false;
   const float joined = divides ? scale / *number : scale * *number;
-  if (!(std::abs(joined) > 1e-6F && std::abs(joined) < 1e6F)) return false;
+  const bool is_moderate = std::abs(joined) > 1e-6F && std::abs(joined) < 1e6F;
+  if (!is_moderate) return false;
   scale = joined;
   value = node->inputs[1 - side];
   return true;
