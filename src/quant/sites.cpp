@@ -38,10 +38,12 @@ void damp(const Tensor& hessian, Damping damping) {
     hessian.values<float>()[i * (powers.size() + 1)] += damping.own * powers[i] + damping.usual * usual;
 }
 
-uint64_t elements_in(const Block& block) {
+// A convolution's weights say little of its work: a network's stages cost about alike, on ever smaller images.
+uint64_t work_in(const Block& block) {
+  constexpr uint64_t kConvWork = 1 << 20;
   uint64_t count = 0;
   for (const Node* node : block.weighted_nodes)
-    if (!node->op.as<Gather>()) count += weight_of(*node)->constant->size();
+    count += node->op.as<Conv>() ? kConvWork : node->op.as<Linear>() ? weight_of(*node)->constant->size() : 0;
   return count;
 }
 
@@ -193,9 +195,9 @@ void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std:
                 const std::function<void(const Site&, const SiteRounding&)>& visit) {
   const size_t sample_count = samples.size();
   // The head is not run, and a visit costs about as much as two samples.
-  const auto sample_work = [&](const Block& block) { return block.is_last ? 0 : elements_in(block); };
+  const auto sample_work = [&](const Block& block) { return block.is_last ? 0 : work_in(block); };
   uint64_t total = 0;
-  for (const Block& block : blocks) total += sample_work(block) * sample_count + 2 * elements_in(block);
+  for (const Block& block : blocks) total += sample_work(block) * sample_count + 2 * work_in(block);
   Progress progress(label, total);
 
   BlockWalk walk(model, std::move(samples), compute);
@@ -209,7 +211,7 @@ void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std:
     for (auto hessian = hessians.begin(); site != sites.end() && site->block == index; ++site)
       visit(*site,
             SiteRounding(*site, site->input ? std::exchange(*hessian++, {}) : Tensor(), recipe, compute.threads));
-    progress.advance(2 * elements_in(blocks[index]));
+    progress.advance(2 * work_in(blocks[index]));
   }
 }
 

@@ -201,7 +201,7 @@ bool is_dense_pool(const Node& node) {
 
 std::vector<KernelEntry> convolution_kernels() {
   return {{Conv::kName, construct<ConvKernel>, filters_f32_plane},
-          {FusedConv::kName, construct<ConvKernel>},
+          {FusedConv::kName, construct<ConvKernel>, filters_f32_plane},
           {ConvTranspose::kName, construct<ConvTransposeKernel>, is_f32_plane},
           {Pool::kName, construct<PoolKernel>, is_dense_pool}};
 }

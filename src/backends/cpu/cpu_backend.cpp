@@ -3,7 +3,6 @@
 #include "backends/cpu/dense_attention.h"
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/fused_linear.h"
-#include "backends/cpu/matrix_conv.h"
 #include "compiler/weights.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
@@ -17,8 +16,8 @@ const cpu::KernelEntry* find_kernel(const Node& node) {
     std::multimap<std::string_view, cpu::KernelEntry> all;
     for (const auto& list : {cpu::attention_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
                              cpu::convolution_kernels(), cpu::gram_kernels(), cpu::linear_kernels(), cpu::row_kernels(),
-                             cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::matrix_conv_kernels(), cpu::movement_kernels(),
-                             cpu::reduction_kernels(), cpu::resize_kernels()})
+                             cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::matrix_conv_kernels(),
+                             cpu::movement_kernels(), cpu::reduction_kernels(), cpu::resize_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
@@ -50,7 +49,6 @@ void CpuBackend::fuse(Graph& graph) const {
   cpu::fuse_attention(graph);
   rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
   cpu::fuse_convolutions(graph);
-  cpu::fuse_matrix_convs(graph);
   cpu::fuse_linears(graph);
 }
 

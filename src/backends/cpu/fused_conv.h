@@ -6,11 +6,13 @@
 
 namespace planish::cpu {
 
-/// A Conv in f32, then an optional residual of the result's shape, and then an optional activation.
+/// A Conv with the work around it. In order: a scale for each channel, rounding to int8, the product, bias, a residual
+/// of the result's shape, activation. The first two need the weight to be a matrix. All but the product are optional.
 struct FusedConv {
   static constexpr std::string_view kName = "cpu.Conv";
-  enum Operand { kResidual = 3 };
-  static constexpr OpTraits kTraits{.required = 2, .optional = 2};
+  /// The scale and the zero point are Encode's, and have one element or one for each image.
+  enum Operand { kInput, kWeight, kBias, kResidual, kChannelScale, kScale, kZeroPoint };
+  static constexpr OpTraits kTraits{.required = 2, .optional = 5};
   Conv conv;
   std::string activation;
 
@@ -28,6 +30,9 @@ struct FusedConv {
   }
   TensorType infer(OperandTypes in) const;
 };
+
+/// Whether the weight of a Conv or a FusedConv is a matrix that the CPU has loops for.
+bool multiplies_patches(const Node& node);
 
 void fuse_convolutions(Graph& graph);
 

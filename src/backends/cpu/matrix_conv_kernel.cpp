@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/cpu/fused_conv.h"
 #include "backends/cpu/int8_codes.h"
-#include "backends/cpu/matrix_conv.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_matrix.h"
@@ -18,9 +18,11 @@ namespace {
 class MatrixConvKernel final : public Kernel {
  public:
   MatrixConvKernel(const Node& node, const KernelContext& context)
-      : op_(*node.op.as<MatrixConv>()),
-        weight_(*node.inputs[MatrixConv::kWeight], context),
-        is_int8_(node.inputs[MatrixConv::kScale] != nullptr),
+      : isa_(context.isa),
+        window_(FusedConv::of(node).conv.window),
+        activation_(FusedConv::of(node).activation_kind()),
+        weight_(*node.inputs[FusedConv::kWeight], context),
+        is_int8_(node.inputs[FusedConv::kScale] != nullptr),
         row_sums_(is_int8_ ? weight_.row_sums() : std::vector<float>{}) {}
 
   std::string name() const override { return "Conv " + weight_.code_name() + (is_int8_ ? " x int8" : " x f32"); }
@@ -43,7 +45,7 @@ class MatrixConvKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kTilePlaces = 56;
+  static constexpr int64_t kTilePlaces = 64;
   static constexpr int64_t kTurnedPixels = 128;
 
   struct Job : Plane {
@@ -68,9 +70,9 @@ class MatrixConvKernel final : public Kernel {
   int64_t patch_stride() const { return weight_.groups() * kGroup + kPanelWidth; }
 
   Job lay_out(Scratch& scratch, const KernelCall& call) const {
-    const TensorView& x = call.inputs[MatrixConv::kInput];
+    const TensorView& x = call.inputs[FusedConv::kInput];
     const int threads = call.threads.size();
-    Job job{Plane(op_.window, x), &call, x.shape[1]};
+    Job job{Plane(window_, x), &call, x.shape[1]};
     job.pixels = scratch.take<std::byte>(job.inputs() * job.channels * element_bytes());
     job.bias = scratch.take<float>(weight_.outputs());
     job.patches = scratch.take_each<std::byte>(threads, kTilePlaces * patch_stride() * element_bytes());
@@ -82,8 +84,8 @@ class MatrixConvKernel final : public Kernel {
   }
 
   void prepare_image(Job& job) const {
-    job.scale = job.of_image(MatrixConv::kScale);
-    job.zero_point = job.of_image(MatrixConv::kZeroPoint);
+    job.scale = job.of_image(FusedConv::kScale);
+    job.zero_point = job.of_image(FusedConv::kZeroPoint);
     // Padding needs a code for zero.
     if (std::abs(job.zero_point) > 127 || std::abs(std::remainder(job.zero_point, 1.0F)) > 0)
       fail("the zero point {} is no code", job.zero_point);
@@ -93,7 +95,7 @@ class MatrixConvKernel final : public Kernel {
       if (!turn(job, task * kTurnedPixels)) has_nan = true;
     });
     if (has_nan) job.scale = NAN;
-    const float* bias = job.operand(MatrixConv::kBias);
+    const float* bias = job.operand(FusedConv::kBias);
     for (int64_t output = 0; output < weight_.outputs(); ++output)
       job.bias[output] = (bias ? bias[output] : 0) - (is_int8_ ? job.scale * job.zero_point * row_sums_[output] : 0);
   }
@@ -102,10 +104,10 @@ class MatrixConvKernel final : public Kernel {
   bool turn(const Job& job, int64_t first) const {
     const int64_t channels = job.channels;
     const int64_t count = std::min(kTurnedPixels, job.inputs() - first);
-    const float* factors = job.operand(MatrixConv::kChannelScale);
+    const float* factors = job.operand(FusedConv::kChannelScale);
     bool is_sound = true;
     for (int64_t channel = 0; channel < channels; ++channel) {
-      const float* x = job.operand(MatrixConv::kInput) + (job.image * channels + channel) * job.inputs() + first;
+      const float* x = job.operand(FusedConv::kInput) + (job.image * channels + channel) * job.inputs() + first;
       const float factor = factors ? factors[channel] : 1;
       if (is_int8_) {
         std::array<int8_t, kTurnedPixels> codes;
@@ -154,22 +156,22 @@ class MatrixConvKernel final : public Kernel {
   void multiply(const Job& job, const StagedRows& rows, int64_t first_place, int64_t first_output, int thread) const {
     constexpr int64_t kWidth = WeightMatrix::kStripWidth;
     const float* __restrict sums = job.sums[thread];
-    weight_.multiply(rows, job.call->inputs[MatrixConv::kWeight], job.bias, first_output, {job.sums[thread], kWidth},
+    weight_.multiply(rows, job.call->inputs[FusedConv::kWeight], job.bias, first_output, {job.sums[thread], kWidth},
                      job.panels[thread]);
-    const float* residual = job.operand(MatrixConv::kResidual);
-    const float floor = op_.relu ? 0 : -INFINITY;
+    const float* residual = job.operand(FusedConv::kResidual);
     const int64_t count = rows.rows;
     for (int64_t lane = 0; lane < std::min(kWidth, weight_.outputs() - first_output); ++lane) {
       const int64_t start = (job.image * weight_.outputs() + first_output + lane) * job.outputs() + first_place;
-      float* __restrict out = job.call->outputs[0].as<float>() + start;
-      for (int64_t row = 0; row < count; ++row) {
-        const float value = sums[row * kWidth + lane] + (residual ? residual[start + row] : 0);
-        out[row] = value < floor ? floor : value;
-      }
+      float* out = job.call->outputs[0].as<float>() + start;
+      for (int64_t row = 0; row < count; ++row) out[row] = sums[row * kWidth + lane];
+      if (residual) isa_.scale_shift(out, nullptr, residual + start, count, out);
+      if (activation_ != ActivationKind::identity) isa_.activate(activation_, out, count, out);
     }
   }
 
-  MatrixConv op_;
+  const Isa& isa_;
+  WindowSpec window_;
+  ActivationKind activation_;
   WeightMatrix weight_;
   bool is_int8_;
   std::vector<float> row_sums_;
@@ -177,6 +179,8 @@ class MatrixConvKernel final : public Kernel {
 
 }  // namespace
 
-std::vector<KernelEntry> matrix_conv_kernels() { return {{MatrixConv::kName, construct<MatrixConvKernel>}}; }
+std::vector<KernelEntry> matrix_conv_kernels() {
+  return {{FusedConv::kName, construct<MatrixConvKernel>, multiplies_patches}};
+}
 
 }  // namespace planish::cpu
