@@ -48,6 +48,10 @@ struct Isa {
   void (*multiply_int8)(const IntegerPanel&, const Int8Rows& x, int64_t rows, FloatRows y, std::byte* scratch);
   /// As the Encode operator does. A block with a NaN or an infinity gets a NaN scale.
   void (*encode_row)(const float* x, const Int8Rows& out);
+  /// Rounds x * factor as Encode does with a given scale. Returns false if there was a NaN, which no code stands for.
+  bool (*round_to_codes)(const float* x, int64_t n, float factor, float scale, float zero_point, int8_t* codes);
+  /// Makes a row of whole groups of codes that share one scale.
+  void (*group_codes)(const int8_t* codes, float scale, const Int8Rows& out);
 
   /// RmsNorm or, if `centre`, LayerNorm. `bias` may be null.
   void (*normalize)(const float* x, const float* gain, const float* bias, float epsilon, bool centre, int64_t n,

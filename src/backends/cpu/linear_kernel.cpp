@@ -2,7 +2,6 @@
 #include <set>
 
 #include "backends/cpu/fused_linear.h"
-#include "backends/cpu/int8_codes.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_matrix.h"
 
@@ -84,8 +83,8 @@ class LinearKernel final : public Kernel {
     std::fill(staged + depth_, staged + groups_ * kGroup, 0.0F);
     if (const float* scale = pass.operand(FusedLinear::kEncodeScale)) {
       auto* codes = reinterpret_cast<int8_t*>(pass.panels[thread]);  // which is idle, and longer than a row
-      const bool is_sound = round_to_codes(staged, groups_ * kGroup, 1, *scale, 0, codes);
-      group_codes(codes, is_sound ? *scale : NAN, pass.codes.from(row));
+      const bool is_sound = isa_.round_to_codes(staged, groups_ * kGroup, 1, *scale, 0, codes);
+      isa_.group_codes(codes, is_sound ? *scale : NAN, pass.codes.from(row));
     } else if (uses_int8()) {
       isa_.encode_row(staged, pass.codes.from(row));
     }

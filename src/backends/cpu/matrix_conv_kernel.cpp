@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "backends/cpu/fused_conv.h"
-#include "backends/cpu/int8_codes.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_matrix.h"
@@ -111,7 +110,7 @@ class MatrixConvKernel final : public Kernel {
       const float factor = factors ? factors[channel] : 1;
       if (is_int8_) {
         std::array<int8_t, kTurnedPixels> codes;
-        is_sound &= round_to_codes(x, count, factor, job.scale, job.zero_point, codes.data());
+        is_sound &= isa_.round_to_codes(x, count, factor, job.scale, job.zero_point, codes.data());
         int8_t* out = reinterpret_cast<int8_t*>(job.pixels) + first * channels + channel;
         for (int64_t pixel = 0; pixel < count; ++pixel) out[pixel * channels] = codes[pixel];
       } else {
@@ -149,7 +148,7 @@ class MatrixConvKernel final : public Kernel {
     if (!is_int8_) return {.rows = count, .floats = {reinterpret_cast<float*>(patches), patch_stride()}};
     const Int8Rows codes{job.groups[thread], job.scales[thread], weight_.groups()};
     for (int64_t row = 0; row < count; ++row)
-      group_codes(reinterpret_cast<const int8_t*>(patches) + row * patch_stride(), job.scale, codes.from(row));
+      isa_.group_codes(reinterpret_cast<const int8_t*>(patches) + row * patch_stride(), job.scale, codes.from(row));
     return {.rows = count, .codes = codes};
   }
 

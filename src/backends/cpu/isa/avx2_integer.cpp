@@ -227,13 +227,13 @@ PLANISH_AVX2_INLINE float peak_magnitude(const float* x, int64_t count) {
   return std::bit_cast<float>(_mm256_cvtsi256_si32(peaks));
 }
 
-PLANISH_AVX2_INLINE void encode_group(const float* x, __m256 inverse_scale, ActivationGroup& out) {
-  __m256i words[4];
-  PLANISH_UNROLL
-  for (int i = 0; i < 4; ++i) words[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * inverse_scale);
+PLANISH_AVX2_INLINE __m256i as_bytes(const __m256i (&words)[4]) {
   const __m256i packed =
       _mm256_packs_epi16(_mm256_packs_epi32(words[0], words[1]), _mm256_packs_epi32(words[2], words[3]));
-  const __m256i codes = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  return _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+PLANISH_AVX2_INLINE void store_group(__m256i codes, ActivationGroup& out) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(out.codes.data()), codes);
 
   __m256i sums = _mm256_sub_epi16(_mm256_setzero_si256(), _mm256_maddubs_epi16(_mm256_set1_epi8(16), codes));
@@ -244,6 +244,44 @@ PLANISH_AVX2_INLINE void encode_group(const float* x, __m256 inverse_scale, Acti
   _mm_storeu_si32(&out.minus_16_sums, _mm_add_epi16(first, second));
   _mm_storeu_si64(&out.minus_32_half_sums, _mm_slli_epi16(_mm_unpacklo_epi32(first, second), 1));
   out.minus_sum = (out.minus_16_sums[0] + out.minus_16_sums[1]) / 16;
+}
+
+PLANISH_AVX2_INLINE void encode_group(const float* x, __m256 inverse_scale, ActivationGroup& out) {
+  __m256i words[4];
+  PLANISH_UNROLL
+  for (int i = 0; i < 4; ++i) words[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * inverse_scale);
+  store_group(as_bytes(words), out);
+}
+
+PLANISH_AVX2 bool round_to_codes(const float* x, int64_t n, float factor, float scale, float zero_point,
+                                 int8_t* codes) {
+  __m256 nans = _mm256_setzero_ps();
+  const int64_t whole = n / kGroup * kGroup;
+  for (int64_t first = 0; first < whole; first += kGroup) {
+    __m256i words[4];
+    PLANISH_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const __m256 steps = _mm256_loadu_ps(x + first + 8 * i) * factor / scale;
+      const __m256 code = _mm256_round_ps(steps, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC) + zero_point;
+      nans = _mm256_or_ps(nans, _mm256_cmp_ps(code, code, _CMP_UNORD_Q));
+      words[i] = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(code, _mm256_set1_ps(-127)), _mm256_set1_ps(127)));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes + first), as_bytes(words));
+  }
+  const bool is_sound = _mm256_movemask_ps(nans) == 0;
+  if (whole == n) return is_sound;
+  std::array<float, kGroup> rest{};
+  std::array<int8_t, kGroup> rest_codes{};
+  std::copy(x + whole, x + n, rest.begin());
+  const bool is_rest_sound = round_to_codes(rest.data(), kGroup, factor, scale, zero_point, rest_codes.data());
+  std::copy_n(rest_codes.begin(), n - whole, codes + whole);
+  return is_sound && is_rest_sound;
+}
+
+PLANISH_AVX2 void group_codes(const int8_t* codes, float scale, const Int8Rows& out) {
+  std::fill_n(out.scales, out.blocks(), scale);
+  for (ActivationGroup *group = out.codes, *end = group + out.groups; group != end; ++group, codes += kGroup)
+    store_group(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes)), *group);
 }
 
 PLANISH_AVX2 void encode_row(const float* x, const Int8Rows& out) {
@@ -261,6 +299,8 @@ PLANISH_AVX2 void encode_row(const float* x, const Int8Rows& out) {
 void use_avx2_integer_kernels(Isa& isa) {
   isa.multiply_int8 = multiply_int8;
   isa.encode_row = encode_row;
+  isa.round_to_codes = round_to_codes;
+  isa.group_codes = group_codes;
 }
 
 }  // namespace planish::cpu

@@ -20,6 +20,22 @@ void encode_row(const float* x, const Int8Rows& out) {
   }
 }
 
+bool round_to_codes(const float* x, int64_t n, float factor, float scale, float zero_point, int8_t* codes) {
+  bool has_nan = false;
+  for (int64_t i = 0; i < n; ++i) {
+    const float code = std::nearbyint(x[i] * factor / scale) + zero_point;
+    has_nan |= std::isnan(code);
+    codes[i] = static_cast<int8_t>(std::fmin(std::fmax(code, -127.0F), 127.0F));
+  }
+  return !has_nan;
+}
+
+void group_codes(const int8_t* codes, float scale, const Int8Rows& out) {
+  std::fill_n(out.scales, out.blocks(), scale);
+  for (int64_t group = 0; group < out.groups; ++group)
+    std::copy_n(codes + group * kGroup, kGroup, out.codes[group].codes.begin());
+}
+
 void multiply_int8(const IntegerPanel& panel, const Int8Rows& x, int64_t rows, FloatRows y, std::byte*) {
   for (int64_t row = 0; row < rows; ++row) std::fill_n(y.row(row), kPanelWidth, 0.0F);
   int16_t weights[kGroupsPerBlock * kGroup][kPanelWidth];  // a code times its group's scale fits
@@ -53,6 +69,8 @@ Isa portable_isa() {
   Isa isa = float_kernels("portable");
   isa.multiply_int8 = multiply_int8;
   isa.encode_row = encode_row;
+  isa.round_to_codes = round_to_codes;
+  isa.group_codes = group_codes;
   return isa;
 }
 
