@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/strings.h"
 #include "calib/sample_files.h"
 #include "formats/table.h"
@@ -98,6 +99,10 @@ std::function<Batch(int64_t)> number_rows(const std::shared_ptr<const Table>& ta
     if (element_count(feed.shape) != std::ssize(feed.columns))
       fail("{} has {} columns of numbers for the input '{}', which is {}. Keep only its features and one called label.",
            table->name(), feed.columns.size(), input->name, input->type.text());
+    // The model does not name its features, so only the user can tell if their order is right.
+    if (feed.columns.size() > 1)
+      note(fmt::format("The input '{}' takes the columns from {} to {} in the order of the file", input->name,
+                       table->header()[feed.columns.front()], table->header()[feed.columns.back()]));
   }
   return [table, feeds](int64_t row) {
     Batch batch;

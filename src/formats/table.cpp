@@ -74,6 +74,13 @@ size_t filled_width(const Table::Row& row) {
   return width;
 }
 
+// A point would then separate thousands, or come from another convention.
+std::optional<double> with_decimal_comma(std::string cell) {
+  if (cell.find('.') != std::string::npos) return std::nullopt;
+  std::ranges::replace(cell, ',', '.');
+  return parse_number(cell);
+}
+
 // The commonest number of cells, and how many rows have it.
 std::pair<size_t, int64_t> usual_width(const TableRows& rows) {
   std::map<size_t, int64_t> counts{{1, 0}};
@@ -102,8 +109,8 @@ Table::Table(const Path& path) : name_(path.string()) {
   const std::string text = read_text_file(path, kMaxBytes);
   if (text.find('\0') != std::string::npos)
     fail("{} holds zero bytes, so it is UTF-16 or not text at all. Save it as UTF-8 CSV.", name_);
-  separator_ = separator_of(text);
-  rows_ = CellReader(text, separator_).read(SIZE_MAX);
+  const char separator = separator_of(text);
+  rows_ = CellReader(text, separator).read(SIZE_MAX);
   if (!rows_.empty() && rows_[0].cells[0].starts_with("sep=")) rows_.erase(rows_.begin());  // Excel's hint
   const size_t width = usual_width(rows_).first;
   rows_.erase(rows_.begin(), std::ranges::find_if(rows_, [&](const Row& row) { return filled_width(row) >= width; }));
@@ -117,6 +124,8 @@ Table::Table(const Path& path) : name_(path.string()) {
       fail("line {} of {} has {} cells and the header {}. Mend the line, or quote a cell that holds the separator.",
            row.line, name_, filled_width(row), columns);
     row.cells.resize(columns);
+    for (const std::string& cell : row.cells)
+      has_decimal_commas_ |= separator == ';' && cell.find(',') != std::string::npos && with_decimal_comma(cell);
   }
 }
 
@@ -131,13 +140,12 @@ std::optional<size_t> Table::column(std::initializer_list<std::string_view> name
 }
 
 double Table::number(int64_t row, size_t column) const {
-  std::string cell = text(row, column);
-  if (separator_ == ';') std::ranges::replace(cell, ',', '.');
+  const std::string& cell = text(row, column);
   if (const std::string word = lower_case(cell); word == "true" || word == "false") return word == "true";
-  const std::optional<double> value = parse_number(cell);
+  const std::optional<double> value = has_decimal_commas_ ? with_decimal_comma(cell) : parse_number(cell);
   if (!value)
-    fail("{} has '{}' under {}, where a plain number such as 1234.5 is needed.", place(row), text(row, column),
-         header()[column]);
+    fail("{} has '{}' under {}, where a plain number such as 1234{}5 is needed.", place(row), cell, header()[column],
+         has_decimal_commas_ ? ',' : '.');
   return *value;
 }
 

@@ -36,7 +36,7 @@ class Table {
 
  private:
   std::string name_;
-  char separator_ = ',';
+  bool has_decimal_commas_ = false;
   std::vector<Row> rows_;
 };
 

@@ -1,6 +1,9 @@
 // Files that earlier versions wrote must keep giving the logits that they gave then.
 
 #include "support/stored_files.h"
+
+#include <cmath>
+
 #include "base/tensor.h"
 #include "planish/planish.h"
 
@@ -23,6 +26,16 @@ void expect_last_logits(const char* file, const std::vector<float>& expected) {
 TEST(StoredFiles, Format1) {
   expect_last_logits("format1-gpt2.planish", {-0.8722F, -0.2194F, 0.1472F, -1.0072F, -0.1919F, -0.0400F});
   expect_last_logits("format1-qwen3.planish", {-0.0836F, 1.1471F, -0.0761F, 1.2089F, 1.0369F, -0.4318F});
+}
+
+// A static int8 convolution, pooling and a GRU's loop.
+TEST(StoredFiles, Format1Network) {
+  const Tensor x(DType::f32, {1, 2, 8, 12});
+  for (float angle = 0; float& value : x.values<float>()) value = std::sin(angle++);
+  const Tensor logits = Model(stored_file("format1-network.planish")).run({{"x", x}}).at("logits");
+  // PyTorch's for the float model, which rounding moved by under a thousandth.
+  EXPECT_THAT(std::vector(logits.values<float>().begin(), logits.values<float>().end()),
+              testing::Pointwise(testing::FloatNear(0.003F), {0.1611F, -0.2435F, -0.0340F}));
 }
 
 }  // namespace
