@@ -121,6 +121,11 @@ def test_a_module_that_cannot_be_converted(function, cause):
         planish.compile(Call(function), torch.randn(2, 3))
 
 
+def test_an_example_of_zeros():
+    model = planish.compile(Call(lambda x: x.topk(2).indices), torch.zeros(1, 30))
+    assert model.run([[1.0, 5.0, 3.0]])["output"].tolist() == [[1, 2]]
+
+
 def test_a_module_that_keeps_state_is_refused_and_left_as_it_was():
     class Counter(nn.Module):
         def __init__(self):
@@ -138,7 +143,7 @@ def test_a_module_that_keeps_state_is_refused_and_left_as_it_was():
 
 
 @pytest.mark.parametrize("prepare", [script, lambda module: module], ids=["scripted", "eager"])
-def test_an_lstm_with_a_loop_that_depends_on_the_data(prepare):
+def test_an_lstm_with_a_loop_that_depends_on_the_data(prepare, capfd):
     module = prepare(LoopingLstm())
     model = planish.compile(module, torch.rand(2, 9, 4))
     steps = set()
@@ -147,7 +152,7 @@ def test_an_lstm_with_a_loop_that_depends_on_the_data(prepare):
         steps.add(len(expected[0]))
         for found, wanted in zip(model.run(x).values(), expected, strict=True):
             assert_close(found, wanted)
-    assert len(steps) == 3 and module.training
+    assert len(steps) == 3 and module.training and capfd.readouterr() == ("", "")
 
 
 def test_a_script_with_a_constant_argument():

@@ -159,7 +159,10 @@ def check_and_settle(
 
     comparison = _Comparison(path, proto.graph, original)
     expected = original.run(original.example)
-    if difference := comparison.difference(original.example, expected):
+    difference = comparison.difference(original.example, expected)
+    # An example such as all zeros is full of ties, which topk and sort may break either way.
+    has_ties = any(x.dtype.kind == "f" and x.size > 1 and x.min() == x.max() for x in original.example.values())
+    if difference and not (has_ties and comparison.agrees_at(comparison.lengths)):
         raise Error(
             f"the converted model does not match the original on the example: {difference}. This is a fault in the "
             "exporter or in planish; please report it."

@@ -99,7 +99,7 @@ def enforce(
     passed = []
     for condition in conditions:
         index = add("Cast", emit(("Not", condition)), to=onnx.TensorProto.INT64)
-        why = f"the model was converted only for sizes where {text_of(condition)}"
+        why = f"the model was converted only for sizes where {text_of(condition)}; compile it for these"
         passed.append(add("Gather", constant([True]), index, label=why))
     all_passed = functools.reduce(lambda a, b: add("And", a, b), passed)
 
