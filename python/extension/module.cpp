@@ -79,7 +79,6 @@ void put_scores(nb::dict& fields, const Scores& scores) {
   fields["count"] = scores.count;
   put_estimate(fields, "kl", scores.kl);
   put_estimate(fields, "top1_agreement", scores.top1_agreement);
-  put_estimate(fields, "accuracy", scores.accuracy);
   put_estimate(fields, "relative_error", scores.relative_error);
 }
 
@@ -186,7 +185,7 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   nb::dict fields;
   put_scores(fields, report.scores.value_or(Scores{}));
   put_estimate(fields, "source_accuracy", report.source.accuracy);
-  if (report.result.accuracy) put_estimate(fields, "accuracy", report.result.accuracy);
+  put_estimate(fields, "accuracy", report.result.accuracy);
   fields["output"] = text_of(report.output);
   fields["bytes"] = report.result.bytes;
   fields["source_bytes"] = report.source.bytes;
@@ -222,6 +221,7 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   const Scores& scores = evaluation.results.at(0);
   nb::dict fields;
   put_scores(fields, scores);
+  put_estimate(fields, "accuracy", scores.accuracy);
   put_estimate(fields, "perplexity", scores.perplexity);
   put_estimate(fields, "spearman", scores.spearman);
   fields["model"] = text_of(scores.model);

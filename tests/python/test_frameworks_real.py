@@ -55,8 +55,14 @@ def test_resnet(load):
 def test_detr(load):
     name = "facebook/detr-resnet-50"
     model, module = load(name), transformers.DetrForObjectDetection.from_pretrained(name)
+    in_double = transformers.DetrForObjectDetection.from_pretrained(name).double()
     for x in torch.randn(1, 3, 480, 641), torch.randn(2, 3, 250, 200):
-        assert_matches(model, module, {"pixel_values": x}, ["logits", "pred_boxes"])
+        with torch.no_grad():
+            outputs, rounded, exact = model.run(x), module(x), in_double(x.double())
+        # On noise, PyTorch's own boxes in f32 are further than DEEP from those in f64. So that distance is the measure.
+        for output in "logits", "pred_boxes":
+            own_error = (rounded[output] - exact[output]).abs().max()
+            assert (torch.from_numpy(outputs[output]) - exact[output]).abs().max() < 4 * own_error
 
 
 def test_wav2vec2(load):
