@@ -1,2 +1,3 @@
-planish_folder(DEPENDS models compiler formats text hub LIBRARIES PkgConfig::xxhash PkgConfig::zstd TEST_DEPENDS runtime)
+planish_folder(DEPENDS models compiler formats text media hub LIBRARIES PkgConfig::xxhash PkgConfig::zstd
+               TEST_DEPENDS runtime)
 target_include_directories(planish_convert SYSTEM PRIVATE "${PLANISH_PROTOZERO}")

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "convert/foreign.h"
+#include "convert/image_config.h"
 #include "convert/planish_file.h"
 #include "formats/safetensors.h"
 #include "models/families.h"
@@ -49,6 +50,7 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
                                                 architecture.substr(0, 100), fmt::join(native, ", "));
     Bundle converted = import_foreign(model, location, description, contents, trusts_code);
     converted.facts.architecture = architecture;
+    converted.facts.preprocess = preprocess_of_checkpoint(location.path);
     converted.tokenizer = std::move(bundle.tokenizer);
     return converted;
   }

@@ -1,0 +1,32 @@
+#include "convert/image_config.h"
+
+#include "support/testing.h"
+
+namespace planish {
+namespace {
+
+std::string preprocess_from(std::string_view config, std::string_view processor) {
+  const TemporaryFolder folder;
+  folder.write("config.json", config);
+  folder.write("preprocessor_config.json", fmt::format(R"({{"image_mean": 0.5, "image_std": 0.25, {}}})", processor));
+  return preprocess_of_checkpoint(folder.path());
+}
+
+TEST(ImageConfig, FollowsKnownProcessorsAndNoOthers) {
+  EXPECT_THAT(preprocess_from(R"({"pretrained_cfg": {"input_size": [3, 224, 224], "crop_pct": 0.95, "mean": [1, 2, 3],
+                                                     "std": [4, 5, 6], "interpolation": "bicubic"}})",
+                              ""),
+              AllOf(HasSubstr("size=224x224,fit=crop,resize=235,filter=bicubic"), HasSubstr("mean=1,2,3,std=4,5,6")));
+  EXPECT_THAT(preprocess_from(R"({"model_type": "vit"})", R"("size": {"height": 32, "width": 48})"),
+              HasSubstr("size=32x48,fit=stretch,filter=bilinear"));
+  EXPECT_THAT(preprocess_from("{}", R"("feature_extractor_type": "ConvNextFeatureExtractor", "size": 224)"),
+              HasSubstr("size=224x224,fit=crop,resize=256,filter=bicubic"));
+  EXPECT_THAT(preprocess_from("{}", R"("image_processor_type": "BitImageProcessor", "crop_size": 24, "size": 28)"),
+              HasSubstr("size=24x24,fit=crop,resize=28"));
+  EXPECT_EQ(preprocess_from("{}", R"("image_processor_type": "DetrImageProcessor", "size": {"shortest_edge": 800})"),
+            "");
+  EXPECT_EQ(preprocess_from(R"({"model_type": "vit"})", R"("size": 32, "resample": 1)"), "");
+}
+
+}  // namespace
+}  // namespace planish
