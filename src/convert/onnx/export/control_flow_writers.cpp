@@ -50,7 +50,7 @@ void write_loop(const NodeToWrite& n) {
     Shape empty = type_of_result(index).shape;
     empty[0] = 0;
     const DType dtype = type_of_result(index).dtype;
-    operands.push_back(n.graph.add("SequenceConstruct", {model.add_tensor("", Tensor(dtype, *fixed_shape(empty)))}));
+    operands.push_back(n.graph.add("SequenceConstruct", {model.add_literal(Tensor(dtype, *fixed_shape(empty)))}));
     const std::string before = model.unique_name("");
     body.add_fields(sequence_field(ValueRole::input, before, dtype));
     body.add_fields(sequence_field(ValueRole::output, body.add("SequenceInsert", {before, results[1 + index]}), dtype));

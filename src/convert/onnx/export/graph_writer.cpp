@@ -70,8 +70,12 @@ std::string GraphWriter::write_main(const Graph& graph) {
     outputs.push_back(is_repeated ? name : model.unique_name(name));
   }
   add_nodes(graph, inputs, outputs);
-  for (size_t index = 0; index < outputs.size(); ++index)
-    declare(ValueRole::output, outputs[index], graph.outputs()[index].value->type);
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    TensorType type = graph.outputs()[index].value->type;
+    for (int64_t axis = 0; axis < type.rank(); ++axis)
+      if (type.shape[axis].has_unknown()) type.shape[axis] = Dim::symbol(fmt::format("output{}_axis{}", index, axis));
+    declare(ValueRole::output, outputs[index], type);
+  }
   return model.decoding_nodes + finish("main").fields;
 }
 

@@ -32,7 +32,8 @@ struct ModelParts {
   std::string decoding_nodes;
   std::unordered_set<std::string> names;
   std::map<std::pair<Constant, Index>, std::string> constants;
-  std::map<Index, std::string> lists;
+  /// Those without a name, by their contents: each node's formula brings its own copy.
+  std::map<std::tuple<DType, Index, std::string>, std::string> literals;
 
   /// Throws NeedsOpset.
   void need(int64_t lowest_opset, std::string_view reason) const;
@@ -40,6 +41,7 @@ struct ModelParts {
   /// `wish`, unless that is empty or taken.
   std::string unique_name(const std::string& wish);
   std::string add_tensor(const std::string& wish, const Tensor& tensor);
+  std::string add_literal(const Tensor& tensor);
   std::string add_list(const Index& integers);
   /// Integer weights keep their codes. `feeds_product` asks for the DequantizeLinear that runtimes fuse with a product;
   /// elsewhere they would run it again for each input, so it is spelled in operators that they fold.

@@ -156,7 +156,7 @@ void write_encode(const NodeToWrite& n) {
   const std::string zero =
       model.add_tensor(n.outputs[0] + ".zero_point", converted(make_tensor(DType::f64, shape, zeros), DType::i8));
   const Settings axis{{"axis", *quantized_axis(n.node)}};
-  const std::string limited = n.graph.add("Max", {n[0], model.add_tensor("", lowest)});
+  const std::string limited = n.graph.add("Max", {n[0], model.add_literal(lowest)});
   n.finish("DequantizeLinear", {n.graph.add("QuantizeLinear", {limited, scale, zero}, axis), scale, zero}, axis);
 }
 

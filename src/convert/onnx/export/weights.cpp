@@ -127,13 +127,23 @@ std::string ModelParts::add_tensor(const std::string& wish, const Tensor& tensor
       .name;
 }
 
-std::string ModelParts::add_list(const Index& integers) {
-  std::string& name = lists[integers];
-  if (name.empty()) name = add_tensor("", make_tensor(DType::i64, {std::ssize(integers)}, integers));
+std::string ModelParts::add_literal(const Tensor& tensor) {
+  std::string& name =
+      literals[{tensor.dtype(), tensor.shape(), {static_cast<const char*>(tensor.data()), tensor.bytes()}}];
+  if (name.empty()) name = add_tensor("", tensor);
   return name;
 }
 
+std::string ModelParts::add_list(const Index& integers) {
+  return add_literal(make_tensor(DType::i64, {std::ssize(integers)}, integers));
+}
+
 std::string ModelParts::add_constant(const Value& value, const Arrangement& arrangement, bool feeds_product) {
+  constexpr int64_t kMaxLiteralElements = 1 << 20;
+  need(value.type.dtype);
+  if (value.name.empty() && value.type.encoding.is_plain() && arrangement.perm.empty() &&
+      value.constant->size() <= kMaxLiteralElements)
+    return add_literal(value.constant->codes());
   Index key = arrangement.perm;
   key.insert(key.end(), arrangement.shape.begin(), arrangement.shape.end());
   std::string& name = constants[{value.constant, key}];
