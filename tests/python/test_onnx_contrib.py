@@ -268,6 +268,7 @@ def test_what_the_transformer_optimizer_writes(check, encoder, tmp_path, half):
 def assert_float_layers(planish, model, tmp_path):
     graph = planish("inspect", model, "--ir", "graph").stdout
     assert "= Linear(" in graph and not re.search(r"constant .*: [iu]8\[\d+, |f64", graph)
+    assert "--requantize" in planish.error("quantize", model, "--weights", "int8", "-o", tmp_path / "q.planish")
 
 
 # A code that rounds the other way moves a result by a step, which is 1/255 of its range of twice the largest.

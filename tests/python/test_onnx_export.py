@@ -142,6 +142,29 @@ def test_rounded_activations_are_exported(planish, exported, tiny_file):
     assert np.mean(errors < 1e-4) > 0.25 and errors.max() < 0.1
 
 
+@pytest.mark.parametrize("activations", ["int8", "int8-static"])
+def test_an_int8_network(planish, exported, run, tmp_path, activations):
+    torch.manual_seed(1)
+    nn = torch.nn
+    module = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 2), nn.Flatten(), nn.Linear(32, 40))
+    source = export(module, normal(1, 16, 4, 4), tmp_path / "m.onnx", {0: "batch"})
+    np.savez(tmp_path / "samples.npz", x=normal(200, 16, 4, 4))
+    small = tmp_path / "small.planish"
+    settings = ["--weights", "int8", "--activations", activations, "--calib", tmp_path / "samples.npz"]
+    planish("quantize", source, *settings, "--effort", "quick", "-o", small)
+    path = exported(small)
+    operators = {node.op_type for node in onnx.load(path).graph.node}
+    assert ("QuantizeLinear" if activations == "int8-static" else "Round") in operators
+
+    feed = {"x": normal(30, 16, 4, 4) * 1.5}
+    run(small, feed)
+    with np.load(tmp_path / "out.npz") as outputs:
+        (expected,) = outputs.values()
+    errors = np.abs(onnxruntime.InferenceSession(path).run(None, feed)[0] - expected).max(1) / np.abs(expected).max()
+    # A sample with a sum at a tie may be a step apart. The others agree as floats do.
+    assert np.median(errors) < 1e-5 and errors.max() < 2 / 255
+
+
 class LastHiddenState(torch.nn.Module):
     def __init__(self, bert):
         super().__init__()
