@@ -44,6 +44,8 @@ class Model:
     """A model from `load` or `compile`. Threads that share one take turns; separate ones run side by side."""
 
     def __init__(self, _source: bytes, /, **_options: object) -> None:
+        if "trust_remote_code" not in _options:
+            raise UsageError("a Model comes from planish.load or planish.compile.")
         self._native = _native.Model(_source, **_options)
         info = self._native.info()
         self._name: str = info["name"]

@@ -88,6 +88,7 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
     if (example->labels.empty())
       fail("there are no labels in {}, and so nothing to score. Add some, or give a --reference.", data.name());
   }
+  data.warn_if_a_sorted_part();
   if (!label_fault().empty()) warn("labels are left out: " + label_fault());
   Evaluation evaluation{.data = data.name(), .results = judge.scores(), .backend = first.backend().name()};
   if (reference) evaluation.results.pop_back();

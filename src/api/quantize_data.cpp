@@ -124,8 +124,10 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
       for (; judged_samples.size() < (seen.size() + judged_samples.size()) / 5; seen.pop_back())
         judged_samples.push_back(std::move(seen.back()));
     }
+    data.warn_if_a_sorted_part();
     calibration_samples = std::ssize(seen);
-    calibration_fingerprint = seen[0].fingerprint();
+    // The one that `eval` meets first, whatever its limit.
+    calibration_fingerprint = std::ranges::min_element(seen, {}, &Example::place)->fingerprint();
     calibration.samples = in_batches(seen, model);
     if (calibration_samples < kScantSamples)
       warn(fmt::format("only {} samples of {} are calibrated on; 100 or more give a better model", seen.size(),
@@ -134,6 +136,7 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
   if (settings.has_data()) {
     Dataset data = open(options.data, options.data_batches, settings.judged_text);
     judge_on(data, data.name());
+    data.warn_if_a_sorted_part();
   }
 
   std::set<std::string> known;

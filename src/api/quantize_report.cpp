@@ -17,11 +17,11 @@ std::string verdict_for(double kl) {
 
 // The worse of what the choices and the numbers say.
 std::string verdict_for(const Scores& scores) {
-  const double changed = scores.top1_agreement ? 1 - scores.top1_agreement->value : 0;
+  const double agreement = scores.top1_agreement ? scores.top1_agreement->value : 1;
   const double error = scores.relative_error ? scores.relative_error->value : 0;
-  if (changed <= 0.01 && error < 0.02) return "very close to the source";
-  if (changed <= 0.05 && error < 0.1) return "close to the source";
-  if (changed <= 0.15 && error < 0.3) return "noticeably changed: give it more bits, or float activations";
+  if (agreement >= 0.99 && error < 0.02) return "very close to the source";
+  if (agreement >= 0.95 && error < 0.1) return "close to the source";
+  if (agreement >= 0.85 && error < 0.3) return "noticeably changed: give it more bits, or float activations";
   return "badly damaged: give it more bits, or float activations";
 }
 

@@ -1,5 +1,6 @@
 #include "api/sample_judge.h"
 
+#include "ops/indexing.h"
 #include "runtime/inputs.h"
 
 namespace planish {
@@ -79,7 +80,40 @@ std::vector<Tensor> SampleJudge::run(const Entrant& entrant, const Example& exam
   return outputs;
 }
 
+// Sequences with time first, and images without a batch axis, look like batches too.
+bool SampleJudge::mixes_rows(Engine& engine, const std::array<Example, 2>& rows) {
+  constexpr double kRounding = 0.05;  // a model may round a whole batch with one scale
+  const Graph& model = engine.bundle().graph;
+  const std::optional<int64_t> fixed = model.inputs()[0]->shape()[0].known();
+  if (fixed == 1 || !can_share_a_run(rows[0], rows[1])) return false;
+  const auto second_rows = [&](const Example& first) {
+    const Sample inputs = joined(std::array{first, rows[1]}, model);
+    std::vector<Tensor> seconds;
+    for (const TensorView& result : engine.executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()))) {
+      if (result.shape.empty() || result.shape[0] != inputs[0].shape()[0]) continue;
+      const int64_t size = result.size() / result.shape[0];
+      copy_elements(result, size, TensorView(seconds.emplace_back(result.dtype, std::vector{size})), 0, size);
+    }
+    return seconds;
+  };
+  try {
+    const std::vector<Tensor> alone = second_rows(rows[1]);
+    return (fixed && alone.empty()) ||
+           !std::ranges::equal(second_rows(rows[0]), alone,
+                               [](const Tensor& a, const Tensor& b) { return relative_distance(a, b) < kRounding; });
+  } catch (const Error&) {
+    return false;  // a model that takes only one row, though it does not say so
+  }
+}
+
 void SampleJudge::add(const Example& example) {
+  Engine& first = *entrants_[0].engine;
+  if (++count_ == 1) first_example_ = example;
+  if (count_ == 2 && example.is_row && mixes_rows(first, {first_example_, example}))
+    warn(fmt::format(
+        "the result of {} for one sample depends on the others in its batch, so these figures may be wrong. If its "
+        "first axis is not that of the samples, give tensors with one more axis in front",
+        first.bundle().name));
   std::vector<Tensor> expected;
   for (auto entrant = entrants_.rbegin(); entrant != entrants_.rend(); ++entrant) {
     try {
@@ -87,7 +121,7 @@ void SampleJudge::add(const Example& example) {
       entrant->scorer.add(outputs, expected, example.labels);
       if (has_reference_ && entrant == entrants_.rbegin()) expected = std::move(outputs);
     } catch (const Error& error) {
-      fail("{}: {}", entrant->engine->bundle().name, error.what());
+      fail("{}, on sample {}: {}", entrant->engine->bundle().name, count_, error.what());
     }
   }
 }

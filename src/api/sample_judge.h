@@ -31,7 +31,10 @@ class SampleJudge {
     SampleScorer scorer;
   };
   static std::vector<Tensor> run(const Entrant& entrant, const Example& example);
+  static bool mixes_rows(Engine& engine, const std::array<Example, 2>& rows);
 
+  int64_t count_ = 0;
+  Example first_example_;
   std::vector<Entrant> entrants_;
   bool has_reference_;
 };

@@ -96,10 +96,6 @@ BatchList list_batches(const DataSource& source, const Graph& model) {
   return list_images(path, model, *source.preprocess);
 }
 
-bool can_share_a_run(const Example& a, const Example& b) {
-  return a.is_row && b.is_row && std::ranges::equal(a.inputs, b.inputs, {}, &Tensor::shape, &Tensor::shape);
-}
-
 }  // namespace
 
 BatchList list_npz(const Path& path, const Graph& model) {
@@ -136,8 +132,9 @@ Dataset::Dataset(const DataSource& source, const Graph& model, Order order)
   std::iota(indices.rbegin(), indices.rend(), 0);
   // Unlike std::shuffle, this gives one order everywhere.
   std::mt19937_64 random(1);
-  for (size_t left = indices.size(); order == Order::shuffled && left > 1; --left)
+  for (size_t left = indices.size(); (order == Order::shuffled || list_.is_grouped_by_class) && left > 1; --left)
     std::swap(indices[left - 1], indices[random() % left]);
+  if (order == Order::shuffled && !list_.is_grouped_by_class) places_ = indices;
   source_ = [indices = std::move(indices), at = std::move(list_.at)]() mutable -> std::optional<Batch> {
     if (indices.empty()) return std::nullopt;
     const int64_t index = indices.back();
@@ -175,12 +172,23 @@ std::optional<Example> Dataset::next() {
       fail("cannot use {}: {}. Check the data, and any --preprocess.", name_, error.what());
     }
   }
-  if (ready_.empty() && !has_given_) fail("there are no samples in {}. Give some.", name_);
+  if (ready_.empty() && given_ == 0) fail("there are no samples in {}. Give some.", name_);
   if (ready_.empty()) return std::nullopt;
-  has_given_ = true;
   Example example = std::move(ready_.front());
   ready_.pop_front();
+  is_sorted_ = is_sorted_ && example.labels.size() == 1 && (given_ == 0 || example.labels[0] >= last_label_);
+  if (is_sorted_) last_label_ = example.labels[0];
+  example.place = given_ < std::ssize(places_) ? places_.rbegin()[given_] : given_;
+  ++given_;
   return example;
+}
+
+void Dataset::warn_if_a_sorted_part() const {
+  constexpr int64_t kBeyondChance = 20;
+  const bool has_more = size() ? given_ < size() : !ready_.empty() || source_;
+  if (is_sorted_ && has_more && given_ >= kBeyondChance)
+    warn(fmt::format("only the first {} samples of {} are used, and they are sorted by label. Shuffle them", given_,
+                     name_));
 }
 
 std::vector<Example> Dataset::take(int64_t count) {
@@ -189,6 +197,10 @@ std::vector<Example> Dataset::take(int64_t count) {
   for (std::optional<Example> example; std::ssize(examples) < count && (example = next()); progress.advance())
     examples.push_back(std::move(*example));
   return examples;
+}
+
+bool can_share_a_run(const Example& a, const Example& b) {
+  return a.is_row && b.is_row && std::ranges::equal(a.inputs, b.inputs, {}, &Tensor::shape, &Tensor::shape);
 }
 
 Sample joined(std::span<const Example> examples, const Graph& model) {

@@ -14,6 +14,8 @@ struct Example {
   bool is_row = false;
   /// Empty, or one for the sample or for each of its positions.
   std::vector<double> labels;
+  /// How many come before it in Order::as_stored.
+  int64_t place = 0;
 
   /// Of the inputs.
   std::string fingerprint() const;
@@ -49,6 +51,8 @@ class Dataset {
   std::optional<Example> next();
   /// The next `count`, or as many as are left.
   std::vector<Example> take(int64_t count);
+  /// For when no more will be read: a part that is sorted by label says little of the whole.
+  void warn_if_a_sorted_part() const;
 
  private:
   void split(const Batch& batch);
@@ -58,8 +62,14 @@ class Dataset {
   BatchList list_;
   BatchSource source_;
   std::deque<Example> ready_;
-  bool has_given_ = false;
+  /// Of all samples, the last to come first; empty if they come as stored.
+  std::vector<int64_t> places_;
+  int64_t given_ = 0;
+  bool is_sorted_ = true;
+  double last_label_ = 0;
 };
+
+bool can_share_a_run(const Example& a, const Example& b);
 
 /// The inputs of one run on rows of one shape, or on one other example. Rows repeat to fill a batch of fixed size.
 Sample joined(std::span<const Example> examples, const Graph& model);

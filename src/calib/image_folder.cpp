@@ -65,6 +65,7 @@ std::map<Path, double> labels_by_folder(const std::vector<Path>& images, BatchLi
   std::map<std::string, double> classes;
   for (const Path& image : images)
     if (image.has_parent_path()) classes[*image.begin()] = 0;
+  list.is_grouped_by_class = !classes.empty();
   const bool are_numbers =
       std::ranges::all_of(classes, [](const auto& entry) { return parse_number(entry.first).has_value(); });
   for (auto& [name, label] : classes)
@@ -100,8 +101,13 @@ BatchList list_images(const Path& folder, const Graph& model, const Preprocess& 
     for (const Value* input : inputs) {
       const Tensor whole = make_tensor(DType::u8, {1, preprocess.height, preprocess.width},
                                        std::vector<uint8_t>(preprocess.height * preprocess.width, 1));
-      batch[input->name] =
-          converted(is_image(input) ? preprocess.apply(read_image(folder / images[index])) : whole, input->type.dtype);
+      const Tensor pixels = is_image(input) ? preprocess.apply(read_image(folder / images[index])) : whole;
+      const Tensor& given = batch[input->name] = converted(pixels, input->type.dtype);
+      if (is_image(input) && !is_float(given.dtype()) &&
+          !std::ranges::equal(converted(given, DType::f32).values<float>(), pixels.values<float>()))
+        fail<UsageError>(
+            "the preprocessing gives numbers that do not fit '{}', which is {}. Check scale, mean and std.",
+            input->name, input->type.text());
     }
     if (!labels.empty()) batch[kLabelsKey] = make_tensor<double>(DType::f64, {1}, {labels.at(images[index])});
     return batch;

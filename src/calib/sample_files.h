@@ -16,6 +16,8 @@ struct BatchList {
   std::string label_fault;
   /// If labels are the ranks of the names of folders: how many there are.
   int64_t named_classes = 0;
+  /// Such a list is always shuffled, since the user cannot choose its order.
+  bool is_grouped_by_class = false;
 };
 
 inline constexpr const char* kLabelsKey = "labels";
@@ -24,7 +26,7 @@ BatchList list_npz(const Path& path, const Graph& model);
 BatchList list_images(const Path& folder, const Graph& model, const Preprocess& preprocess);
 /// `tokenizer` is called only if the table holds text.
 BatchList list_table(const Path& path, const Graph& model, const std::function<const Tokenizer&()>& tokenizer);
-/// Each line is a sample, and a long one several.
+/// Each line is a sample, and a long one several. A document with a label or a second text is one sample.
 BatchList list_lines(const TextData& data, const Graph& model, const Tokenizer& tokenizer);
 
 }  // namespace planish

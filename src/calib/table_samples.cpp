@@ -16,7 +16,11 @@ constexpr size_t kLongestLineBytes = 500;
 
 bool takes_tokens(const Graph& model) { return std::ranges::count(model.inputs(), "input_ids", &Value::name) > 0; }
 
-Batch token_batch(const EncodedText& text, const Graph& model) {
+Batch token_batch(const Tokenizer& tokenizer, std::string_view first, std::optional<std::string_view> second,
+                  const Graph& model) {
+  const Shape& shape = (*std::ranges::find(model.inputs(), "input_ids", &Value::name))->shape();
+  const std::optional<int64_t> fixed = shape.empty() ? std::nullopt : shape.back().known();
+  const EncodedText text = tokenizer.encode_texts(first, second, fixed ? fixed : tokenizer.longest_input());
   const int64_t count = std::ssize(text.ids);
   Batch batch;
   for (const Value* input : model.inputs()) {
@@ -68,7 +72,7 @@ std::function<Batch(int64_t)> text_rows(const std::shared_ptr<const Table>& tabl
     const auto second =
         columns.size() > 1 ? std::optional<std::string_view>(table->text(row, columns[1])) : std::nullopt;
     try {
-      return token_batch(tokenizer.encode_texts(table->text(row, columns[0]), second), model);
+      return token_batch(tokenizer, table->text(row, columns[0]), second, model);
     } catch (const Error& error) {
       fail("{}: {}", table->place(row), error.what());
     }
@@ -126,7 +130,9 @@ BatchList list_table(const Path& path, const Graph& model, const std::function<c
   BatchList list{.count = table->size()};
   std::vector<double> labels;
   try {
-    if (const std::optional<size_t> column = table->label_column())
+    const std::optional<size_t> column = table->label_column();
+    const auto is_fed = [&](const Value* input) { return table->column({input->name}) == column; };
+    if (column && (model.inputs().size() == 1 || std::ranges::none_of(model.inputs(), is_fed)))
       for (int64_t row = 0; row < table->size(); ++row) labels.push_back(table->number(row, *column));
   } catch (const Error& error) {
     list.label_fault = error.what();
@@ -143,24 +149,30 @@ BatchList list_table(const Path& path, const Graph& model, const std::function<c
 
 BatchList list_lines(const TextData& data, const Graph& model, const Tokenizer& tokenizer) {
   if (!takes_tokens(model)) fail("{} is text, but the model has no input_ids. Give an .npz file.", data.name);
-  std::vector<std::string> lines;
+  std::vector<Document> lines;
   const auto add_lines = [&](std::string_view rest) {
     while (!rest.empty()) {
       size_t end = std::min(rest.substr(0, kLongestLineBytes).find('\n'), rest.size());
       if (end > kLongestLineBytes) end = std::min(rest.rfind(' ', kLongestLineBytes), kLongestLineBytes);
       while (end > 0 && end < rest.size() && (rest[end] & 0xc0) == 0x80) --end;  // within a character
-      if (!trimmed(rest.substr(0, end)).empty()) lines.emplace_back(trimmed(rest.substr(0, end)));
+      if (!trimmed(rest.substr(0, end)).empty()) lines.push_back({.text = std::string(trimmed(rest.substr(0, end)))});
       rest.remove_prefix(std::max<size_t>(end, 1));
     }
   };
   for (const Document& document : data.documents) {
-    add_lines(document.text);
+    if (document.label || document.second_text)
+      lines.push_back(document);
+    else
+      add_lines(document.text);
     for (const ChatMessage& message : document.messages) add_lines(message.content);
   }
   const int64_t count = std::ssize(lines);
   return {count, [lines = std::move(lines), &model, tokenizer, name = data.name](int64_t index) {
             try {
-              return token_batch(tokenizer.encode_texts(lines[index], {}), model);
+              const Document& line = lines[index];
+              Batch batch = token_batch(tokenizer, line.text, line.second_text, model);
+              if (line.label) batch[kLabelsKey] = make_tensor<double>(DType::f64, {1}, {*line.label});
+              return batch;
             } catch (const Error& error) {
               fail("a line of {}: {}", name, error.what());
             }

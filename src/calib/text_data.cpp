@@ -50,8 +50,13 @@ Document parse_document(const Json& line, const std::string& where) {
     return content;
   };
   const Json* messages = field(line, "messages");
-  if (!messages || !messages->is_array()) return {.text = string_in(line, "text")};
   Document document;
+  if (!messages || !messages->is_array()) {
+    document.text = string_in(line, "text");
+    if (field(line, "text_pair")) document.second_text = string_in(line, "text_pair");
+    if (const Json* label = field(line, "label"); label && label->is_number()) document.label = label->get<double>();
+    return document;
+  }
   for (const Json& message : *messages) document.messages.push_back({string_in(message, "role"), content_of(message)});
   return document;
 }

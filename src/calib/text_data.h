@@ -16,6 +16,9 @@ struct Document {
   std::string text;
   std::vector<ChatMessage> messages;
   std::vector<TokenId> tokens;
+  /// With a text, for models other than language models.
+  std::optional<std::string> second_text;
+  std::optional<double> label;
 };
 
 struct TextData {

@@ -51,6 +51,7 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
     Bundle converted = import_foreign(model, location, description, contents, trusts_code);
     converted.facts.architecture = architecture;
     converted.facts.preprocess = preprocess_of_checkpoint(location.path);
+    if (bundle.tokenizer.tokenizer_json.empty()) bundle.tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
     converted.tokenizer = std::move(bundle.tokenizer);
     return converted;
   }

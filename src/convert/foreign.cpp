@@ -12,6 +12,7 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "convert/onnx/import.h"
+#include "convert/planish_file.h"
 #include "formats/safetensors.h"
 #include "formats/shard_index.h"
 #include "hub/hf_name.h"
@@ -20,8 +21,10 @@ namespace planish {
 namespace {
 
 // Raise it when the converter comes to write something else for the same source.
-constexpr int kConverterVersion = 1;
+constexpr int kConverterVersion = 2;
 constexpr const char* kConvertedName = "model.onnx";
+// From which the converter makes the tokenizer.json that older checkpoints lack.
+constexpr std::array kVocabularyFiles{"vocab.txt", "vocab.json", "merges.txt", "added_tokens.json"};
 
 std::string& converter_python() {
   static std::string python;
@@ -55,6 +58,8 @@ std::set<Path> files_of_source(const Path& source) {
   std::set<Path> files;
   for (const auto& entry : std::filesystem::directory_iterator(source))
     if (entry.is_regular_file() && kinds.contains(lower_extension(entry))) files.insert(entry);
+  for (const char* name : kVocabularyFiles)
+    if (is_regular_file(source / name)) files.insert(source / name);
   for (const char* part : {"variables", "assets"})
     if (is_saved_model(source) && is_directory(source / part))
       for (const auto& entry : std::filesystem::recursive_directory_iterator(source / part))
@@ -163,6 +168,8 @@ void convert_into(const Path& target, const std::string& model, const ModelLocat
     locate_model(model, Fetch::weights);
     shards_of_source(location.path);
     fetch_beside(model, "preprocessor_config.json", Need::optional);
+    if (!exists(location.path / "tokenizer.json"))
+      for (const char* name : kVocabularyFiles) fetch_beside(model, name, Need::optional);
   }
   note(fmt::format("Converting {} with its own framework; this takes a minute or so, and is done once", location.name));
   run_converter(command, folder.path(), location.name);
@@ -190,6 +197,8 @@ Bundle import_foreign(const std::string& model, const ModelLocation& location, s
     convert_into(target, model, location, command, contents, trusts_code);
   }
   Bundle bundle = import_onnx(target / kConvertedName, location.name);
+  if (const Path made = target / "tokenizer.json"; exists(made))
+    bundle.tokenizer.tokenizer_json = read_file(made, kMaxAssetBytes);
   for (const Path& file : files_of_source(location.path)) bundle.files.push_back(file);
   // A local path means nothing on another machine, and may be private.
   const Path local = canonical(location.path);

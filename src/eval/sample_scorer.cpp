@@ -11,22 +11,12 @@
 namespace planish {
 namespace {
 
-// A result of another shape, as when a detector keeps other boxes, counts as wholly wrong.
-double relative_distance(const Tensor& output, const Tensor& expected) {
-  if (output.shape() != expected.shape()) return 1;
-  const std::vector<double> wanted = load<double>(TensorView(expected));
-  double error = 0;
-  double length = 0;
-  for (size_t index = 0; const double value : load<double>(TensorView(output))) {
-    const double other = wanted[index++];
-    if (std::isinf(value) || std::isinf(other)) {
-      if (value != other) return 1;
-      continue;
-    }
-    error += (value - other) * (value - other);
-    length += other * other;
-  }
-  return length > 0 ? std::sqrt(error / length) : error > 0 ? 1 : 0;
+double root_of_ratio(double error, double length) { return length > 0 ? std::sqrt(error / length) : error > 0 ? 1 : 0; }
+
+// Some classifiers end in [1, classes, 1, 1].
+Tensor without_unit_axes(const Tensor& output) {
+  const bool is_pooled = output.shape().size() > 3 && std::ranges::count(output.shape(), output.size()) > 0;
+  return is_pooled ? output.reshaped({1, output.size()}) : output;
 }
 
 // Rows of class scores as finite logits. Models give either those or probabilities.
@@ -71,6 +61,23 @@ std::optional<Estimate> estimate_if_any(const WindowedMean& mean) {
 
 }  // namespace
 
+double relative_distance(const Tensor& output, const Tensor& expected) {
+  if (output.shape() != expected.shape()) return 1;
+  const std::vector<double> wanted = load<double>(TensorView(expected));
+  double error = 0;
+  double length = 0;
+  for (size_t index = 0; const double value : load<double>(TensorView(output))) {
+    const double other = wanted[index++];
+    if (std::isinf(value) || std::isinf(other)) {
+      if (value != other) return 1;
+      continue;
+    }
+    error += (value - other) * (value - other);
+    length += other * other;
+  }
+  return root_of_ratio(error, length);
+}
+
 std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b) {
   const std::vector<double> x = centred_ranks(a);
   const std::vector<double> y = centred_ranks(b);
@@ -91,7 +98,8 @@ bool SampleScorer::holds_classes(const Tensor& output) const {
   for (const char* word : {"embed", "hidden", "pooler", "feature"})
     if (name.find(word) != std::string::npos) return false;
   const TensorView view(output);
-  return is_float(output.dtype()) && view.columns() > 1 && (name == "logits" || output.shape().size() <= 2);
+  // A map of scores may have its classes first or last.
+  return is_float(output.dtype()) && view.columns() > 1 && output.shape().size() <= (name == "logits" ? 3 : 2);
 }
 
 void SampleScorer::add(std::span<const Tensor> outputs, std::span<const Tensor> reference,
@@ -100,22 +108,49 @@ void SampleScorer::add(std::span<const Tensor> outputs, std::span<const Tensor> 
   for (const std::span<const Tensor> tensors : {outputs, reference})
     for (size_t index = 0; index < tensors.size(); ++index)
       if (std::ranges::any_of(load<double>(TensorView(tensors[index])), [](double x) { return std::isnan(x); }))
-        fail("the output '{}' holds NaN for sample {}. Check the data and its scaling.", names_[index], count_);
+        fail("the output '{}' holds NaN. Check the data and its scaling.", names_[index]);
 
   if (!reference.empty()) {
-    std::optional<double> worst;
-    for (size_t index = 0; index < outputs.size(); ++index)
-      if (is_float(outputs[index].dtype()))
-        worst = std::max(worst.value_or(0), relative_distance(outputs[index], reference[index]));
-    if (worst) error_.add(*worst);
-    compare_choices(outputs[scored_], reference[scored_]);
+    compare_numbers(outputs, reference);
+    compare_choices(without_unit_axes(outputs[scored_]), without_unit_axes(reference[scored_]));
   }
   try {
     if (!labels.empty() && label_fault_.empty()) score_labels(outputs[scored_], labels);
   } catch (const Error& error) {
     label_fault_ = error.what();
   }
-  for (WindowedMean* mean : {&accuracy_, &divergence_, &agreement_, &error_}) mean->end_window();
+  for (WindowedMean* mean : {&accuracy_, &divergence_, &agreement_}) mean->end_window();
+}
+
+void SampleScorer::compare_numbers(std::span<const Tensor> outputs, std::span<const Tensor> reference) {
+  if (std::ranges::none_of(outputs, is_float, &Tensor::dtype)) return;
+  double& worst = worst_errors_.emplace_back();
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!is_float(outputs[index].dtype())) continue;
+    if (outputs[index].size() == 1 && reference[index].size() == 1) {
+      const double wanted = load<double>(TensorView(reference[index]))[0];
+      if (const double error = load<double>(TensorView(outputs[index]))[0] - wanted; std::isfinite(error)) {
+        lone_numbers_[index].errors.emplace_back(worst_errors_.size() - 1, error);
+        lone_numbers_[index].squares += wanted * wanted;
+        continue;
+      }
+    }
+    worst = std::max(worst, relative_distance(outputs[index], reference[index]));
+  }
+}
+
+std::optional<Estimate> SampleScorer::relative_error() const {
+  std::vector<double> worst = worst_errors_;
+  for (const auto& [output, lone] : lone_numbers_)
+    for (const double usual = lone.squares / static_cast<double>(lone.errors.size());
+         const auto& [sample, error] : lone.errors)
+      worst[sample] = std::max(worst[sample], root_of_ratio(error * error, usual));
+  WindowedMean mean;
+  for (const double error : worst) {
+    mean.add(error);
+    mean.end_window();
+  }
+  return estimate_if_any(mean);
 }
 
 void SampleScorer::compare_choices(const Tensor& output, const Tensor& expected) {
@@ -142,9 +177,8 @@ void SampleScorer::score_labels(const Tensor& output, std::span<const double> la
     labelled_numbers_.push_back(labels[0]);
     return;
   }
-  // Some classifiers end in [1, classes, 1, 1].
-  const bool is_one_row = labels.size() == 1 && output.shape().size() > 2 && output.shape()[1] == output.size();
-  const Tensor rows = is_one_row ? output.reshaped({1, output.size()}) : output;
+  const bool is_one_row = labels.size() == 1 && std::ranges::count(output.shape(), output.size()) > 0;
+  const Tensor rows = is_one_row ? output.reshaped({1, output.size()}) : without_unit_axes(output);
   const int64_t classes = TensorView(rows).columns();
   std::vector<double> choices;
   if (!is_float(output.dtype()))
@@ -152,6 +186,10 @@ void SampleScorer::score_labels(const Tensor& output, std::span<const double> la
   else if (holds_classes(rows))
     for (const ClassScores scores(rows); std::ssize(choices) < scores.rows();)
       choices.push_back(static_cast<double>(scores[std::ssize(choices)].best()));
+  const auto hot = static_cast<double>(std::ranges::find(labels, 1) - labels.begin());
+  const bool is_one_hot = choices.size() == 1 && classes > 1 && std::ssize(labels) == classes &&
+                          std::ranges::count(labels, 1) == 1 && std::ranges::count(labels, 0) == classes - 1;
+  if (is_one_hot) labels = {&hot, 1};
   if (choices.size() != labels.size())
     fail("a sample has {} label(s), and the output '{}', {}{}, is not the class scores for them.", labels.size(),
          names_[scored_], name_of(output.dtype()), shape_text(output.shape()));
@@ -172,7 +210,7 @@ Scores SampleScorer::scores() const {
   Scores scores{.kl = estimate_if_any(divergence_),
                 .top1_agreement = estimate_if_any(agreement_),
                 .count = count_,
-                .relative_error = estimate_if_any(error_)};
+                .relative_error = relative_error()};
   if (!label_fault_.empty()) return scores;
   scores.accuracy = estimate_if_any(accuracy_);
   scores.spearman = rank_correlation(predicted_numbers_, labelled_numbers_);

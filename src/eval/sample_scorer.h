@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "eval/scoring.h"
 
 namespace planish {
@@ -18,7 +20,15 @@ class SampleScorer {
   const std::string& label_fault() const { return label_fault_; }
 
  private:
+  /// An output of one number passes through 0, so its errors are set against its size over all samples.
+  struct LoneNumber {
+    std::vector<std::pair<size_t, double>> errors;  ///< With their places in `worst_errors_`.
+    double squares = 0;
+  };
+
   bool holds_classes(const Tensor& output) const;
+  void compare_numbers(std::span<const Tensor> outputs, std::span<const Tensor> reference);
+  std::optional<Estimate> relative_error() const;
   void compare_choices(const Tensor& output, const Tensor& expected);
   void score_labels(const Tensor& output, std::span<const double> labels);
 
@@ -26,10 +36,15 @@ class SampleScorer {
   size_t scored_;
   int64_t named_classes_;
   int64_t count_ = 0;
-  WindowedMean accuracy_, divergence_, agreement_, error_;
+  WindowedMean accuracy_, divergence_, agreement_;
+  std::vector<double> worst_errors_;
+  std::map<size_t, LoneNumber> lone_numbers_;
   std::vector<double> predicted_numbers_, labelled_numbers_;
   std::string label_fault_;
 };
+
+/// The length of the error over that of `expected`. Another shape, as when a detector keeps other boxes, gives 1.
+double relative_distance(const Tensor& output, const Tensor& expected);
 
 /// Spearman's, with ties sharing their ranks. Nothing for fewer than four pairs, or if a list is constant.
 std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b);

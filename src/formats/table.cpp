@@ -139,6 +139,16 @@ std::optional<size_t> Table::column(std::initializer_list<std::string_view> name
   return std::nullopt;
 }
 
+std::optional<size_t> Table::label_column() const {
+  if (const std::optional<size_t> sure = column({"label", "labels", "target"})) return sure;
+  // These are also the names of features.
+  const std::optional<size_t> first = column({"class", "score", "y"});
+  if (const std::optional<size_t> last = column({"y", "score", "class"}); last != first)
+    fail("{} has the columns {} and {}. Call the one with the labels label.", name_, header()[first.value_or(0)],
+         header()[last.value_or(0)]);
+  return first;
+}
+
 double Table::number(int64_t row, size_t column) const {
   const std::string& cell = text(row, column);
   if (const std::string word = lower_case(cell); word == "true" || word == "false") return word == "true";

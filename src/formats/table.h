@@ -21,7 +21,8 @@ class Table {
   int64_t size() const { return std::ssize(rows_) - 1; }
   /// The column with the first of these names that there is, in any letter case. Throws if two have it.
   std::optional<size_t> column(std::initializer_list<std::string_view> names) const;
-  std::optional<size_t> label_column() const { return column({"label", "labels", "class", "target", "score", "y"}); }
+  /// Throws if several could be it.
+  std::optional<size_t> label_column() const;
 
   const std::string& text(int64_t row, size_t column) const { return rows_[row + 1].cells[column]; }
   /// Throws unless it is one.

@@ -20,7 +20,8 @@ Tokenizer::Parts::Parts(const TokenizerFiles& files, TokenizerJson& json, const 
       post_processor(json.root["post_processor"]),
       decoder(json.root["decoder"]),
       added(config.added_tokens, model->vocabulary(), normalizer),
-      chat(files.origin, config.chat_templates, config.named_tokens) {
+      chat(files.origin, config.chat_templates, config.named_tokens),
+      longest_input(config.longest_input) {
   if (config.named_tokens.contains("bos_token")) bos = find(config.named_tokens.at("bos_token"));
   if (config.named_tokens.contains("eos_token")) eos = find(config.named_tokens.at("eos_token"));
 }
@@ -69,12 +70,22 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   return ids;
 }
 
-EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::string_view> second) const {
+EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::string_view> second,
+                                    std::optional<int64_t> longest) const {
   std::vector<std::vector<TokenId>> texts;
   texts.push_back(encode(first, false));
   if (second) texts.push_back(encode(*second, false));
+  EncodedText joined = parts_->post_processor.join(texts);
+  if (!longest || std::ssize(joined.ids) <= *longest) return joined;
+  const auto [shorter, longer] = std::ranges::minmax_element(texts, {}, &std::vector<TokenId>::size);
+  const int64_t other = second ? std::ssize(*shorter) : 0;
+  const int64_t room = std::max<int64_t>(*longest - (std::ssize(joined.ids) - std::ssize(*longer) - other), 0);
+  shorter->resize(second ? std::min(other, room / 2) : room);
+  longer->resize(room - std::min(other, room / 2));
   return parts_->post_processor.join(texts);
 }
+
+std::optional<int64_t> Tokenizer::longest_input() const { return parts_->longest_input; }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
   TextDecoder decoder = parts_->decoder;

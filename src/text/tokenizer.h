@@ -47,8 +47,11 @@ class Tokenizer {
 
   /// Throws if the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
-  /// One text or a pair, with the special tokens around them. Nothing is padded or cut.
-  EncodedText encode_texts(std::string_view first, std::optional<std::string_view> second) const;
+  /// One text or a pair, with the special tokens around them. To fit in `longest`, the longer text loses its end.
+  EncodedText encode_texts(std::string_view first, std::optional<std::string_view> second,
+                           std::optional<int64_t> longest = {}) const;
+  /// The config's model_max_length, if it sets a limit.
+  std::optional<int64_t> longest_input() const;
   /// Always valid UTF-8. Ids without a token are left out.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
 

@@ -67,6 +67,10 @@ std::map<std::string, std::string> chat_template_sources(const TokenizerFiles& f
 TokenizerConfig::TokenizerConfig(const TokenizerFiles& files, const Spec& added) {
   const Spec config = Spec::parse(files.tokenizer_config_json, tokenizer_file_name(files, "tokenizer_config.json"));
   chat_templates = chat_template_sources(files, config["chat_template"]);
+  // transformers writes 1e30 for no limit.
+  if (const Spec limit = config["model_max_length"]; !limit.is_text())
+    if (const double length = limit.number_or(0); length >= 1 && length <= INT32_MAX)
+      longest_input = static_cast<int64_t>(length);
 
   SpecialTokens special;
   special.read(config);

@@ -21,6 +21,7 @@ struct TokenizerConfig {
   std::map<std::string, std::string> named_tokens;
   /// Sources by name; a lone template is called "default".
   std::map<std::string, std::string> chat_templates;
+  std::optional<int64_t> longest_input;
 };
 
 /// How a message names one of the files.

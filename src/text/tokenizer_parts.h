@@ -30,6 +30,7 @@ struct Tokenizer::Parts {
   TextDecoder decoder;
   AddedTokens added;
   ChatTemplate chat;
+  std::optional<int64_t> longest_input;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
 };

@@ -87,6 +87,28 @@ def test_a_checkpoint_that_is_not_native(command, bert, cache, tmp_path):
     assert len(conversions(cache)) == 1
 
 
+def test_labelled_and_long_texts_for_a_checkpoint_with_only_a_vocabulary(bert, tmp_path):
+    module, folder = bert
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]))
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 12}')
+    random = np.random.default_rng(1)
+    first, second = ([" ".join(random.choice([*"aBcdefgh"], n)) for n in random.integers(1, 14, 40)] for _ in range(2))
+    first[0] = "a\nb " * 400
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+    def logits(*texts):
+        return module(**tokenizer(*texts, truncation=True, padding=True, return_tensors="pt")).logits.detach()
+
+    labels = logits(first).argmax(1)
+    assert 0 < labels.sum() < 40
+    rows = list(zip(first, labels, strict=True))
+    pairs = {"text": first, "text_pair": second, "label": logits(first, second).argmax(1)}
+    for data in (rows, [(first, labels)], [{"text": text, "label": label} for text, label in rows], pairs):
+        scores = planish.evaluate(folder, data)
+        assert (scores.count, scores.accuracy) == (40, 1)
+
+
 def test_a_timm_checkpoint(tmp_path):
     module = timm.create_model("test_resnet", num_classes=7).eval()
     timm.models.save_for_hf(module, tmp_path / "timm", safe_serialization=True)

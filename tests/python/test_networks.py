@@ -112,7 +112,8 @@ def test_nothing_is_judged_on_what_it_was_calibrated_on(planish, cnn, samples, t
     assert "is calibrated on" in planish.error("quantize", cnn, "-o", out, "--calib", samples, "--data", samples)
     report = planish.json("quantize", cnn, "-o", out, "--calib", samples, "--data", samples, "--effort", "quick")
     assert (report["calibration_samples"], report["count"]) == (32, 8)
-    assert "flatters" in planish("eval", out, "--reference", cnn, "--data", samples).stderr
+    # Only 8 were not calibrated on, so any 9 hold one that was.
+    assert "flatters" in planish("eval", out, "--reference", cnn, "--data", samples, "--limit", 9).stderr
 
 
 def test_what_is_missing_or_wrong_is_named(planish, cnn, tmp_path):
@@ -237,6 +238,84 @@ def test_loops_and_further_outputs_survive(planish, tmp_path):
     x = normal(9, 3, 40, seed=2)
     expected = outputs_of(planish, model, x=x)
     np.testing.assert_equal(outputs_of(planish, tmp_path / "plain.planish", x=x), expected)
+
+
+def save_graph(path, signature, body, **constants):
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> m {signature} {{ {body} }}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    onnx.save(model, path)
+    return path
+
+
+def scores_of(planish, model, data, *flags):
+    return planish.json("eval", model, "--data", data, *flags)["results"][0]
+
+
+def test_a_number_that_passes_through_zero_has_a_modest_error(planish, tmp_path):
+    same = save_graph(tmp_path / "a.onnx", "(float[n, 1] x) => (float[n, 1] y)", "y = Identity (x)")
+    off = save_graph(tmp_path / "b.onnx", "(float[n, 1] x) => (float[n, 1] y)", "y = Add (x, c)", c=np.float32([0.01]))
+    np.savez(tmp_path / "x.npz", x=np.float32([[1e-6], [2], [-2], [0]]))
+    error = scores_of(planish, off, tmp_path / "x.npz", "--reference", same)["relative_error"]
+    assert error == pytest.approx(0.01 / np.sqrt(2), rel=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "agreement"), [((4, 1, 1), 0), ((1, 1, 4), 0), ((4, 5, 6), None)])
+def test_class_scores_with_four_axes(planish, tmp_path, shape, agreement):
+    signature = "(float[n, c, h, w] x) => (float[n, c, h, w] logits)"
+    same = save_graph(tmp_path / "a.onnx", signature, "logits = Identity (x)")
+    other = save_graph(tmp_path / "b.onnx", signature, "logits = Neg (x)")
+    np.savez(tmp_path / "x.npz", x=normal(5, *shape))
+    assert scores_of(planish, other, tmp_path / "x.npz", "--reference", same).get("top1_agreement") == agreement
+
+
+def test_a_first_axis_that_is_not_the_samples_is_noticed(planish, cnn, samples, tmp_path):
+    def warns(model, data):
+        return "first axis" in planish("eval", model, "--reference", model, "--data", data).stderr
+
+    np.savez(tmp_path / "x.npz", x=normal(3, 8))
+    over_time = save_graph(
+        tmp_path / "a.onnx", "(float[t, 8] x) => (float[t, 8] y)", "y = CumSum (x, axis)", axis=np.array(0)
+    )
+    whole = save_graph(tmp_path / "b.onnx", "(float[3, 8] x) => (float[1, 8] y)", "y = ReduceMax <axes = [0]> (x)")
+    assert warns(over_time, tmp_path / "x.npz") and warns(whole, tmp_path / "x.npz") and not warns(cnn, samples)
+
+
+def test_a_limit_does_not_quietly_score_one_class(planish, tmp_path):
+    signature = "(uint8[1, 3, 1, 1] x) => (float[1, 3] y)"
+    model = save_graph(tmp_path / "m.onnx", signature, "f = Cast <to = 1> (x) y = Flatten (f)")
+    for index in range(60):
+        (tmp_path / f"images/{index % 3}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (1, 1), "red").save(tmp_path / f"images/{index % 3}/{index}.png")
+    settings = "size=1,stretch,scale=1,mean=0,std=1,layout=nchw"
+    assert 0 < scores_of(planish, model, tmp_path / "images", "--preprocess", settings, "--limit", 20)["accuracy"] < 0.7
+    np.savez(tmp_path / "x.npz", x=np.zeros((60, 3, 1, 1), np.uint8), labels=np.arange(60) // 20)
+    assert "sorted by label" in planish("eval", model, "--data", tmp_path / "x.npz", "--limit", 30).stderr
+    assert "sorted by label" not in planish("eval", model, "--data", tmp_path / "x.npz").stderr
+
+    flags = ["--data", tmp_path / "images", "--preprocess", settings.replace("std=1", "std=256")]
+    assert "do not fit 'x'" in planish.error("eval", model, *flags, status=2)
+
+
+def test_a_verdict_holds_at_its_bound(planish, tmp_path):
+    weights = np.ones((16, 2), np.float32)
+    weights[0, 1] += 1e-5  # which f16 loses
+    weights[1, 0] = 2
+    model = save_graph(tmp_path / "m.onnx", "(float[n, 16] x) => (float[n, 2] y)", "y = MatMul (x, w)", w=weights)
+    np.savez(tmp_path / "x.npz", x=np.eye(16, dtype=np.float32)[[0] + 19 * [1]])
+    flags = ["--weights", "f16", "--data", tmp_path / "x.npz", "-o", tmp_path / "out.planish"]
+    report = planish.json("quantize", model, *flags)
+    assert report["top1_agreement"] == 0.95 and report["verdict"].startswith("close")
+
+
+def test_a_feature_is_not_taken_for_the_label(planish, tmp_path):
+    model = save_graph(tmp_path / "m.onnx", "(float[n, 2] x) => (float[n, 2] y)", "y = Identity (x)")
+    (tmp_path / "t.csv").write_text("age,class,target\n0,1,1\n0,1,1\n2,1,0\n")
+    assert scores_of(planish, model, tmp_path / "t.csv")["accuracy"] == 1
+    (tmp_path / "t.csv").write_text("age,score,y\n0,1,1\n")
+    assert "score and y" in planish.error("eval", model, "--data", tmp_path / "t.csv")
+    model = save_graph(tmp_path / "m.onnx", "(float[n] x, float[n] y) => (float[n] z)", "z = Add (x, y)")
+    (tmp_path / "t.csv").write_text("x,y\n0,1\n1,2\n2,3\n3,4\n")
+    assert "no labels" in planish.error("eval", model, "--data", tmp_path / "t.csv")
 
 
 def published(repository, file):

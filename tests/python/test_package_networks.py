@@ -32,6 +32,9 @@ def test_batches_in_every_form(network, tmp_path):
         [({"input": part}, wanted) for part, wanted in loader],
         {"input": x, "labels": labels},
         tmp_path / "data.npz",
+        (x, labels),
+        (x, torch.eye(5)[labels]),
+        [{"input": x, "labels": labels, "file": ["a.png"] * 64}],
     ):
         scores = planish.evaluate(model, data)
         assert (scores.model, scores.count, scores.accuracy, scores.perplexity) == ("Sequential", 64, 0.75, None)

@@ -1,5 +1,6 @@
 """Converts a Hugging Face checkpoint whose architecture is not native."""
 
+import contextlib
 import inspect
 import json
 import os
@@ -131,6 +132,17 @@ class Checkpoint:
             add("decoder_input_ids", torch.randint(0, min(100, vocabulary), (BATCH, TOKENS - 4)), False)
         return example, made_up
 
+    def _save_tokenizer(self, path: Path) -> None:
+        """Older checkpoints have only the vocabulary."""
+        import transformers
+
+        present = {file.name for file in self.folder.iterdir()}
+        if "tokenizer.json" not in present and present & {"vocab.txt", "merges.txt"}:
+            with contextlib.suppress(Exception):  # the model still takes tensors, and text then gets a clear error
+                transformers.AutoTokenizer.from_pretrained(self.source, **self.options).backend_tokenizer.save(
+                    str(path)
+                )
+
     def convert(self, path: Path) -> None:
         import torch
 
@@ -151,3 +163,4 @@ class Checkpoint:
             )
         convert_call(FlatCall(model, (), arguments), path)
         require_open(path, made_up)
+        self._save_tokenizer(path.with_name("tokenizer.json"))
