@@ -1,8 +1,9 @@
 #include "runtime/control_flow.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "ops/control_flow.h"
 
 namespace planish {
@@ -32,20 +33,32 @@ class IterationStack {
     count_ += joins ? slice.shape[0] : 1;
     if (!std::ranges::equal(shape, shape_))
       fail("its iterations give results of shapes {} and {}", shape_text(shape_), shape_text(slice.shape));
-    bytes_.insert(bytes_.end(), slice.as<std::byte>(), slice.as<std::byte>() + slice.bytes());
+    make_room(used_ + slice.bytes());
+    std::copy_n(slice.as<std::byte>(), slice.bytes(), bytes_.get() + used_);
+    used_ += slice.bytes();
   }
 
   /// `shape_if_empty` is that of a slice.
   Tensor take(DType dtype, const std::vector<int64_t>& shape_if_empty) {
     if (count_ == 0) shape_.assign(shape_if_empty.begin() + joins, shape_if_empty.end());
     shape_.insert(shape_.begin(), count_);
-    return TensorView(bytes_.data(), dtype, shape_).copy();
+    return TensorView(bytes_.get(), dtype, shape_).copy();
   }
 
  private:
+  void make_room(size_t needed) {
+    if (needed <= capacity_) return;
+    capacity_ = std::max(needed, 2 * capacity_);
+    std::shared_ptr<std::byte> larger = allocate(capacity_);
+    std::copy_n(bytes_.get(), used_, larger.get());
+    bytes_ = std::move(larger);
+  }
+
   int64_t count_ = 0;
   std::vector<int64_t> shape_;
-  std::vector<std::byte> bytes_;
+  std::shared_ptr<std::byte> bytes_;  // from allocate(), so that it counts against the memory limit
+  size_t used_ = 0;
+  size_t capacity_ = 0;
 };
 
 std::vector<Tensor> run_loop(const Loop& loop, Executor& body, Views operands) {
