@@ -89,14 +89,19 @@ void Slice::evaluate(Views in, Views out) const {
 TensorType Concat::infer(OperandTypes in) const {
   TensorType result{in[0]->dtype, in[0]->shape};
   const int64_t joined = checked_axis(axis, result.rank());
+  // A sum of many open lengths, such as a detector's boxes of each class, would outgrow what a Dim holds.
+  constexpr size_t kMaxSummedTerms = 4;
+  bool is_intricate = false;
   for (const TensorType* part : in.subspan(1)) {
     require(part && part->dtype == result.dtype && part->rank() == result.rank(),
             "operands must agree in dtype and rank");
     for (int64_t other = 0; other < result.rank(); ++other)
       if (other != joined)
         result.shape[other] = same_length(result.shape[other], part->shape[other], "only the joined axis may differ");
-    result.shape[joined] = result.shape[joined] + part->shape[joined];
+    if (!is_intricate) result.shape[joined] = result.shape[joined] + part->shape[joined];
+    is_intricate = result.shape[joined].terms().size() > kMaxSummedTerms;
   }
+  if (is_intricate) result.shape[joined] = Dim::unknown();
   if (!result.integer_count()) return result;
   for (const TensorType* part : in) {
     const size_t end = result.integers.size() + *part->integer_count();

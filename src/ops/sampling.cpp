@@ -31,6 +31,13 @@ std::vector<Share> neighbours(double place, bool is_cubic, double a, double stre
   return shares;
 }
 
+// Scales are f32, and mean what f32 arithmetic makes of them: 10 * 0.7 is 7, where double would fall just short.
+// Beyond its whole numbers, f32 would lose places instead.
+double as_in_f32(double number) {
+  constexpr double kLargest = 1 << 22;
+  return std::abs(number) < kLargest ? static_cast<float>(number) : number;
+}
+
 // For each of `op.axes`.
 std::vector<double> resize_scales(const Resize& op, std::span<const int64_t> shape, std::vector<double> given,
                                   bool are_sizes) {
@@ -50,11 +57,17 @@ struct ResizedAxis {
   double region_start;
   double region_end;
 
+  // Only the choice of a neighbour can turn on the last bit.
+  double unscaled(double place) const {
+    if (op.mode != "nearest") return place / scale;
+    return as_in_f32(place / as_in_f32(scale));
+  }
+
   double source_of(double output) const {
     const double exact = scale * inputs;
-    const double centred = (output + 0.5) / scale - 0.5;
-    if (op.coordinates == "asymmetric") return output / scale;
-    if (op.coordinates == "tf_half_pixel_for_nn") return (output + 0.5) / scale;
+    const double centred = unscaled(output + 0.5) - 0.5;
+    if (op.coordinates == "asymmetric") return unscaled(output);
+    if (op.coordinates == "tf_half_pixel_for_nn") return unscaled(output + 0.5);
     if (op.coordinates == "align_corners") return outputs == 1 ? 0 : output * (inputs - 1) / (outputs - 1);
     if (op.coordinates == "pytorch_half_pixel") return outputs == 1 ? 0 : centred;
     if (op.coordinates == "half_pixel_symmetric") return centred + inputs / 2 * (1 - outputs / exact);
@@ -134,7 +147,7 @@ TensorType Resize::infer(OperandTypes in) const {
     if (in[kSizes] && aspect == "stretch") {
       length = listed(list)[index].value_or(Dim::unknown());
     } else if (!scales.empty() && length.known()) {
-      const double exact = scales[index] * static_cast<double>(*length.known()) + (in[kSizes] ? 0.5 : 0);
+      const double exact = as_in_f32(scales[index] * static_cast<double>(*length.known())) + (in[kSizes] ? 0.5 : 0);
       require(exact <= kMaxElements, "the result is too large");
       length = static_cast<int64_t>(exact);
     } else {

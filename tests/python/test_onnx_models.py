@@ -82,6 +82,58 @@ def test_spelled_out_layers_reach_the_fused_kernels(planish, check, tmp_path):
     assert program.count("(") == 1 and "Linear f32" in program
 
 
+@pytest.mark.parametrize(("length", "scale"), [(10, 0.7), (20, 0.9), (10, 1.3), (30, 1 / 3), (10, 0.8), (49, 1.2)])
+def test_a_resize_means_its_scale_as_f32_does(check, save, length, scale):
+    model = save(f"""model (float[1, 1, 2, n] x) => (float[1, 1, 2, ?] y) <float[4] scales = {{1, 1, 1, {scale}}}> {{
+        y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , scales)
+    }}""")
+    check(model, {"x": normal(1, 1, 2, length)}, gap=0)
+
+
+def test_joining_many_lengths_that_depend_on_data(check, save):
+    picks = "".join(
+        f"limit{i} = Constant <value = float {{{i / 50 - 1:.2f}}}> () below{i} = Less (x, limit{i}) "
+        f"part{i} = Compress (x, below{i}) "
+        for i in range(90)
+    )
+    parts = ", ".join(f"part{i}" for i in range(90))
+    model = save(f"model (float[n] x) => (float[?] y) {{ {picks} y = Concat <axis = 0> ({parts}) }}")
+    check(model, {"x": normal(9)}, gap=0)
+
+
+def test_a_norm_that_squares_with_an_integer(planish, check, save):
+    model = save("""model (float[n, 8] x) => (float[n, 8] y) <int64 two = {2}, float small = {0.001}> {
+        squares = Pow (x, two)
+        mean = ReduceMean <axes = [-1]> (squares)
+        raised = Add (mean, small)
+        root = Sqrt (raised)
+        y = Div (x, root)
+    }""")
+    check(model, {"x": normal(3, 8)})
+    assert "Pow" not in planish("inspect", model, "--ir", "graph").stdout
+
+
+def test_weights_standardized_by_a_batch_norm(planish, check, tmp_path):
+    class Standardized(torch.nn.Conv2d):
+        def forward(self, x):
+            rows = self.weight.reshape(1, self.out_channels, -1)
+            weight = torch.nn.functional.batch_norm(rows, None, None, training=True, momentum=0.0)
+            return torch.nn.functional.conv2d(x, weight.reshape_as(self.weight), self.bias)
+
+    torch.manual_seed(0)
+    x = normal(2, 16, 5, 5)
+    model = export(Standardized(16, 24, 3), x, tmp_path / "model.onnx", {0: "batch"})
+    check(model, {"x": x})
+    assert "Reduce" not in planish("inspect", model, "--ir", "graph").stdout
+
+
+def test_the_erfc_that_tf2onnx_leaves(run, save, tmp_path):
+    x = normal(50)
+    run(save("model (float[n] x) => (float[n] y) { y = Erfc (x) }"), {"x": x})
+    with np.load(tmp_path / "out.npz") as actual:
+        np.testing.assert_allclose(actual["y"], torch.erfc(torch.as_tensor(x)), rtol=0, atol=1e-6)
+
+
 def test_one_message_lists_all_that_is_lacking(planish, save):
     model = save("model (seq(float[n]) s, float[n] x) => (float[n] y) { z = Det (x)  y = com.acme.Warp (z) }", opset=6)
     message = planish.error("inspect", model)

@@ -33,6 +33,10 @@ Results translate_clip(Call& n) {
 
 Results translate_pow(Call& n) {
   const DType dtype = n[0].dtype();
+  // A square with an exponent of another type still reaches the fast kernel, and the rules that find norms.
+  const TensorType& exponent = n[1].value->type;
+  const bool squares = exponent.elements && exponent.rank() == 0 && known_numbers(exponent)[0] == 2;
+  if (is_float(dtype) && squares) return n[0].call("Pow", n[1].cast(dtype));
   if (is_float(dtype) == is_float(n[1].dtype()) && (!is_float(dtype) || dtype == n[1].dtype()))
     return n[0].call("Pow", n[1].cast(dtype));
   return n[0].cast(DType::f64).call("Pow", n[1].cast(DType::f64)).cast(dtype);
@@ -119,6 +123,8 @@ std::vector<Translator> arithmetic_translators() {
       {"Not", [](Call& n) -> Results { return is_equal(n[0], 0); }},
       {"Mod", [](Call& n) -> Results { return n[0].call(n.integer("fmod", 0) ? "Fmod" : "Mod", n[1]); }},
       {"Log", translate_log},
+      // No standard operator, but tf2onnx leaves it in Keras's GELU.
+      {"Erfc", [](Call& n) -> Results { return n[0].scalar(1) - n[0].call("Erf"); }, kInF32},
       {"Pow", translate_pow},
       {"Reciprocal", [](Call& n) -> Results { return n[0].scalar(1) / n[0]; }},
       {"Max Min", [](Call& n) -> Results { return joined_inputs(n, n.type()); }},

@@ -46,9 +46,23 @@ Results translate_layer_norm(Call& n) {
 
 Term by_channel(Term vector, Term x) { return along_axis(vector.cast(x.dtype()), 1, x.rank()); }
 
+// Models that are not training use this too: NFNet and BiT standardize their weights with it.
+Results normalize_by_batch(Call& n) {
+  const Term x = n[0];
+  Index axes = axes_between(2, x.rank());
+  axes.insert(axes.begin(), 0);
+  const Moments moments(x, axes);
+  const double momentum = n.number("momentum", 0.9F);
+  const auto updated = [&](size_t input, Term found) {
+    return (n[input].cast(x.dtype()) * momentum + found.squeeze(axes) * (1 - momentum)).cast(n[input].dtype());
+  };
+  return {moments.normalize(x, n.number("epsilon", 1e-5F)) * by_channel(n[1], x) + by_channel(n[2], x),
+          updated(3, moments.mean), updated(4, moments.variance)};
+}
+
 Results translate_batch_norm(Call& n) {
+  if (n.integer("training_mode", 0)) return normalize_by_batch(n);
   n.ignore({"momentum"});
-  require(n.integer("training_mode", 0) == 0, "planish lacks training_mode");
   require(n.integer("spatial", 1) == 1, "planish lacks spatial=0");
   const Term x = n[0];
   const Term scale = n[1].cast(x.dtype()) / (n[4].cast(x.dtype()) + n.number("epsilon", 1e-5F)).call("Sqrt");
