@@ -40,7 +40,7 @@ struct EvaluateOptions {
   int64_t skip = 0;   ///< Positions left unscored at the start of each window.
   int64_t limit = 0;  ///< The number of windows or samples; 0 for all.
   RuntimeOptions runtime;
-  BatchSource batches;  ///< In place of `data`.
+  BatchSource data_batches;  ///< In place of `data`.
   /// How images become inputs, as for --preprocess. By default what the models hold.
   std::string preprocess;
 };

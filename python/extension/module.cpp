@@ -210,7 +210,7 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   EvaluateOptions options;
   keywords.read(options.runtime);
   keywords.read("data", options.data);
-  keywords.read("data_batches", options.batches);
+  keywords.read("data_batches", options.data_batches);
   keywords.read("reference", options.reference);
   keywords.read("context", options.context);
   keywords.read("skip", options.skip);

@@ -56,7 +56,7 @@ Evaluation evaluate_on_text(Engines& engines, const TextData& data, const Evalua
 
 Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const EvaluateOptions& options) {
   Engine& first = engines.front();
-  if (options.data.empty() && !options.batches)
+  if (options.data.empty() && !options.data_batches)
     fail<UsageError>("{} is no language model, so it needs samples. Give some with --data.", first.bundle().name);
   if (options.context || options.skip)
     fail<UsageError>("--context and --skip are for language models. Leave them out.");
@@ -72,7 +72,7 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
         fail("{} and {} have different tokenizers. Evaluate each alone.", holder.bundle().name, engine.bundle().name);
     return holder.tokenizer();
   };
-  Dataset data({options.data, options.batches, preprocess_for(options.preprocess, all), tokenizer, text},
+  Dataset data({options.data, options.data_batches, preprocess_for(options.preprocess, all), tokenizer, text},
                first.bundle().graph, Dataset::Order::as_stored);
   SampleJudge judge({all.data(), all.size() - (reference ? 1 : 0)}, reference, data.named_classes());
   const auto label_fault = [&] { return data.label_fault().empty() ? judge.label_fault() : data.label_fault(); };
@@ -103,7 +103,8 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   if (models.empty()) fail<UsageError>("there is no model to evaluate.");
   if (options.context < 0 || options.context == 1 || options.skip < 0 || options.limit < 0)
     fail<UsageError>("the context must be 2 or more, and the skip and the limit must not be negative.");
-  if (options.batches && !options.data.empty()) fail<UsageError>("give data as a path or as batches, not as both.");
+  if (options.data_batches && !options.data.empty())
+    fail<UsageError>("give data as a path or as batches, not as both.");
   std::optional<TextData> text = read_if_text(options.data);
 
   ThreadPool threads(options.runtime.threads);
@@ -116,8 +117,9 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
 
   const bool is_on_text = engines.front().is_language_model();
   if (is_on_text && !text)
-    text = options.batches || !options.data.empty() ? read_token_data(options.data, options.batches, kMostTokens)
-                                                    : builtin_evaluation_text();
+    text = options.data_batches || !options.data.empty()
+               ? read_token_data(options.data, options.data_batches, kMostTokens)
+               : builtin_evaluation_text();
   Evaluation evaluation = is_on_text ? evaluate_on_text(engines, *text, options)
                                      : evaluate_on_samples(engines, text ? &*text : nullptr, options);
   for (size_t index = 0; index < models.size(); ++index) evaluation.results[index].model = models[index];

@@ -88,7 +88,7 @@ class ChildProcess {
 std::optional<Path> find_program(const std::string& name) {
   std::istringstream folders(environment("PATH").value_or(""));
   for (std::string folder; std::getline(folders, folder, ':');)
-    if (const Path path = Path(folder) / name; path.is_absolute() && access(path.c_str(), X_OK) == 0) return path;
+    if (Path path = Path(folder) / name; path.is_absolute() && access(path.c_str(), X_OK) == 0) return path;
   return std::nullopt;
 }
 

@@ -59,6 +59,8 @@ Results translate_average_pool(Call& n) {
   require(!counts_padding || !n.integer("ceil_mode", 0) ||
               std::ranges::all_of(n.integers("dilations"), [](int64_t d) { return d == 1; }),
           "planish lacks count_include_pad together with ceil_mode and dilations");
+  require(!counts_padding || !n.integer("ceil_mode", 0) || !n.text("auto_pad").starts_with("SAME"),
+          "planish lacks count_include_pad together with ceil_mode and auto_pad");
   return pooled(n, n[0], counts_padding ? "padded_mean" : "mean");
 }
 
