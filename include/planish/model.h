@@ -15,6 +15,10 @@ struct RuntimeOptions {
   std::string backend = "auto";
   /// Allows formats whose loader may run code that the file holds, such as pickles.
   bool trust_remote_code = false;
+  /// Picks a checkpoint's head, by transformers' name for its pipeline. Empty for the checkpoint's own.
+  std::string task;
+  /// The model that an adapter is merged into, in place of the one that it names.
+  std::string base;
 };
 
 struct LoadOptions {

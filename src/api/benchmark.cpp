@@ -80,7 +80,7 @@ Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptio
   for (const std::string& name : models) {
     trim_heap();
     reset_peak_resident_bytes();
-    Engine engine(load_bundle(name, Contents::everything, options.runtime.trust_remote_code), threads);
+    Engine engine(load_bundle(name, Contents::everything, options.runtime), threads);
     Workload workload{1, options.prompt_tokens, options.new_tokens, options.depth};
     engine.check_length(workload.longest_sequence(), "the sequence to time");
     const size_t first = report.results.size();

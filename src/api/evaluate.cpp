@@ -110,7 +110,7 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   ThreadPool threads(options.runtime.threads);
   Engines engines;
   const auto add = [&](const std::string& name) {
-    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime.trust_remote_code), threads);
+    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime), threads);
   };
   std::ranges::for_each(models, add);
   if (!options.reference.empty()) add(options.reference);

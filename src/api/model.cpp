@@ -26,8 +26,7 @@ TensorInfo tensor_info(const std::string& name, const TensorType& type) {
 struct Model::State {
   State(const std::string& name, const LoadOptions& options)
       : threads(options.runtime.threads),
-        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything,
-                           options.runtime.trust_remote_code),
+        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything, options.runtime),
                threads),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 

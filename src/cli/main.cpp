@@ -71,6 +71,11 @@ class CommandLine {
     command->add_option("--backend", common_.runtime.backend, "auto or cpu")->group(group);
     command->add_flag("--trust-remote-code", common_.runtime.trust_remote_code, "Allow a model's files to run code")
         ->group(group);
+    command->add_option("--task", common_.runtime.task, "Which head of a checkpoint to use; by default its own")
+        ->group(group);
+    command->add_option("--base", common_.runtime.base, "The model to merge an adapter into")
+        ->type_name("MODEL")
+        ->group(group);
     command->add_flag("--json", common_.json, "Print one JSON object")->group(group);
     command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(group);
     command->footer(std::string("Examples:\n") + examples);

@@ -9,13 +9,13 @@
 
 namespace planish {
 
-Bundle load_bundle(const std::string& model, Contents contents, bool trusts_code) {
+Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
   const ModelLocation location = locate_model(model, Fetch::metadata);
   if (is_framework_model(location.path)) {
     if (contents == Contents::tokenizer) return {.name = location.name, .tokenizer = {.origin = location.name}};
-    return import_foreign(model, location, "in a framework's own format", contents, trusts_code);
+    return import_foreign(model, location, "in a framework's own format", contents, options.trust_remote_code);
   }
-  if (std::filesystem::is_directory(location.path)) return import_checkpoint(model, location, contents, trusts_code);
+  if (std::filesystem::is_directory(location.path)) return import_checkpoint(model, location, contents, options);
   const Path extension = location.path.extension();
   if (extension == ".json" || extension == ".safetensors")
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);

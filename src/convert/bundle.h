@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "ir/graph.h"
+#include "planish/model.h"
 #include "text/tokenizer.h"
 
 namespace planish {
@@ -53,6 +54,6 @@ enum class Contents {
 };
 
 /// Opens a `.planish` or `.onnx` file, a checkpoint folder or a Hugging Face name.
-Bundle load_bundle(const std::string& model, Contents contents, bool trusts_code);
+Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options);
 
 }  // namespace planish

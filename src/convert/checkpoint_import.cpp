@@ -29,7 +29,8 @@ void add_new_ids(const std::vector<int64_t>& more, std::vector<int64_t>& ids) {
 
 }  // namespace
 
-Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents, bool trusts_code) {
+Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents,
+                         const RuntimeOptions& options) {
   Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
   const auto found = [&](const char* name) {
     if (exists(location.path / name)) bundle.files.push_back(location.path / name);
@@ -48,16 +49,16 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
   if (const std::vector<std::string> native = native_families(); !std::ranges::count(native, architecture)) {
     const std::string description = fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)",
                                                 architecture.substr(0, 100), fmt::join(native, ", "));
-    Bundle converted = import_foreign(model, location, description, contents, trusts_code);
+    Bundle converted = import_foreign(model, location, description, contents, options.trust_remote_code);
     converted.facts.architecture = architecture;
     converted.facts.preprocess = preprocess_of_checkpoint(location.path);
     if (bundle.tokenizer.tokenizer_json.empty()) bundle.tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
     converted.tokenizer = std::move(bundle.tokenizer);
     return converted;
   }
-  const DecoderSpec spec = describe_model(config);
+  const Blueprint blueprint = describe_model(config, options.task);
   ModelFacts& facts = bundle.facts;
-  facts = {.architecture = architecture, .context = spec.context, .revision = location.revision};
+  facts = {.architecture = architecture, .context = blueprint.context, .revision = location.revision};
   // A local path means nothing on another machine, and may be private.
   facts.source =
       location.revision.empty() ? std::filesystem::canonical(location.path).filename().string() : location.name;
@@ -79,10 +80,11 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
     for (const Path& file : safetensors_files(folder)) bundle.bytes += file_size(bundle.files.emplace_back(file));
     found("model.safetensors.index.json");
   }
-  bundle.graph = build_decoder(spec, checkpoint);
+  bundle.graph = blueprint.build(checkpoint);
+  checkpoint.finish();
   facts.source_bytes = bundle.bytes;
-  for (const Value* value : bundle.graph.constants()) facts.parameters += value->constant->size();
-  if (spec.attention.rope) facts.parameters -= std::ssize(spec.attention.rope->frequencies);
+  for (const Value* value : bundle.graph.constants())
+    if (!value->name.empty()) facts.parameters += value->constant->size();
   return bundle;
 }
 

@@ -30,44 +30,60 @@ std::string first_few(const std::vector<std::string>& names) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::map<std::string, Tensor> tensors, std::string origin) : origin_(std::move(origin)) {
-  for (auto& [name, tensor] : tensors) {
-    const auto [entry, is_new] = tensors_.emplace(plain_name(name), NamedTensor{name, std::move(tensor)});
-    if (!is_new)
-      fail("{} holds both {} and {}, which name the same weight. Remove one of them.", origin_, entry->second.name,
-           name);
-  }
+Checkpoint::Checkpoint(const std::map<std::string, Tensor>& tensors, std::string origin) : origin_(std::move(origin)) {
+  for (const auto& [name, tensor] : tensors) add(plain_name(name), {name, make_constant(tensor)});
+}
+
+Checkpoint::Checkpoint(std::map<std::string, Constant> weights, std::string origin) : origin_(std::move(origin)) {
+  for (auto& [name, weight] : weights) add(plain_name(name), {name, std::move(weight)});
 }
 
 Checkpoint Checkpoint::of_shapes_only() {
-  Checkpoint checkpoint({}, "");
+  Checkpoint checkpoint(std::map<std::string, Constant>{}, "");
   checkpoint.shapes_only_ = true;
   return checkpoint;
 }
 
-NamedTensor Checkpoint::take(const std::string& name, const std::vector<int64_t>& shape) {
-  auto found = tensors_.extract(name);
-  if (!found) {
-    if (!shapes_only_) missing_.push_back(name);
-    return {name, Tensor(DType::f32, shape, nullptr, nullptr)};
-  }
-  auto& [source_name, tensor] = found.mapped();
-  if (tensor.shape() != shape)
-    fail("{}: {} has the shape {} but config.json implies {}. Check that the config belongs to these weights.", origin_,
-         source_name, shape_text(tensor.shape()), shape_text(shape));
-  if (!is_float(tensor.dtype()))
-    fail("{}: {} holds {}, so the checkpoint is already quantized. Use the float model that it was made from.", origin_,
-         source_name, name_of(tensor.dtype()));
-  return {source_name, tensor.dtype() == DType::f64 ? converted(tensor, DType::f32) : tensor};
+void Checkpoint::add(const std::string& key, StoredWeight weight) {
+  if (has(key))
+    fail("{} holds both {} and {}, which name the same weight. Remove one of them.", origin_, weights_[key].name,
+         weight.name);
+  weights_[key] = std::move(weight);
 }
 
-void Checkpoint::finish(const std::string& layer_prefix) const {
+void Checkpoint::rename(const std::string& prefix, const std::string& replacement) {
+  for (auto& [key, weight] : std::exchange(weights_, {}))
+    add(key.starts_with(prefix) ? replacement + key.substr(prefix.size()) : key, std::move(weight));
+}
+
+void Checkpoint::discard(const std::string& prefix) {
+  std::erase_if(weights_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
+StoredWeight Checkpoint::take(const std::string& name, const std::vector<int64_t>& shape) {
+  auto found = weights_.extract(name);
+  if (!found) {
+    if (!shapes_only_) missing_.push_back(name);
+    return {name, make_constant(Tensor(DType::f32, shape, nullptr, nullptr))};
+  }
+  auto& [source_name, data] = found.mapped();
+  if (data->shape() != shape)
+    fail("{}: {} has the shape {} but config.json implies {}. Check that the config belongs to these weights.", origin_,
+         source_name, shape_text(data->shape()), shape_text(shape));
+  if (!is_float(data->dtype()))
+    fail("{}: {} holds {}, so the checkpoint is already quantized. Use the float model that it was made from.", origin_,
+         source_name, name_of(data->dtype()));
+  return {source_name, data->dtype() == DType::f64 ? make_constant(converted(data->codes(), DType::f32)) : data};
+}
+
+void Checkpoint::finish() const {
   std::vector<std::string> unused;
   std::vector<std::string> unused_in_layers;
-  for (const auto& [name, entry] : tensors_) {
+  for (const auto& [name, entry] : weights_) {
     if (is_derived(name)) continue;
     unused.push_back(entry.name);
-    if (name.starts_with(layer_prefix)) unused_in_layers.push_back(entry.name);
+    const auto fits = [&key = name](const std::string& prefix) { return key.starts_with(prefix); };
+    if (std::ranges::any_of(required_prefixes_, fits)) unused_in_layers.push_back(entry.name);
   }
   if (!missing_.empty())
     fail("{} lacks tensors that config.json implies: {}.{} Check that the config belongs to these weights.", origin_,

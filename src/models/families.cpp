@@ -18,21 +18,37 @@ const std::map<std::string, DecoderSpec (*)(const Config&)>& describers() {
   return families;
 }
 
+// Those that are more than a decoder.
+const std::map<std::string, Blueprint (*)(const Config&, const std::string& task)>& other_families() {
+  static const std::map<std::string, Blueprint (*)(const Config&, const std::string&)> families{};
+  return families;
+}
+
 }  // namespace
 
 std::vector<std::string> native_families() {
   std::vector<std::string> names;
   for (const auto& entry : describers()) names.push_back(entry.first);
+  for (const auto& entry : other_families()) names.push_back(entry.first);
   return names;
 }
 
-DecoderSpec describe_model(const Config& config) {
-  const auto& families = describers();
-  const auto family = families.find(config.text("model_type"));
-  PLANISH_CHECK(family != families.end());
+Blueprint describe_model(const Config& config, const std::string& task) {
   if (config.has("quantization_config"))
     config.refuse("quantization_config",
                   "planish cannot read checkpoints that are already quantized. Use the float model");
+  if (const auto other = other_families().find(config.text("model_type")); other != other_families().end())
+    return other->second(config, task);
+  if (!task.empty() && task != "text-generation")
+    fail<UsageError>("planish runs a {} model for text-generation only. Leave out --task.", config.text("model_type"));
+  const DecoderSpec spec = describe_decoder(config);
+  return {spec.context, [spec](Checkpoint& checkpoint) { return build_decoder(spec, checkpoint); }};
+}
+
+DecoderSpec describe_decoder(const Config& config) {
+  const auto& families = describers();
+  const auto family = families.find(config.text("model_type"));
+  PLANISH_CHECK(family != families.end());
   if (config.section("auto_map").has("AutoModelForCausalLM"))
     config.refuse("auto_map",
                   "the model is defined by its own code, which planish does not run. If it is really a plain " +

@@ -5,11 +5,23 @@
 
 namespace planish {
 
+/// What a config says of a model, before any weight is fetched.
+struct Blueprint {
+  /// Of a model that generates text, and otherwise 0.
+  int64_t context = 0;
+  /// The caller finishes the checkpoint.
+  std::function<Graph(Checkpoint&)> build;
+};
+
 /// The values of `model_type` that planish runs without help.
 std::vector<std::string> native_families();
 
-/// Describes a model of one of those families. Throws for a setting that planish lacks.
-DecoderSpec describe_model(const Config& config);
+/// Describes a model of one of those families. `task` is empty for the checkpoint's own. Throws for a setting that
+/// planish lacks.
+Blueprint describe_model(const Config& config, const std::string& task);
+
+/// For the families that are decoders alone.
+DecoderSpec describe_decoder(const Config& config);
 
 // Each defined in its file under families/.
 DecoderSpec describe_gpt2(const Config& config);

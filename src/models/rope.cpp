@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/attention.h"
+
 namespace planish {
 namespace {
 
@@ -84,6 +86,11 @@ RopeSpec describe_rope(const Config& config, int64_t head_size, int64_t context)
   else if (type != "default" && type != "dynamic")
     settings.refuse(type_key, "planish supports the rope types default, linear, dynamic, llama3 and yarn");
   return rope;
+}
+
+Term rope_table(const RopeSpec& rope, Term positions) {
+  const Tensor frequencies = make_tensor(DType::f32, {std::ssize(rope.frequencies)}, rope.frequencies);
+  return positions.apply(RopeTable{rope.scale}, positions.constant(frequencies));
 }
 
 }  // namespace planish

@@ -22,24 +22,24 @@ DecoderSpec describe_llama_like(const Config& config, const LlamaDefaults& defau
       .width = width,
       .context = context,
       .embedding = "embed_tokens",
-      .layer_prefix = "layers.",
-      .final_norm = "norm",
       .tied_head = config.flag("tie_word_embeddings", false),
-      .norm = {.epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6))},
-      .attention = {.norm = "input_layernorm",
-                    .query = "self_attn.q_proj",
-                    .key = "self_attn.k_proj",
-                    .value = "self_attn.v_proj",
-                    .output = "self_attn.o_proj",
-                    .head_size = head_size,
-                    .rope = describe_rope(config, head_size, context),
-                    .layers = repeated_layers(config, "num_hidden_layers", attention)},
-      .feed_forward = {.norm = "post_attention_layernorm",
-                       .gate = "mlp.gate_proj",
-                       .up = "mlp.up_proj",
-                       .down = "mlp.down_proj",
-                       .width = config.size("intermediate_size"),
-                       .activation = activation_function(config, "hidden_act", "silu")},
+      .stack = {.layer_prefix = "layers.",
+                .final_norm = "norm",
+                .norm = {.epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6))},
+                .attention = {.norm = "input_layernorm",
+                              .query = "self_attn.q_proj",
+                              .key = "self_attn.k_proj",
+                              .value = "self_attn.v_proj",
+                              .output = "self_attn.o_proj",
+                              .head_size = head_size,
+                              .rope = describe_rope(config, head_size, context),
+                              .layers = repeated_layers(config, "num_hidden_layers", attention)},
+                .feed_forward = {.norm = "post_attention_layernorm",
+                                 .gate = "mlp.gate_proj",
+                                 .up = "mlp.up_proj",
+                                 .down = "mlp.down_proj",
+                                 .width = config.size("intermediate_size"),
+                                 .activation = activation_function(config, "hidden_act", "silu")}},
   };
 }
 
@@ -47,15 +47,15 @@ DecoderSpec describe_llama(const Config& config) {
   if (config.flag("rope_interleaved", false))
     config.refuse("rope_interleaved", "planish rotates the halves of a Llama head");
   DecoderSpec spec = describe_llama_like(config, {});
-  spec.attention.qkv_bias = spec.attention.output_bias = config.flag("attention_bias", false);
-  spec.feed_forward.bias = config.flag("mlp_bias", false);
+  spec.stack.attention.qkv_bias = spec.stack.attention.output_bias = config.flag("attention_bias", false);
+  spec.stack.feed_forward.bias = config.flag("mlp_bias", false);
   return spec;
 }
 
 DecoderSpec describe_mistral(const Config& config) {
   if (config.has("layer_types")) config.refuse("layer_types", "Mistral has one kind of layer");
   DecoderSpec spec = describe_llama_like(config, {.context = 131072, .kv_heads = 8});
-  for (AttentionSpec& layer : spec.attention.layers) layer.window = sliding_window(config);
+  for (AttentionSpec& layer : spec.stack.attention.layers) layer.window = sliding_window(config);
   return spec;
 }
 

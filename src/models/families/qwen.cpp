@@ -5,7 +5,7 @@ namespace {
 
 DecoderSpec describe_qwen(const Config& config, std::optional<int64_t> head_size) {
   DecoderSpec spec = describe_llama_like(config, {.context = 32768, .kv_heads = 32, .head_size = head_size});
-  std::vector<AttentionSpec>& layers = spec.attention.layers;
+  std::vector<AttentionSpec>& layers = spec.stack.attention.layers;
   const int64_t window = config.flag("use_sliding_window", false) ? sliding_window(config) : 0;
   const std::vector<std::string> types = config.texts("layer_types");
   if (!types.empty() && types.size() != layers.size())
@@ -24,15 +24,15 @@ DecoderSpec describe_qwen(const Config& config, std::optional<int64_t> head_size
 
 DecoderSpec describe_qwen2(const Config& config) {
   DecoderSpec spec = describe_qwen(config, std::nullopt);
-  spec.attention.qkv_bias = true;
+  spec.stack.attention.qkv_bias = true;
   return spec;
 }
 
 DecoderSpec describe_qwen3(const Config& config) {
   DecoderSpec spec = describe_qwen(config, 128);
-  spec.attention.qkv_bias = spec.attention.output_bias = config.flag("attention_bias", false);
-  spec.attention.query_norm = "self_attn.q_norm";
-  spec.attention.key_norm = "self_attn.k_norm";
+  spec.stack.attention.qkv_bias = spec.stack.attention.output_bias = config.flag("attention_bias", false);
+  spec.stack.attention.query_norm = "self_attn.q_norm";
+  spec.stack.attention.key_norm = "self_attn.k_norm";
   return spec;
 }
 
