@@ -8,6 +8,7 @@
 #include "convert/planish_file.h"
 #include "formats/safetensors.h"
 #include "models/families.h"
+#include "text/vocabulary_files.h"
 
 namespace planish {
 namespace {
@@ -38,6 +39,12 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
   };
   for (const auto& [name, member] : kTokenizerFiles)
     if (found(name)) bundle.tokenizer.*member = read_file(location.path / name, kMaxAssetBytes);
+  const FindFile find = [&](const char* name) {
+    fetch_beside(model, name, Need::optional);
+    return found(name) ? std::optional(location.path / name) : std::nullopt;
+  };
+  if (bundle.tokenizer.tokenizer_json.empty())
+    bundle.tokenizer.tokenizer_json = tokenizer_json_of_vocabulary(bundle.tokenizer, find);
   if (contents == Contents::tokenizer) return bundle;
 
   const Config config = read_config(location);

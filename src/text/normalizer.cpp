@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "text/character_map.h"
 #include "text/pattern.h"
 #include "text/unicode.h"
 
@@ -66,6 +67,7 @@ std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
   if (type == "Lowercase") return to_lower;
   if (type == "StripAccents") return [](std::string_view text) { return without(is_mark, text); };
   if (type == "BertNormalizer") return BertNormalizer(spec);
+  if (type == "Precompiled") return CharacterMap(spec["precompiled_charsmap"]);
   if (type == "ByteLevel") return spell_bytes;
   if (type == "Prepend")
     return [prefix = spec["prepend"].text()](std::string_view text) { return prefix + std::string(text); };

@@ -17,12 +17,12 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add_number(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add_number(value); }
   bool binary(binary_t& /*value*/) override { return false; }
 
   bool number_unsigned(number_unsigned_t value) override {
-    if (table_ != Table::vocab || value > kMaxTokenId) return add(value);
+    if (table_ != Table::vocab || value > kMaxTokenId) return add_number(value);
     result_.vocabulary.add(key_, static_cast<TokenId>(value));
     return true;
   }
@@ -30,6 +30,10 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
   bool string(string_t& value) override {
     if (table_ == Table::merge_pair) {
       result_.merges.push_back(value);
+    } else if (table_ == Table::piece) {
+      if (result_.scores.size() > kMaxTokenId) reject_entry();
+      result_.vocabulary.add(value, static_cast<TokenId>(result_.scores.size()));
+      table_ = Table::piece_score;
     } else if (table_ != Table::merges) {
       add(value);
     } else if (!value.starts_with("#version")) {
@@ -51,6 +55,11 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
   bool end_object() override { return close(); }
 
   bool start_array(size_t /*size*/) override {
+    if (table_ == Table::pieces) {
+      table_ = Table::piece;
+      return true;
+    }
+    if (table_ == Table::none && key_ == "vocab") return open(Json::array(), "vocab", Table::pieces);
     if (table_ != Table::merges) return open(Json::array(), "merges", Table::merges);
     table_ = Table::merge_pair;
     pair_start_ = result_.merges.size();
@@ -58,6 +67,11 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
   }
 
   bool end_array() override {
+    if (table_ > Table::pieces) {
+      if (table_ != Table::piece_end) reject_entry();
+      table_ = Table::pieces;
+      return true;
+    }
     if (table_ != Table::merge_pair) return close();
     if (result_.merges.size() != pair_start_ + 2) reject_entry();
     table_ = Table::merges;
@@ -70,9 +84,11 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  enum class Table { none, vocab, merges, merge_pair };
+  enum class Table { none, vocab, merges, merge_pair, pieces, piece, piece_score, piece_end };
 
   [[noreturn]] void reject_entry() const {
+    if (table_ >= Table::pieces)
+      result_.root["model"]["vocab"].reject("has an entry that is not a piece and its score");
     if (table_ == Table::vocab)
       result_.root["model"]["vocab"].reject(fmt::format("gives '{}' no id between 0 and {}", key_, kMaxTokenId));
     result_.root["model"]["merges"].reject("has an entry that is not a pair of tokens");
@@ -87,6 +103,14 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
 
   bool add(Json value) {
     place(std::move(value));
+    return true;
+  }
+
+  template <class Number>
+  bool add_number(Number value) {
+    if (table_ != Table::piece_score) return add(value);
+    result_.scores.push_back(static_cast<double>(value));
+    table_ = Table::piece_end;
     return true;
   }
 

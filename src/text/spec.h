@@ -55,7 +55,8 @@ class Spec {
 struct TokenizerJson {
   Spec root;
   Vocabulary vocabulary;
-  StringList merges;  ///< left, right, left, right, ...
+  StringList merges;           ///< left, right, left, right, ...
+  std::vector<double> scores;  ///< of a Unigram model's pieces, by id
 
   static TokenizerJson parse(std::string_view text, const std::string& file);
 };

@@ -127,6 +127,20 @@ void append_utf8(std::string& text, char32_t code) {
   text.append(bytes.data(), utf8proc_encode_char(code, reinterpret_cast<utf8proc_uint8_t*>(bytes.data())));
 }
 
+std::string_view take_first_cluster(std::string_view& text) {
+  std::string_view rest = text;
+  char32_t last = code_point(take_first_character(rest));
+  utf8proc_int32_t state = 0;
+  for (std::string_view ahead = rest; !ahead.empty(); rest = ahead) {
+    const char32_t next = code_point(take_first_character(ahead));
+    if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
+    last = next;
+  }
+  const std::string_view cluster = text.substr(0, text.size() - rest.size());
+  text = rest;
+  return cluster;
+}
+
 bool is_white_space(char32_t code) {
   if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
   const utf8proc_category_t category = utf8proc_category(code);

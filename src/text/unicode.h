@@ -25,6 +25,8 @@ constexpr bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
 /// Each removes a character from `text`, which must have one, and returns it.
 std::string_view take_first_character(std::string_view& text);
 std::string_view take_last_character(std::string_view& text);
+/// The same for a grapheme cluster: what a reader takes for one character.
+std::string_view take_first_cluster(std::string_view& text);
 char32_t code_point(std::string_view character);
 void append_utf8(std::string& text, char32_t code);
 

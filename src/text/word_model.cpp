@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "text/bpe.h"
+#include "text/unigram.h"
 #include "text/word_piece.h"
 
 namespace planish {
@@ -24,6 +25,7 @@ std::unique_ptr<const WordModel> make_word_model(TokenizerJson& file) {
   const std::string type = word_model_type(model);
   if (type == "BPE") return std::make_unique<Bpe>(model, std::move(file.vocabulary), std::exchange(file.merges, {}));
   if (type == "WordPiece") return std::make_unique<WordPiece>(model, std::move(file.vocabulary));
+  if (type == "Unigram") return std::make_unique<Unigram>(model, std::move(file.vocabulary), std::move(file.scores));
   model.unsupported(type);
 }
 

@@ -14,6 +14,9 @@ from transformers import AutoTokenizer
 
 HUB_MODELS = ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 BERT_MODELS = ["google-bert/bert-base-uncased", "google-bert/bert-base-cased", "Xenova/all-MiniLM-L6-v2"]
+UNIGRAM_MODELS = ["google-t5/t5-small", "google/flan-t5-small"]
+LARGE_MODELS = ["FacebookAI/xlm-roberta-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+PUBLISHED = BERT_MODELS + UNIGRAM_MODELS + LARGE_MODELS
 CORPORA = ["texts/frankenstein.txt", "texts/udhr.txt", "wikitext2/test.txt"]
 
 AWKWARD = [
@@ -128,10 +131,25 @@ def metaspace():
     return train(tokenizer, special_tokens=["<unk>"], limit_alphabet=60)
 
 
+def unigram_with_bytes():
+    tokenizer = Tokenizer(models.Unigram())
+    tokenizer.pre_tokenizer = pre.Metaspace()
+    tokenizer.train_from_iterator(training_text(), trainers.UnigramTrainer(vocab_size=300, show_progress=False))
+    pieces = [
+        ("<unk>", 0),
+        *((token, 0) for token in BYTE_TOKENS[:0xF0]),
+        *json.loads(tokenizer.to_str())["model"]["vocab"],
+    ]
+    tokenizer.model = models.Unigram([tuple(piece) for piece in pieces], 0, byte_fallback=True)
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
+    return tokenizer
+
+
 MAIN_STYLES = {"llama2": llama2, "llama2-metaspace": lambda: llama2("first"), "llama3": llama3, "qwen2": qwen2}
 OTHER_STYLES = {
     "no-dummy-space": lambda: llama2("never"),
     "metaspace": metaspace,
+    "unigram-bytes": unigram_with_bytes,
     "suffix": lambda: affixed(decoders.BPEDecoder("</w>"), end_of_word_suffix="</w>"),
     "prefix": lambda: affixed(decoders.WordPiece(), continuing_subword_prefix="##"),
 }
@@ -152,7 +170,7 @@ def folder_of(tmp_path_factory):
         if name in HUB_MODELS:
             return Path(hub_model(name))
         if name not in folders:
-            tokenizer = published(name) if name in BERT_MODELS else (MAIN_STYLES | OTHER_STYLES)[name]()
+            tokenizer = published(name) if name in PUBLISHED else (MAIN_STYLES | OTHER_STYLES)[name]()
             folders[name] = tmp_path_factory.mktemp("tokenizer")
             tokenizer.save(str(folders[name] / "tokenizer.json"))
         return folders[name]
@@ -182,20 +200,57 @@ def check(planish, tmp_path):
     return compare
 
 
-@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, *MAIN_STYLES, *OTHER_STYLES])
+@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, *UNIGRAM_MODELS, *MAIN_STYLES, *OTHER_STYLES])
 def test_awkward_strings(check, folder_of, hub_model, name):
     check(folder_of(name, hub_model), AWKWARD)
 
 
-@pytest.mark.parametrize("name", [HUB_MODELS[0], BERT_MODELS[0], "llama2", "qwen2"])
+@pytest.mark.parametrize("name", [HUB_MODELS[0], BERT_MODELS[0], UNIGRAM_MODELS[0], "llama2", "qwen2"])
 def test_long_runs(check, folder_of, hub_model, name):
     check(folder_of(name, hub_model), LONG_RUNS)
 
 
-@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, *MAIN_STYLES])
+@pytest.mark.parametrize("name", [*HUB_MODELS, *BERT_MODELS, UNIGRAM_MODELS[1], *MAIN_STYLES])
 def test_corpora(check, folder_of, hub_model, data_dir, name):
     corpora = CORPORA + ["wikitext2/valid.txt"] * (name == HUB_MODELS[0])
     check(folder_of(name, hub_model), [(data_dir / corpus).read_bytes().decode() for corpus in corpora])
+
+
+@pytest.mark.parametrize("name", [LARGE_MODELS[0], pytest.param(LARGE_MODELS[1], marks=pytest.mark.full)])
+def test_multilingual_unigram(check, folder_of, hub_model, data_dir, name):
+    check(folder_of(name, hub_model), ["".join(AWKWARD + [(data_dir / corpus).read_text() for corpus in CORPORA[:2]])])
+
+
+def test_sentencepiece_maps_every_character_as_the_reference_does(check, tmp_path):
+    characters = [*map(chr, range(0xD800)), *map(chr, range(0xE000, 0x20000))]
+    text = " ".join(characters) + "".join(character + "\u0301" for character in characters[:0x3400])
+    check(save_word_marker(tmp_path, pre.Split(" ", "isolated"), published(UNIGRAM_MODELS[0]).normalizer), [text])
+
+
+VOCABULARY_FILES = [
+    ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", ["vocab.txt"]),
+    ("dslim/bert-base-NER", ["vocab.txt"]),
+    ("FacebookAI/roberta-base", ["vocab.json", "merges.txt"]),
+    ("openai-community/gpt2", ["vocab.json", "merges.txt"]),
+    ("google-t5/t5-small", ["spiece.model"]),
+    pytest.param(LARGE_MODELS[0], ["sentencepiece.bpe.model"], marks=pytest.mark.full),
+]
+
+
+@pytest.mark.parametrize(("name", "files"), VOCABULARY_FILES)
+def test_checkpoints_without_a_tokenizer_json(check, tmp_path, name, files):
+    (folder := tmp_path / "model").mkdir()
+    try:
+        for file in ["config.json", "tokenizer_config.json", *files]:
+            shutil.copy(huggingface_hub.hf_hub_download(name, file), folder)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    if files == ["vocab.txt"]:
+        size = len((folder / "vocab.txt").read_bytes().splitlines())
+        (folder / "added_tokens.json").write_text(json.dumps({"concat": size + 1, "<end>": size}))
+    # transformers makes RoBERTa's mask without the lstrip that it was trained with.
+    reference = published(name) if "roberta" in name else AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    check(folder, ["".join(AWKWARD) + " <extra_id_0> <extra_id_99><pad>"], reference)
 
 
 def save_word_marker(folder, pre_tokenizer, normalizer=None):

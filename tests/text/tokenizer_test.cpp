@@ -118,10 +118,11 @@ TEST(Tokenizer, JoinsPairsAsThePostProcessorSays) {
 }
 
 TEST(Tokenizer, RefusesByNameWhatItCannotRun) {
-  EXPECT_THAT(load_error(R"({"model": {"type": "Unigram"}})"), HasSubstr("tokenizer.json in tiny: model uses Unigram"));
+  EXPECT_THAT(load_error(R"({"model": {"type": "WordLevel"}})"),
+              HasSubstr("tokenizer.json in tiny: model uses WordLevel"));
   EXPECT_THAT(load_error(R"({"model": {"dropout": 0.1}})"), HasSubstr("uses dropout"));
-  EXPECT_THAT(load_error(R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}})"),
-              HasSubstr("normalizer.normalizers[0] uses Precompiled"));
+  EXPECT_THAT(load_error(R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}})"),
+              HasSubstr("normalizer.normalizers[0] uses Nmt"));
   for (const std::string stage : {"pre_tokenizer", "post_processor", "decoder"})
     EXPECT_THAT(load_error(Json{{stage, {{"type", "Novel"}}}}.dump().c_str()), HasSubstr(stage + " uses Novel"));
   EXPECT_THAT(load_error(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a)\\1"}}})"),
