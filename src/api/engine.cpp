@@ -88,8 +88,7 @@ void Engine::check_memory(int64_t pages) {
   for (const Dim& bytes : program.buffers) scratch += BoundDim(bytes, program.symbols).evaluate(sizes);
   // Integer weights are repacked in memory. Float ones stay mapped, and can be read from the disk again.
   uint64_t packed = 0;
-  for (const Constant& constant : program.constants)
-    packed += constant->encoding().is_integer() ? constant->bytes() : 0;
+  for (const Constant& constant : program.constants) packed += constant->encoding().is_packed() ? constant->bytes() : 0;
   if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit()))
     fail(
         "{} needs {} for weights, {} for the KV cache and {} for activations, and there is {} of memory. Use fewer "

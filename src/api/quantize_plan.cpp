@@ -28,7 +28,7 @@ Path output_path(const Bundle& source, const QuantizeOptions& options) {
 
 // Throws unless that is allowed.
 bool is_requantizing(const Bundle& source, const QuantizeOptions& options) {
-  const auto is_rounded = [](const Value* value) { return value->type.encoding.is_integer(); };
+  const auto is_rounded = [](const Value* value) { return value->type.encoding.is_packed(); };
   const bool is_quantized = source.is_quantized || std::ranges::any_of(source.graph.constants(), is_rounded);
   if (is_quantized && !options.requantize)
     fail("{} is already quantized, and rounding it again would add to its error. Start from {}, or pass --requantize.",
@@ -121,7 +121,7 @@ void QuantizePlan::fit_budget(const Bundle& source, const QuantizeSettings& sett
     // The default is an aim and not a promise, and what the user spared comes on top of it.
     double bytes_aimed = kDefaultBits * parameters / 8;
     for (const Value* value : sketch.constants())
-      if (value->type.rank() > 1 && !value->type.encoding.is_integer())
+      if (value->type.rank() > 1 && !value->type.encoding.is_packed())
         bytes_aimed += static_cast<double>(value->constant->bytes()) -
                        kDefaultBits * static_cast<double>(value->constant->size()) / 8;
     budget = std::max(smallest, static_cast<uint64_t>(bytes_aimed));

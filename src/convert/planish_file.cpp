@@ -27,7 +27,10 @@ class PartNames {
     if (name.empty() || name.find('/') != std::string::npos || name == "__metadata__" || !used_.insert(name).second)
       name = fmt::format("constants/{}", index);
     std::vector<std::string> names{name};
-    for (size_t level = 0; level < encoding.scales.size(); ++level) names.push_back(fmt::format("{}/s{}", name, level));
+    for (const auto& [role, levels] :
+         {std::pair{'s', &encoding.scales}, {'z', &encoding.zero_points}, {'o', &encoding.offsets}})
+      for (size_t level = 0; level < levels->size(); ++level)
+        names.push_back(fmt::format("{}/{}{}", name, role, level));
     return names;
   }
 
@@ -193,7 +196,9 @@ PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
   PartNames names;
   for (size_t index = 0; const Value* value : stored) {
     const std::vector<std::string> parts = names.next(index++, value->name, value->type.encoding);
-    for (size_t part = 0; const Tensor& tensor : value->constant->parts())
+    const EncodedTensor constant = value->constant->stored();
+    value->constant->release();
+    for (size_t part = 0; const Tensor& tensor : constant.parts())
       all.emplace_back(parts[part++], is_narrow(tensor.dtype()) ? retyped(tensor, DType::u8) : tensor);
   }
   all.emplace_back(kChecksums, Tensor(DType::u64, {std::ssize(all)}));

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace planish {
 
-/// The stored form of integer codes. 32 codes, each raised by 2^(bits-1), fill `bits` 32-bit words. The bits are
+/// The stored form of packed codes. 32 codes, signed ones raised by 2^(bits-1), fill `bits` 32-bit words. The bits are
 /// split into planes of width 8, 4, 2 and 1, low bits first: 6 bits are a plane of 4 and a plane of 2. In a plane of
 /// width w, code 4s + j lies in word s*w/8, byte j, at bit s*w%8. So one shift and one mask of a word give four
 /// consecutive codes in its four bytes, on any machine.
@@ -41,5 +42,9 @@ constexpr void add_code_quad(uint32_t* words, int bits, int step, uint32_t quad)
 constexpr int code_in_quad(uint32_t quad, int bits, int index) {
   return static_cast<int>(quad >> 8 * index & 0xff) - (1 << (bits - 1));
 }
+
+/// Between a row of codes as they are stored, one in each byte, and its whole packs.
+void pack_codes(std::span<const uint8_t> codes, int bits, uint32_t* words);
+void unpack_codes(const uint32_t* words, int bits, std::span<uint8_t> codes);
 
 }  // namespace planish

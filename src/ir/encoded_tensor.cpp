@@ -1,5 +1,7 @@
 #include "ir/encoded_tensor.h"
 
+#include <numeric>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "ir/code_packing.h"
@@ -15,10 +17,10 @@ struct PartType {
 std::vector<PartType> part_types(const std::vector<int64_t>& shape, const Encoding& encoding, DType plain_dtype) {
   element_count(shape);  // refuses sizes that would overflow below
   if (encoding.is_plain()) return {{plain_dtype, shape}};
-  if (!encoding.is_integer()) return {{encoding.float_type(), shape}};
+  if (!encoding.is_packed()) return {{encoding.float_type(), shape}};
   const TensorView whole(nullptr, DType::f32, shape);
   std::vector<PartType> types{{DType::u32, {whole.rows(), ceil_div(whole.columns(), kCodesPerPack) * encoding.bits}}};
-  for (const ScaleLevel& level : encoding.scales)
+  for (const ScaleLevel& level : encoding.levels())
     types.push_back({level.dtype, {whole.rows(), level.count(whole.columns())}});
   return types;
 }
@@ -26,6 +28,30 @@ std::vector<PartType> part_types(const std::vector<int64_t>& shape, const Encodi
 void read_as_floats(const Tensor& tensor, int64_t first, int64_t count, float* out) {
   const std::byte* start = static_cast<const std::byte*>(tensor.data()) + first * size_of(tensor.dtype());
   convert_elements(start, tensor.dtype(), out, DType::f32, count);
+}
+
+// For each column of a row, the product of the levels whose parts come next.
+std::vector<float> spread_levels(std::span<const ScaleLevel> levels, const Tensor* parts, int64_t row,
+                                 std::vector<float> columns) {
+  const int64_t width = std::ssize(columns);
+  for (const ScaleLevel& level : levels) {
+    std::vector<float> entries(level.count(width));
+    read_as_floats(*parts++, row * std::ssize(entries), std::ssize(entries), entries.data());
+    const int64_t span = level.group ? level.group : width;
+    for (int64_t column = 0; const float entry : entries)
+      for (const int64_t end = std::min(width, column + span); column < end; ++column) columns[column] *= entry;
+  }
+  return columns;
+}
+
+std::vector<int64_t> consecutive_rows(int64_t first, int64_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
+}
+
+std::byte* row_start(const Tensor& part, int64_t row) {
+  return static_cast<std::byte*>(part.data()) + row * TensorView(part).columns() * size_of(part.dtype());
 }
 
 }  // namespace
@@ -55,6 +81,15 @@ EncodedTensor EncodedTensor::without_data(const std::vector<int64_t>& shape, con
   return {shape, encoding, std::move(parts)};
 }
 
+Constant EncodedTensor::deferred(const std::vector<int64_t>& shape, const Encoding& encoding, RowFiller fill,
+                                 std::vector<Tensor> sources) {
+  PLANISH_CHECK(encoding.is_packed());
+  auto tensor = std::make_shared<EncodedTensor>(without_data(shape, encoding));
+  tensor->fill_ = std::make_shared<const RowFiller>(std::move(fill));
+  tensor->sources_ = std::move(sources);
+  return tensor;
+}
+
 uint64_t EncodedTensor::stored_bytes(const std::vector<int64_t>& shape, const Encoding& encoding) {
   uint64_t total = 0;
   for (const PartType& type : part_types(shape, encoding, DType::f32))
@@ -68,37 +103,108 @@ uint64_t EncodedTensor::bytes() const {
   return total;
 }
 
-void EncodedTensor::decode_row(int64_t row, float* out) const {
-  const int64_t width = columns();
-  if (!encoding_.is_integer()) return read_as_floats(codes(), row * width, width, out);
+Constant EncodedTensor::row_range(int64_t first, int64_t count) const {
+  if (first < 0 || count < 0 || count > rows() - first)
+    fail("a tensor of shape {} has no {} rows from row {} on", shape_text(shape_), count, first);
+  if (fill_) return picked_rows(consecutive_rows(first, count));
+  std::vector<Tensor> parts;
+  for (const Tensor& part : parts_)
+    parts.emplace_back(part.dtype(), std::vector{count, TensorView(part).columns()},
+                       part.data() ? row_start(part, first) : nullptr, std::make_shared<Tensor>(part));
+  return std::make_shared<const EncodedTensor>(std::vector{count, columns()}, encoding_, std::move(parts));
+}
 
-  const int bits = encoding_.bits;
-  const uint32_t* words = codes().values<uint32_t>().data() + row * codes().shape()[1];
-  for (int64_t first = 0; first < width; first += 4) {
-    const uint32_t quad = code_quad(words + first / kCodesPerPack * bits, bits, first % kCodesPerPack / 4);
-    for (int i = 0; i < 4 && first + i < width; ++i) out[first + i] = static_cast<float>(code_in_quad(quad, bits, i));
+Constant EncodedTensor::picked_rows(std::vector<int64_t> rows) const {
+  for (const int64_t row : rows)
+    if (row < 0 || row >= this->rows()) fail("a tensor of shape {} has no row {}", shape_text(shape_), row);
+  const std::vector<int64_t> shape{std::ssize(rows), columns()};
+  if (!encoding_.is_packed()) {
+    const Tensor copy =
+        codes().data() ? Tensor(codes().dtype(), shape) : Tensor(codes().dtype(), shape, nullptr, nullptr);
+    const auto picked = std::make_shared<const EncodedTensor>(shape, encoding_, std::vector{copy});
+    if (copy.data()) copy_rows(rows, *picked);
+    release();
+    return picked;
   }
-  for (size_t index = 0; index < encoding_.scales.size(); ++index) {
-    const ScaleLevel& level = encoding_.scales[index];
-    const int64_t count = level.count(width);
-    const int64_t span = level.group ? level.group : width;
-    for (int64_t group = 0; group < count; ++group) {
-      float scale = 0;
-      read_as_floats(scales(index), row * count + group, 1, &scale);
-      for (int64_t column = group * span; column < std::min(width, (group + 1) * span); ++column) out[column] *= scale;
-    }
+  const auto fill = [whole = *this, list = std::move(rows)](std::span<const int64_t> some, const EncodedTensor& blank) {
+    std::vector<int64_t> in_whole;
+    for (const int64_t row : some) in_whole.push_back(list[row]);
+    whole.copy_rows(in_whole, blank);
+  };
+  return deferred(shape, encoding_, fill, fill_ ? sources_ : parts_);
+}
+
+Constant EncodedTensor::reshaped(const std::vector<int64_t>& shape) const {
+  if (element_count(shape) != size() || (encoding_.is_packed() && (shape.empty() || shape.back() != columns())))
+    fail("cannot reshape {} in {} to {}", shape_text(shape_), encoding_.text(), shape_text(shape));
+  auto result = std::make_shared<EncodedTensor>(*this);
+  result->shape_ = shape;
+  if (!encoding_.is_packed()) result->parts_ = {codes().reshaped(shape)};
+  return result;
+}
+
+void EncodedTensor::copy_rows(std::span<const int64_t> rows, const EncodedTensor& blank) const {
+  if (fill_) return (*fill_)(rows, blank);
+  for (size_t index = 0; index < parts_.size(); ++index) {
+    const Tensor& part = parts_[index];
+    for (int64_t to = 0; const int64_t from : rows)
+      std::copy(row_start(part, from), row_start(part, from + 1), row_start(blank.parts_[index], to++));
   }
 }
 
+EncodedTensor EncodedTensor::stored() const {
+  if (!fill_) return *this;
+  EncodedTensor result = blank(shape_, encoding_);
+  copy_rows(consecutive_rows(0, rows()), result);
+  return result;
+}
+
+void EncodedTensor::read_codes(int64_t row, uint8_t* codes) const {
+  unpack_codes(reinterpret_cast<const uint32_t*>(row_start(parts_[0], row)), encoding_.bits,
+               {codes, static_cast<size_t>(columns())});
+}
+
+void EncodedTensor::write_codes(int64_t row, const uint8_t* codes) const {
+  pack_codes({codes, static_cast<size_t>(columns())}, encoding_.bits,
+             reinterpret_cast<uint32_t*>(row_start(parts_[0], row)));
+}
+
+void EncodedTensor::decode_row(int64_t row, float* out) const {
+  const int64_t width = columns();
+  if (!encoding_.is_packed()) return read_as_floats(codes(), row * width, width, out);
+  if (fill_) {
+    const EncodedTensor one = blank({1, width}, encoding_);
+    copy_rows({&row, 1}, one);
+    return one.decode_row(0, out);
+  }
+
+  std::vector<uint8_t> stored_codes(width);
+  read_codes(row, stored_codes.data());
+  const std::span<const float> table = encoding_.numbers();
+  std::vector<float> numbers(width);
+  std::ranges::transform(stored_codes, numbers.begin(), [&](uint8_t code) { return table[code]; });
+  const auto combine = [&](std::span<const ScaleLevel> levels, const Tensor* parts, auto operation) {
+    if (levels.empty()) return;
+    std::ranges::transform(numbers, spread_levels(levels, parts, row, std::vector<float>(width, 1)), numbers.begin(),
+                           operation);
+  };
+  const Tensor* zero_points = parts_.data() + 1 + encoding_.scales.size();
+  combine(encoding_.zero_points, zero_points, std::minus{});
+  numbers = spread_levels(encoding_.scales, parts_.data() + 1, row, std::move(numbers));
+  combine(encoding_.offsets, zero_points + encoding_.zero_points.size(), std::plus{});
+  std::ranges::copy(numbers, out);
+}
+
 Tensor EncodedTensor::decoded() const {
-  if (!encoding_.is_integer()) return converted(codes(), dtype());
+  if (!encoding_.is_packed()) return converted(codes(), dtype());
+  const EncodedTensor whole = stored();
   Tensor result(DType::f32, shape_);
-  for (int64_t row = 0; row < rows(); ++row) decode_row(row, result.values<float>().data() + row * columns());
+  for (int64_t row = 0; row < rows(); ++row) whole.decode_row(row, result.values<float>().data() + row * columns());
   return result;
 }
 
 void EncodedTensor::release() const {
-  for (const Tensor& part : parts_) release_mapped(part.data(), part.bytes());
+  for (const Tensor& part : fill_ ? sources_ : parts_) release_mapped(part.data(), part.bytes());
 }
 
 }  // namespace planish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,22 +11,32 @@ namespace planish {
 
 struct ScaleLevel {
   DType dtype = DType::f32;
-  /// How many neighbours along the last axis share a scale; 0 for all of them.
+  /// How many neighbours along the last axis share an entry; 0 for all of them.
   int64_t group = 0;
 
   int64_t count(int64_t columns) const { return group ? (columns + group - 1) / group : 1; }
   bool operator==(const ScaleLevel&) const = default;
 };
 
-/// The numbers that a value can take: each is a code times one scale from every level.
+/// The numbers that a value can take: each is (a code's number - zero point) * scale + offset, where each of the three
+/// is the product of its levels, and is left out if it has none.
 /// On a constant it also fixes the stored bytes; on an activation the scales are found as the model runs.
 struct Encoding {
-  enum class Codes : uint8_t { plain, f16, bf16, integer };
+  enum class Codes : uint8_t {
+    plain,
+    f16,
+    bf16,
+    integer,  ///< from -2^(bits-1) to 2^(bits-1) - 1
+    natural,  ///< from 0 to 2^bits - 1
+    iq4,      ///< GGUF's table of 16 integers, which lie closer together near zero
+    fp8,      ///< E4M3 without infinities
+  };
 
   Codes codes = Codes::plain;
-  /// Integer codes run from -2^(bits-1) to 2^(bits-1) - 1.
   int bits = 0;
   std::vector<ScaleLevel> scales;
+  std::vector<ScaleLevel> zero_points;
+  std::vector<ScaleLevel> offsets;
 
   static constexpr int64_t kWeightGroup = 32;
   static constexpr int64_t kActivationGroup = 256;
@@ -43,13 +54,20 @@ struct Encoding {
 
   bool is_plain() const { return codes == Codes::plain; }
   bool is_integer() const { return codes == Codes::integer; }
+  /// Whether the codes lie in packs of bits, under levels, rather than in a tensor of ordinary numbers.
+  bool is_packed() const { return codes >= Codes::integer; }
+  bool is_scaled_integers() const { return is_integer() && !scales.empty() && zero_points.empty() && offsets.empty(); }
+  /// The scales, the zero points and the offsets, in the order in which they are stored.
+  std::vector<ScaleLevel> levels() const;
+  /// What each of the 2^bits stored codes stands for.
+  std::span<const float> numbers() const;
   /// The inverse of floats().
   DType float_type() const {
     return codes == Codes::f16 ? DType::f16 : codes == Codes::bf16 ? DType::bf16 : DType::f32;
   }
-  /// "f32", "bf16", "int4"
+  /// "f32", "bf16", "int4", "uint4", "iq4", "fp8"
   std::string code_name() const;
-  /// "int4/i8:32/bf16:0"
+  /// "int4/i8:32/bf16:0". A level of zero points follows "-", and one of offsets "+".
   std::string text() const;
   bool operator==(const Encoding&) const = default;
 };

@@ -7,7 +7,7 @@
 namespace planish {
 
 TensorType Encode::infer(OperandTypes in) const {
-  require(encoding.is_integer() && encoding.bits > 1 && encoding.scales.size() == 1 &&
+  require(encoding.is_scaled_integers() && encoding.bits > 1 && encoding.scales.size() == 1 &&
               encoding.scales[0].dtype == DType::f32,
           "activations take integer codes with one level of f32 scales");
   require(in[kScale] ? encoding.scales[0].group == 0 : float_width(*in[0]) > 0 && !in[kZeroPoint],

@@ -194,7 +194,7 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
       const EncodedTensor& source = *weight->constant;
       replacements.push_back(
           {weight->constant,
-           make_constant(converted(source.encoding().is_integer() ? source.decoded() : source.codes(), dtype))});
+           make_constant(converted(source.encoding().is_packed() ? source.decoded() : source.codes(), dtype))});
       source.release();
       progress.advance(source.size());
     }

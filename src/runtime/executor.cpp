@@ -50,7 +50,7 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     if (slot.storage == Slot::Storage::buffer) slots_in_buffer_[slot.index].push_back(static_cast<int>(views_.size()));
     if (slot.storage == Slot::Storage::input) input_slots_.push_back(static_cast<int>(views_.size()));
     const Constant constant = slot.storage == Slot::Storage::constant ? program_->constants[slot.index] : nullptr;
-    void* data = constant && !constant->encoding().is_integer() ? constant->codes().data() : nullptr;
+    void* data = constant && !constant->encoding().is_packed() ? constant->codes().data() : nullptr;
     views_.emplace_back(data, slot.dtype, shapes_.emplace_back(slot.shape.size()));
   }
   for (const Program::Port& output : program_->outputs) output_slots_.push_back(output.slot);

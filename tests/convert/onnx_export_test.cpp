@@ -46,6 +46,25 @@ TEST(OnnxExport, EncodedWeightsComeBackFromExternalData) {
   }
 }
 
+TEST(OnnxExport, EveryForeignEncodingKeepsItsNumbers) {
+  for (const Encoding& encoding : foreign_encodings()) {
+    Bundle bundle{.name = "network"};
+    Graph& graph = bundle.graph;
+    const auto weight = [&](const Constant& constant) { return Term{&graph, graph.add_constant("w", constant)}; };
+    const Term x{&graph, graph.add_input("x", {DType::f32, {1, 6, 2, 300}})};
+    const Conv conv{{{3, 2}, {1, 1}, {1, 1}, {1, 0, 1, 1}}};
+    const Term y = x.apply(conv, weight(random_weight(2, 36, encoding)));
+    graph.add_output("y", y.apply(Linear{}, weight(random_weight(9, 300, encoding)->picked_rows({8, 1, 4}))).value);
+    const Tensor input = random_tensor({1, 6, 2, 300});
+    const TemporaryFolder folder;
+    export_onnx(bundle, folder.path() / "m.onnx", {});
+    EXPECT_LT(relative_gap(values_of(run_as_defined(import_onnx(folder.path() / "m.onnx", "m").graph, {input})[0]),
+                           values_of(run_as_defined(graph, {input})[0])),
+              1e-5F)
+        << encoding.text();
+  }
+}
+
 TEST(OnnxExport, AFullDiskLeavesNeitherFile) {
   const TemporaryFolder folder;
   const FileSizeLimit limit(5000);

@@ -33,6 +33,27 @@ TEST(PlanishFile, KeepsEverythingAndKnowsItsSizeBeforehand) {
             R"({"a":1}{"kl":0.5}hi)");
 }
 
+TEST(PlanishFile, KeepsForeignEncodingsAsTheyAre) {
+  Graph graph;
+  const Term x{&graph, graph.add_input("x", {DType::f32, {1, 300}})};
+  for (const Encoding& encoding : foreign_encodings()) {
+    Value* weight = graph.add_constant("w", random_weight(5, 300, encoding)->picked_rows({4, 0, 2}));
+    graph.add_output(encoding.text(), x.apply(Linear{}, x.with(weight)).value);
+  }
+  const TemporaryFolder folder;
+  OutputFile file(folder.path() / "a.planish");
+  PlanishWriter({}, {}).write(graph, file);
+  file.commit();
+
+  const Values before = graph.constants();
+  const Bundle bundle = read_planish(file.path(), "a");
+  ASSERT_EQ(bundle.graph.constants().size(), before.size());
+  for (size_t index = 0; const Value* after : bundle.graph.constants()) {
+    EXPECT_EQ(after->type, before[index]->type);
+    EXPECT_EQ(values_of(after->constant->decoded()), values_of(before[index++]->constant->decoded()));
+  }
+}
+
 TEST(GraphJson, RefusesWhatItCannotHonour) {
   const Graph graph = tiny_language_model(1);
   const auto error_after = [&](const char* place, const Json& value) {

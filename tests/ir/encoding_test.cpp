@@ -5,12 +5,18 @@
 namespace planish {
 namespace {
 
+std::vector<float> numbers_in(const EncodedTensor& tensor) {
+  const Tensor decoded = tensor.decoded();
+  return {decoded.values<float>().begin(), decoded.values<float>().end()};
+}
+
 TEST(Encoding, ReadsWhatItWrites) {
   EXPECT_EQ(Encoding::integer_weights(5).text(), "int5/i8:32/bf16:0");
   for (const Encoding& encoding :
        {Encoding{}, Encoding::floats(DType::bf16), Encoding::integer_weights(6), Encoding::int8_activations()})
     EXPECT_EQ(Encoding::parse(encoding.text()), encoding);
-  for (const char* text : {"", "int0", "int9/i8:32", "int4/i8:-1", "int4/q:32", "int4/i8:32/", "f64"})
+  for (const char* text : {"", "int0", "int9/i8:32", "int4/i8:-1", "int4/q:32", "int4/i8:32/", "f64", "iq5",
+                           "fp8+u8:1/f32:0", "uint4*f16:32"})
     EXPECT_THAT(error_of([&] { Encoding::parse(text); }), HasSubstr("unknown encoding")) << text;
 }
 
@@ -36,6 +42,37 @@ TEST(EncodedTensor, IsCodesTimesScalesInTheDocumentedLayout) {
   const std::span<float> row = decoded.values<float>();
   EXPECT_THAT((std::array{row[0], row[1], row[2], row[4], row[32]}), ElementsAre(-15, 15, -16, 2, 26));
   EXPECT_EQ(weight.bytes(), 2 * 20 + 2 + 2);
+}
+
+TEST(EncodedTensor, SubtractsZeroPointsThenScalesThenAddsOffsets) {
+  const EncodedTensor weight = EncodedTensor::blank({1, 3}, Encoding::parse("uint3/f32:0-u8:2+i8:1+f32:0"));
+  weight.write_codes(0, std::array<uint8_t, 3>{7, 0, 2}.data());
+  weight.scales(0).values<float>()[0] = 2;
+  std::ranges::copy(std::array{3, 1}, weight.scales(1).values<uint8_t>().begin());
+  std::ranges::copy(std::array{1, 0, -1}, weight.scales(2).values<int8_t>().begin());
+  weight.scales(3).values<float>()[0] = 0.5F;
+  EXPECT_THAT(numbers_in(weight), ElementsAre(8.5F, -6, 1.5F));
+}
+
+TEST(EncodedTensor, RowsCanBeTakenAndPickedInAnyEncoding) {
+  for (const char* text : {"plain", "bf16", "int5/i8:32/bf16:0", "uint3/f16:16-u8:16", "iq4/f16:32+f16:0"}) {
+    const EncodedTensor weight = EncodedTensor::blank({2, 3, 40}, Encoding::parse(text));
+    for (int next = 0; const Tensor& part : weight.parts())
+      std::generate_n(static_cast<uint8_t*>(part.data()), part.bytes(), [&] { return ++next % 61; });
+    const std::vector<float> all = numbers_in(weight);
+    const auto rows = [&](const std::vector<int>& list) {
+      std::vector<float> some;
+      for (const int row : list) some.insert(some.end(), all.begin() + row * 40, all.begin() + row * 40 + 40);
+      return some;
+    };
+    EXPECT_EQ(numbers_in(*weight.row_range(2, 2)), rows({2, 3})) << text;
+    const Constant picked = weight.picked_rows({5, 0, 5, 1});
+    EXPECT_EQ(picked->encoding(), weight.encoding());
+    EXPECT_EQ(numbers_in(*picked->reshaped({2, 2, 40})), rows({5, 0, 5, 1})) << text;
+    EXPECT_EQ(numbers_in(*picked->row_range(1, 3)->picked_rows({2, 0})), rows({1, 0})) << text;
+    EXPECT_THAT(error_of([&] { weight.row_range(5, 2); }), HasSubstr("has no 2 rows"));
+    EXPECT_THAT(error_of([&] { weight.picked_rows({6}); }), HasSubstr("has no row 6"));
+  }
 }
 
 TEST(EncodedTensor, RefusesPartsOfTheWrongSize) {

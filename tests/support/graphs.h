@@ -36,16 +36,37 @@ inline std::vector<float> values_of(const Tensor& tensor) {
   return {wide.values<float>().begin(), wide.values<float>().end()};
 }
 
-/// Integer weights get any code and any scale that the format can hold. All are of about unit size over a row.
+/// What GGUF files and quantized checkpoints bring, and some odder ones.
+inline std::vector<Encoding> foreign_encodings() {
+  std::vector<Encoding> all;
+  for (const char* text :
+       {"int4/f16:32", "uint5/f16:32+f16:32", "int8/f16:32", "uint2/u8:16/f16:256+u8:16+f16:256", "int3/i8:16/f16:256",
+        "uint4/u8:32/f16:256+u8:32+f16:256", "int6/i8:16/f16:256", "iq4/i8:32/f16:256", "uint4/f16:128-u8:128",
+        "uint8/bf16:0-u8:0", "fp8/f32:128", "fp8/bf16:0", "int1/f32:48-i8:96", "uint7/f32:1024-f16:16+bf16:0"})
+    all.push_back(Encoding::parse(text));
+  return all;
+}
+
+/// Packed weights get any finite code and any small scale that the format can hold. All are of about unit size over a
+/// row.
 inline Constant random_weight(int64_t rows, int64_t columns, const Encoding& encoding = {}) {
   const float size = 1 / std::sqrt(static_cast<float>(columns));
-  if (!encoding.is_integer())
+  if (!encoding.is_packed())
     return make_constant(converted(random_tensor({rows, columns}, size), encoding.float_type()));
   const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({rows, columns}, encoding));
   for (uint32_t& word : weight->codes().values<uint32_t>()) word = test_random()();
-  for (uint8_t& scale : weight->scales(0).values<uint8_t>()) scale = test_random()();
-  const Tensor scales = random_tensor({rows}, size / static_cast<float>(32 << encoding.bits));
-  convert_elements(scales.data(), DType::f32, weight->scales(1).data(), DType::bf16, rows);
+  if (encoding.codes == Encoding::Codes::fp8)
+    for (uint32_t& word : weight->codes().values<uint32_t>())
+      word ^= (((word & 0x7f7f7f7fU) + 0x01010101U) & 0x80808080U) >> 7;
+  for (size_t level = 0; level + 1 < weight->parts().size(); ++level) {
+    const Tensor& part = weight->scales(level);
+    if (!is_float(part.dtype())) {
+      for (uint8_t& entry : part.values<uint8_t>()) entry = test_random()();
+      continue;
+    }
+    const Tensor entries = random_tensor(part.shape(), size / static_cast<float>(32 << encoding.bits));
+    convert_elements(entries.data(), DType::f32, part.data(), part.dtype(), part.size());
+  }
   return weight;
 }
 

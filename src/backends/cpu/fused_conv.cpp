@@ -17,7 +17,7 @@ bool goes_by_image(const Value* operand, const Value& x) {
 void take_encode_of(Values& operands) {
   const Node* step = operands[FusedConv::kInput]->producer;
   const Value& weight = *operands[FusedConv::kWeight];
-  if (!step || !step->op.as<Encode>() || !weight.constant || !weight.type.encoding.is_integer()) return;
+  if (!step || !step->op.as<Encode>() || !weight.constant || !PackedWeight::takes_int8(weight.type.encoding)) return;
   Value* scale = step->inputs[Encode::kScale];
   Value* zero_point = step->inputs[Encode::kZeroPoint];
   if (!scale || step->op.as<Encode>()->encoding != Encode::int8_with_given_scale() ||

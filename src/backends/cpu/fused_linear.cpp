@@ -46,9 +46,9 @@ struct Draft {
   bool ends_before_activation() const { return op.activation.empty() && !operands[FusedLinear::kResidual]; }
   size_t products() const { return (operands.size() - FusedLinear::kFirstWeight) / 2; }
 
-  bool weights_are_integers() const {
+  bool weights_take_int8() const {
     for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
-      if (!operands[index]->constant || !operands[index]->type.encoding.is_integer()) return false;
+      if (!operands[index]->constant || !PackedWeight::takes_int8(operands[index]->type.encoding)) return false;
     return true;
   }
   Values add() const { return graph.add_node(op, operands); }
@@ -62,7 +62,7 @@ Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std:
 
 Values take_encode(const Match& match) {
   Draft draft(match);
-  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_are_integers()) return {};
+  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_take_int8()) return {};
   const Values& step = match.node("step").inputs;
   Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
   draft.op.input_encoding = match.op<Encode>("step").encoding;

@@ -41,6 +41,9 @@ struct Isa {
   /// Transposes into [depth][16], with zeros for absent rows.
   void (*pack_float_panel)(const FloatWeightRows&, float* panel);
 
+  void (*dot_general_panel)(const GeneralPanel&, const float* x, float* y);
+  void (*expand_general_panel)(const GeneralPanel&, float* panel);
+
   // These leave out the scale of each output, which the caller applies with the bias.
   void (*dot_integer_panel)(const IntegerPanel&, const float* x, float* y);
   void (*expand_integer_panel)(const IntegerPanel&, float* panel);

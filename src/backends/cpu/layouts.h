@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "ir/code_packing.h"
 #include "ir/encoding.h"
@@ -18,8 +19,8 @@ inline constexpr int kStepsPerGroup = kGroup / 4;
 inline constexpr int64_t kGroupsPerBlock = Encoding::kActivationGroup / kGroup;
 static_assert(kGroup == kCodesPerPack);
 
-/// Integer weights of one panel. Groups come in pairs, so that codes stay aligned to 32 bytes: first the 16 scales
-/// of each, then each one's stored words, word by word with the 16 outputs side by side.
+/// A panel in Encoding::integer_weights(). Groups come in pairs, so that codes stay aligned to 32 bytes: first the 16
+/// scales of each, then each one's stored words, word by word with the 16 outputs side by side.
 struct IntegerPanel {
   const uint8_t* data;
   int bits;
@@ -39,6 +40,45 @@ struct IntegerPanel {
   }
   const uint32_t* words(int64_t group) const {
     return reinterpret_cast<const uint32_t*>(data + words_offset(bits, group));
+  }
+};
+
+/// Where the panels of a weight in any other packed encoding keep what. Each level comes first, entry by entry with
+/// the 16 outputs side by side in its own type; then the stored words of each group, likewise.
+struct PanelFormat {
+  /// Levels may change no more often than this.
+  static constexpr int64_t kHalfGroup = kGroup / 2;
+
+  struct Level {
+    DType dtype;
+    uint32_t spans_per_entry;
+    int64_t offset;
+  };
+
+  Encoding::Codes codes;
+  int bits;
+  /// A span is a group, or half of one if some level needs that.
+  int spans_per_group;
+  std::vector<Level> scales;
+  std::vector<Level> zero_points;
+  std::vector<Level> offsets;
+  /// Integers and the bytes of `table` are stored this much too high.
+  float raise;
+  std::array<uint8_t, 16> table;
+  int64_t words_offset;
+  int64_t bytes;
+  int64_t mean_group_bytes;
+};
+
+/// The groups from `first` to before `end` of one such panel.
+struct GeneralPanel {
+  const PanelFormat& format;
+  const uint8_t* data;
+  int64_t first;
+  int64_t end;
+
+  const uint32_t* words(int64_t group) const {
+    return reinterpret_cast<const uint32_t*>(data + format.words_offset) + group * format.bits * kPanelWidth;
   }
 };
 

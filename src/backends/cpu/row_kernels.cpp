@@ -92,7 +92,7 @@ std::unique_ptr<Kernel> make_positions(const Node& node, const KernelContext&) {
 bool gathers_float_rows(const Node& node) {
   const Value& table = *node.inputs[0];
   const bool is_readable =
-      !table.constant || !table.type.encoding.is_integer() || PackedWeight::can_hold(table.type.encoding);
+      !table.constant || !table.type.encoding.is_packed() || PackedWeight::can_hold(table.type.encoding);
   return table.type.dtype == DType::f32 && is_readable &&
          checked_axis(node.op.as<Gather>()->axis, table.type.rank()) == table.type.rank() - 2;
 }
@@ -100,7 +100,7 @@ bool gathers_float_rows(const Node& node) {
 std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext& context) {
   const Value& source = *node.inputs[0];
   // A tied embedding is packed for the output head, and reading that copy keeps the mapped one out of memory.
-  const bool is_packed = source.constant && source.type.encoding.is_integer();
+  const bool is_packed = source.constant && source.type.encoding.is_packed();
   return by_rows(node, [packed = is_packed ? context.weights.get(source.constant) : nullptr](const Row& row) {
     const TensorView& table = row.inputs[0];
     const int64_t length = table.shape[table.shape.size() - 2];

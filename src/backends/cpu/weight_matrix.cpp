@@ -9,12 +9,12 @@ namespace {
 constexpr int64_t kDirectRows = 2;
 constexpr int64_t kPanelDepth = 512;
 
-bool holds_integers(const Value& weight) { return weight.constant && weight.type.encoding.is_integer(); }
+bool holds_packed_codes(const Value& weight) { return weight.constant && weight.type.encoding.is_packed(); }
 
 }  // namespace
 
 bool WeightMatrix::can_hold(const Value& weight) {
-  return !holds_integers(weight) || PackedWeight::can_hold(weight.type.encoding);
+  return !holds_packed_codes(weight) || PackedWeight::can_hold(weight.type.encoding);
 }
 
 WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
@@ -22,7 +22,7 @@ WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
       outputs_(*weight.shape()[0].known()),
       depth_(*weight.shape()[1].known()),
       code_name_((weight.constant ? weight.type.encoding : Encoding{}).code_name()),
-      packed_(holds_integers(weight) ? context.weights.get(weight.constant) : nullptr) {}
+      packed_(holds_packed_codes(weight) ? context.weights.get(weight.constant) : nullptr) {}
 
 int64_t WeightMatrix::panel_bytes(bool is_int8) const {
   return is_int8 ? groups() * kIntegerScratchPerGroup : kPanelDepth * kPanelWidth * int64_t{sizeof(float)};
@@ -50,7 +50,7 @@ void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, const
     else
       multiply_by_panels(x, weight, output, sums.from(0, column), reinterpret_cast<float*>(panel));
   }
-  const float* scales = packed_ ? packed_->row_scales() + first : nullptr;
+  const float* scales = packed_ && packed_->row_scales() ? packed_->row_scales() + first : nullptr;
   if (!scales && !bias) return;
   for (int64_t row = 0; row < x.rows; ++row)
     isa_.scale_shift(sums.row(row), scales, bias ? bias + first : nullptr, width, sums.row(row));
@@ -64,7 +64,9 @@ FloatWeightRows WeightMatrix::float_rows(const TensorView& weight, int64_t outpu
 void WeightMatrix::multiply_directly(const StagedRows& x, const TensorView& weight, int64_t output,
                                      FloatRows sums) const {
   for (int64_t row = 0; row < x.rows; ++row) {
-    if (packed_)
+    if (packed_ && packed_->is_general())
+      isa_.dot_general_panel(packed_->general_panel(output / kPanelWidth), x.floats.row(row), sums.row(row));
+    else if (packed_)
       isa_.dot_integer_panel(packed_->panel(output / kPanelWidth), x.floats.row(row), sums.row(row));
     else
       isa_.dot_float_rows(float_rows(weight, output, 0, depth_), x.floats.row(row), sums.row(row));
@@ -75,7 +77,10 @@ void WeightMatrix::multiply_by_panels(const StagedRows& x, const TensorView& wei
                                       float* panel) const {
   for (int64_t start = 0; start < depth_; start += kPanelDepth) {
     const int64_t depth = std::min(kPanelDepth, depth_ - start);
-    if (packed_) {
+    if (packed_ && packed_->is_general()) {
+      const GeneralPanel whole = packed_->general_panel(output / kPanelWidth);
+      isa_.expand_general_panel({whole.format, whole.data, start / kGroup, ceil_div(start + depth, kGroup)}, panel);
+    } else if (packed_) {
       const IntegerPanel whole = packed_->panel(output / kPanelWidth);
       const int64_t skipped = IntegerPanel::scales_offset(whole.bits, start / kGroup);
       isa_.expand_integer_panel({whole.data + skipped, whole.bits, ceil_div(depth, kGroup)}, panel);

@@ -13,6 +13,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::availa
 std::vector<Encoding> weight_encodings() {
   std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
   for (const int bits : {4, 5, 6, 8}) all.push_back(Encoding::integer_weights(bits));
+  std::ranges::copy(foreign_encodings(), std::back_inserter(all));
   return all;
 }
 
@@ -22,7 +23,7 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
   for (const Encoding& encoding : weight_encodings()) {
     for (const auto& [rows, depth, outputs] : kShapes) {
       for (const bool int8 : {false, true}) {
-        if (int8 && !encoding.is_integer()) continue;
+        if (int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
         TestGraph g;
         const Term x = g.input(random_tensor({rows, depth}));
         const Term weight = g.constant(random_weight(outputs, depth, encoding));
@@ -61,6 +62,28 @@ TEST_P(Conformance, Int8KeepsZerosAndNeverHidesANan) {
   const Term weight = g.constant(random_weight(1, 64, Encoding::integer_weights(4)));
   g.output(g.input(x).apply(Encode{Encoding::int8_activations()}).apply(Linear{}, weight));
   EXPECT_THAT(values_of(run(g)[0]), ElementsAre(0, testing::IsNan(), testing::IsNan(), testing::Not(testing::IsNan())));
+}
+
+TEST_P(Conformance, EveryFp8CodeIsExactAndANanShows) {
+  const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({256, 4}, Encoding::parse("fp8/f32:0")));
+  std::ranges::fill(weight->scales(0).values<float>(), 1.0F);
+  for (int code = 0; code < 256; ++code) {
+    std::array<uint8_t, 4> row{};
+    row[code % 4] = code;
+    weight->write_codes(code, row.data());
+  }
+  for (const int64_t rows : {1, 3}) {
+    TestGraph g;
+    g.output(g.input(floats({rows, 4}, std::vector<float>(4 * rows, 1))).apply(Linear{}, g.constant(weight)));
+    expect_each_element(g);
+  }
+}
+
+TEST_P(Conformance, Int8ActivationsMayMeetAnyWeights) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({3, 64})).apply(Encode{Encoding::int8_activations()});
+  g.output(x.apply(Linear{}, g.constant(random_weight(20, 64, foreign_encodings()[0]))));
+  expect_defined_result(g);
 }
 
 TEST_P(Conformance, AGatedBlockIsTwoLaunches) {

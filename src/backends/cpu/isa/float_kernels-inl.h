@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/isa/general_panels-inl.h"
 #include "backends/cpu/isa/products-inl.h"
 #include "backends/cpu/isa/rows-inl.h"
 
@@ -12,6 +13,8 @@ Isa float_kernels(std::string_view name) {
           .multiply_panel = multiply_panel,
           .dot_float_rows = dot_float_rows,
           .pack_float_panel = pack_float_panel,
+          .dot_general_panel = dot_general_panel,
+          .expand_general_panel = expand_general_panel,
           .dot_integer_panel = dot_integer_panel,
           .expand_integer_panel = expand_integer_panel,
           .normalize = normalize,

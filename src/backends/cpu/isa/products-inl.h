@@ -131,6 +131,23 @@ void pack_float_panel(const FloatWeightRows& rows, float* panel) {
   pack_float_columns(rows, done, panel);
 }
 
+/// code_quad() for each output of a panel, from the one that `stored` points at.
+template <int kBits>
+HWY_INLINE auto code_quads(const uint32_t* stored, int step) {
+  const hn::RebindToUnsigned<Floats> words;
+  auto quad = hn::Zero(words);
+  int low_bit = 0;
+  PLANISH_UNROLL
+  for (const int width : {8, 4, 2, 1}) {
+    if (!(kBits & width)) continue;
+    const auto word = hn::LoadU(words, stored + (low_bit + step * width / 8) * kPanelWidth);
+    const auto plane = hn::ShiftRightSame(word, step * width % 8) & hn::Set(words, ((1U << width) - 1) * 0x01010101U);
+    quad |= hn::ShiftLeftSame(plane, low_bit);
+    low_bit += width;
+  }
+  return quad;
+}
+
 /// Calls `body(k, codes)` for the 32 inputs of a group, with the codes of the outputs from `lane` on.
 template <int kBits, class Body>
 HWY_INLINE void for_group_codes(const IntegerPanel& panel, int64_t group, int lane, const Body& body) {
@@ -139,16 +156,7 @@ HWY_INLINE void for_group_codes(const IntegerPanel& panel, int64_t group, int la
   const uint32_t* stored = panel.words(group) + lane;
   PLANISH_UNROLL
   for (int step = 0; step < kStepsPerGroup; ++step) {
-    auto quad = hn::Zero(words);
-    int low_bit = 0;
-    PLANISH_UNROLL
-    for (const int width : {8, 4, 2, 1}) {
-      if (!(kBits & width)) continue;
-      const auto word = hn::LoadU(words, stored + (low_bit + step * width / 8) * kPanelWidth);
-      const auto plane = hn::ShiftRightSame(word, step * width % 8) & hn::Set(words, ((1U << width) - 1) * 0x01010101U);
-      quad |= hn::ShiftLeftSame(plane, low_bit);
-      low_bit += width;
-    }
+    const auto quad = code_quads<kBits>(stored, step);
     PLANISH_UNROLL
     for (int byte = 0; byte < 4; ++byte) {
       const auto raised = hn::BitCast(integers, hn::ShiftRightSame(quad, 8 * byte) & hn::Set(words, 0xff));

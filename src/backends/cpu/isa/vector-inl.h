@@ -17,6 +17,7 @@
 
 #define PLANISH_AVX2_OR_WIDER (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
 #define PLANISH_UNROLL _Pragma("GCC unroll 16")
+#define PLANISH_KEEP_ROLLED _Pragma("GCC unroll 1")
 
 HWY_BEFORE_NAMESPACE();
 namespace planish::cpu {

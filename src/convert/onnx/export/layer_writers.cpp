@@ -21,7 +21,7 @@ bool owns_weight(const Node& node) {
 
 void write_linear(const NodeToWrite& n) {
   const Value& weight = *n.node.inputs[1];
-  if (n.type(0).rank() == 2 && !weight.type.encoding.is_integer())
+  if (n.type(0).rank() == 2 && !weight.type.encoding.is_packed())
     return n.finish("Gemm", n.inputs(), {{"transB", int64_t{1}}});
   const Index turn{1, 0};
   const std::string matrix = owns_weight(n.node)
@@ -53,9 +53,9 @@ std::string filter_of_matrix(const NodeToWrite& n) {
   arrangement.shape.insert(arrangement.shape.begin(), matrix[0]);
   arrangement.shape.push_back(matrix[1] / element_count(kernel));
   arrangement.perm.insert(arrangement.perm.begin(), {0, 1 + std::ssize(kernel)});
-  const std::vector<ScaleLevel>& levels = n.type(1).encoding.scales;
-  if (owns_weight(n.node) && !levels.empty() &&
-      std::ranges::all_of(levels, [](ScaleLevel level) { return level.group == 0; }))
+  const Encoding& encoding = n.type(1).encoding;
+  if (owns_weight(n.node) && encoding.is_scaled_integers() &&
+      std::ranges::all_of(encoding.scales, [](ScaleLevel level) { return level.group == 0; }))
     return n.graph.model.add_constant(*n.node.inputs[1], arrangement, true);
   return n.graph.add("Transpose", {n.graph.add("Reshape", {n[1], n.graph.model.add_list(arrangement.shape)})},
                      {{"perm", arrangement.perm}});

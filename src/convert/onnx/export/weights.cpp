@@ -1,6 +1,5 @@
 #include "base/file.h"
 #include "convert/onnx/export/graph_writer.h"
-#include "ir/code_packing.h"
 
 namespace planish::onnx {
 namespace {
@@ -21,19 +20,14 @@ Tensor arranged_copy(const Tensor& tensor, const Arrangement& arrangement) {
   return result;
 }
 
-Tensor integer_codes(const EncodedTensor& weight, DType dtype) {
+// One number in each byte, as `dtype`.
+Tensor unpacked_codes(const EncodedTensor& weight, DType dtype) {
+  const EncodedTensor whole = weight.stored();
   Tensor codes(dtype, weight.shape());
-  const int bits = weight.encoding().bits;
-  const int64_t width = weight.columns();
-  for (int64_t row = 0; row < weight.rows(); ++row) {
-    const uint32_t* words = weight.codes().values<uint32_t>().data() + row * weight.codes().shape()[1];
-    int8_t* out = codes.values<int8_t>().data() + row * width;
-    for (int64_t first = 0; first < width; first += 4) {
-      const uint32_t quad = code_quad(words + first / kCodesPerPack * bits, bits, first % kCodesPerPack / 4);
-      for (int i = 0; i < 4 && first + i < width; ++i)
-        out[first + i] = static_cast<int8_t>(code_in_quad(quad, bits, i));
-    }
-  }
+  const std::span<uint8_t> bytes = codes.values<uint8_t>();
+  for (int64_t row = 0; row < weight.rows(); ++row) whole.read_codes(row, bytes.data() + row * weight.columns());
+  if (const std::span<const float> numbers = weight.encoding().numbers(); !is_float(dtype))
+    for (uint8_t& byte : bytes) byte = static_cast<int>(numbers[byte]);
   weight.release();
   return codes;
 }
@@ -48,31 +42,48 @@ class WeightWriter {
 
   std::string write(bool feeds_product) {
     const Encoding& encoding = weight_->encoding();
-    if (encoding.is_integer() && encoding.bits <= 4 && model_.may_raise_opset) model_.need(DType::i4);
-    const DType dtype = !encoding.is_integer()                     ? weight_->codes().dtype()
-                        : encoding.bits <= 4 && model_.opset >= 21 ? DType::i4
-                                                                   : DType::i8;
+    const Index shape = weight_->shape();
+    if (encoding.is_packed() && shape.size() != 2) {
+      if (!arrangement_.perm.empty()) fail("the weight {} has packed codes and is no matrix.", name_);
+      weight_ = weight_->reshaped({weight_->rows(), weight_->columns()});
+      return add("Reshape", {write(false), model_.add_list(shape)});
+    }
+    const DType dtype = code_type();
     model_.need(dtype);
     const auto make = [weight = weight_, arrangement = arrangement_, dtype] {
-      return arranged_copy(weight->encoding().is_integer() ? integer_codes(*weight, dtype) : weight->codes(),
+      return arranged_copy(weight->encoding().is_packed() ? unpacked_codes(*weight, dtype) : weight->codes(),
                            arrangement);
     };
-    model_.initializers.push_back({name_, dtype, arranged_shape(weight_->shape(), arrangement_), make});
+    model_.initializers.push_back({name_, dtype, arranged_shape(shape, arrangement_), make});
     if (encoding.is_plain()) return name_;
-    if (!encoding.is_integer()) return as_f32(name_, dtype);
 
-    if (weight_->shape().size() != 2) fail("the weight {} has integer codes and is no matrix.", name_);
     std::set<int64_t> groups;
     for (const ScaleLevel& level : encoding.scales)
       if (level.count(weight_->columns()) > 1) groups.insert(level.group);
-    if (feeds_product && !encoding.scales.empty() && (groups.empty() || (groups.size() == 1 && model_.opset >= 21)))
+    if (feeds_product && encoding.is_scaled_integers() &&
+        (groups.empty() || (groups.size() == 1 && model_.opset >= 21)))
       return dequantized(groups.empty() ? 0 : *groups.begin());
     std::string result = as_f32(name_, dtype);
-    for (size_t level = 0; level < encoding.scales.size(); ++level) result = add("Mul", {result, spread_scales(level)});
+    const size_t scales = encoding.scales.size();
+    const size_t offsets = scales + encoding.zero_points.size();
+    if (!encoding.zero_points.empty()) result = add("Sub", {result, spread_product(scales, offsets)});
+    for (size_t level = 0; level < scales; ++level) result = add("Mul", {result, spread_scales(level)});
+    if (!encoding.offsets.empty()) result = add("Add", {result, spread_product(offsets, encoding.levels().size())});
     return result;
   }
 
  private:
+  DType code_type() const {
+    const Encoding& encoding = weight_->encoding();
+    if (!encoding.is_packed()) return weight_->codes().dtype();
+    if (encoding.codes == Encoding::Codes::fp8) return DType::f8e4m3fn;
+    if (encoding.codes == Encoding::Codes::iq4) return DType::i8;
+    if (encoding.bits <= 4 && model_.may_raise_opset) model_.need(DType::i4);
+    const bool takes_nibbles = encoding.bits <= 4 && model_.opset >= 21;
+    if (encoding.is_integer()) return takes_nibbles ? DType::i4 : DType::i8;
+    return takes_nibbles ? DType::u4 : DType::u8;
+  }
+
   bool is_transposed() const { return arrangement_.perm == Index{1, 0}; }
 
   std::string add(const char* type, const Names& inputs, const Settings& settings = {}) {
@@ -85,24 +96,30 @@ class WeightWriter {
     return dtype == DType::f32 ? name : add("Cast", {name}, cast_settings(DType::f32));
   }
 
-  // In f32, as a vector or as a matrix that lies as the codes do.
+  // Any of the levels in f32, as a vector or as a matrix that lies as the codes do.
   std::string scales(size_t level, bool as_vector) {
-    const Tensor& stored = weight_->scales(level);
+    const Tensor& stored = weight_->scales(level);  // for its shape: a deferred one has no data
     const Arrangement turned{stored.shape(), is_transposed() && !as_vector ? arrangement_.perm : Index{}};
     const DType dtype = is_float(stored.dtype()) && stored.shape()[1] == 1 ? DType::f32 : stored.dtype();
     const std::string name = model_.unique_name(fmt::format("{}.scales{}", name_, level));
-    model_.initializers.push_back({name, dtype,
-                                   as_vector ? Index{stored.size()} : arranged_shape(stored.shape(), turned),
-                                   [=] { return converted(arranged_copy(stored, turned), dtype); }});
+    model_.initializers.push_back(
+        {name, dtype, as_vector ? Index{stored.size()} : arranged_shape(stored.shape(), turned),
+         [=, weight = weight_] { return converted(arranged_copy(weight->stored().scales(level), turned), dtype); }});
     return as_f32(name, dtype);
   }
 
   std::string spread_scales(size_t level) {
-    const ScaleLevel& spec = weight_->encoding().scales[level];
+    const ScaleLevel spec = weight_->encoding().levels()[level];
     if (spec.count(weight_->columns()) == 1) return scales(level, false);
     Index groups(weight_->columns());
     for (int64_t column = 0; int64_t& group : groups) group = column++ / spec.group;
     return add("Gather", {scales(level, false), model_.add_list(groups)}, {{"axis", int64_t{!is_transposed()}}});
+  }
+
+  std::string spread_product(size_t first, size_t end) {
+    std::string product = spread_scales(first);
+    while (++first < end) product = add("Mul", {product, spread_scales(first)});
+    return product;
   }
 
   std::string dequantized(int64_t block) {
