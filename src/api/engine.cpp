@@ -104,7 +104,8 @@ std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {
 
 std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
   const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
-  return std::make_unique<Generator>(paged_program(), threads_, text, context, bundle_.facts.stop_tokens);
+  return std::make_unique<Generator>(paged_program(), threads_, text, context, bundle_.facts.stop_tokens,
+                                     length_boundary(bundle_.graph));
 }
 
 }  // namespace planish

@@ -107,10 +107,14 @@ class Lowering {
     return slots_[value] = static_cast<int>(program_.slots.size() - 1);
   }
 
-  // Sizes are symbolic, so only equal ones are known to fit each other.
+  // Sizes are symbolic, so only equal ones are known to fit each other. A late buffer grows to fit, so any will do.
+  std::vector<size_t>& spares_for(const Dim& bytes) {
+    return program_.is_late(bytes) ? spare_late_buffers_ : spare_buffers_[bytes.terms()];
+  }
+
   size_t take_buffer(const TensorType& type) {
     const Dim bytes = product(type.shape) * static_cast<int64_t>(size_of(type.dtype));
-    std::vector<size_t>& spare = spare_buffers_[bytes.terms()];
+    std::vector<size_t>& spare = spares_for(bytes);
     if (spare.empty()) {
       program_.buffers.push_back(bytes);
       return program_.buffers.size() - 1;
@@ -122,14 +126,14 @@ class Lowering {
 
   void give_back(const Value* owner) {
     const Slot& slot = program_.slots[slots_.at(owner)];
-    if (slot.storage == Slot::Storage::buffer)
-      spare_buffers_[program_.buffers[slot.index].terms()].push_back(slot.index);
+    if (slot.storage == Slot::Storage::buffer) spares_for(program_.buffers[slot.index]).push_back(slot.index);
     last_reader_[owner] = nullptr;
   }
 
   void add_view(const Node& node, Launch launch) {
     const Slot& source = program_.slots[slots_.at(node.inputs[0])];
     launch.outputs = {add_slot(node.outputs[0], source.storage, source.index)};
+    program_.slots.back().is_view = true;
     launch.op = node.op;
     if (node.inputs.size() > 1 || program_.slots.back().is_late) program_.launches.push_back(std::move(launch));
   }
@@ -169,6 +173,7 @@ class Lowering {
   std::unordered_map<const Value*, int> slots_;
   std::unordered_map<const Value*, const Node*> last_reader_;  // null once there is nothing to give back
   std::map<Dim::Terms, std::vector<size_t>> spare_buffers_;
+  std::vector<size_t> spare_late_buffers_;
 };
 
 }  // namespace

@@ -35,14 +35,14 @@ std::vector<const Node*> row_wise_tail(const Graph& graph, const Shape& tokens) 
   return tail;
 }
 
-Value* logits_of_rows(Graph& graph, Value* rows) {
+Value* logits_of_rows(Graph& graph, const Shape& tokens, Value* rows) {
   std::unordered_map<const Value*, Value*> narrowed;
   const auto narrow = [&](Value* value) {
     if (!value || value->constant) return value;
     Value*& known = narrowed[value];
     return known ? known : known = graph.add(Gather{.axis = 1}, {value, rows});
   };
-  for (const Node* node : row_wise_tail(graph, graph.inputs()[kPagedTokens]->shape())) {
+  for (const Node* node : row_wise_tail(graph, tokens)) {
     Values operands;
     for (Value* input : node->inputs) operands.push_back(narrow(input));
     const Values results = graph.add_node(node->op, operands);
@@ -54,40 +54,84 @@ Value* logits_of_rows(Graph& graph, Value* rows) {
   return narrow(graph.outputs()[0].value);
 }
 
-}  // namespace
-
-bool is_language_model(const Graph& graph) {
-  if (graph.inputs().size() != 1 || graph.outputs().size() != 1) return false;
-  const TensorType& tokens = graph.inputs()[0]->type;
+bool gives_logits_for(const Graph& graph, const TensorType& tokens) {
   const Value* logits = graph.outputs()[0].value;
   return tokens.dtype == DType::i64 && tokens.rank() == 2 && logits->type.dtype == DType::f32 &&
          has_row_per_token(logits, tokens.shape) && logits->shape()[2].known() > 0;
 }
 
+// What the nodes that depend on the last input read from those that depend on the others alone.
+Values encoder_results(const Graph& graph) {
+  std::unordered_set<const Value*> decoded{graph.inputs().back()};
+  std::unordered_set<const Value*> encoded(graph.inputs().begin(), graph.inputs().end() - 1);
+  Values results;
+  for (const Node& node : graph.nodes()) {
+    const auto reads = [&](const auto& set) {
+      return std::ranges::any_of(node.inputs, [&](const Value* input) { return set.contains(input); });
+    };
+    if (reads(decoded)) {
+      decoded.insert(node.outputs.begin(), node.outputs.end());
+      for (Value* input : node.inputs)
+        if (encoded.contains(input) && !std::ranges::count(results, input)) results.push_back(input);
+    } else if (reads(encoded)) {
+      encoded.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+bool is_language_model(const Graph& graph) {
+  return graph.inputs().size() == 1 && graph.outputs().size() == 1 && gives_logits_for(graph, graph.inputs()[0]->type);
+}
+
+bool is_encoder_decoder(const Graph& graph) {
+  return graph.inputs().size() > 1 && !graph.outputs().empty() && graph.inputs().back()->name == "decoder_input_ids" &&
+         gives_logits_for(graph, graph.inputs().back()->type);
+}
+
+Graph encoder_for_generation(const Graph& model) {
+  std::vector<Output> outputs;
+  for (Value* result : encoder_results(model)) outputs.push_back({result->name, result});
+  Graph encoder = model.slice({}, outputs);
+  encoder.remove_input(encoder.inputs().size() - 1);
+  return encoder;
+}
+
+int64_t length_boundary(const Graph& model) {
+  for (const Node& node : model.nodes())
+    if (const Exceeds* exceeds = node.op.as<Exceeds>()) return exceeds->limit;
+  return 0;
+}
+
 Graph paged_for_generation(const Graph& model) {
-  PLANISH_CHECK(is_language_model(model));
+  PLANISH_CHECK(is_language_model(model) || is_encoder_decoder(model));
   Graph graph = model.clone();
-  const TensorType per_token = graph.inputs()[kPagedTokens]->type;
-  graph.add_input("positions", per_token);
-  graph.add_input("sequences", per_token);
-  graph.add_input("block_table", {DType::i64, {Dim::symbol("sequences"), Dim::symbol("blocks")}});
+  const Values memory = encoder_results(graph);
+  const size_t encoder_inputs = graph.inputs().size() - 1;
+  const TensorType per_token = graph.inputs().back()->type;
+  Value* positions = graph.add_input("positions", per_token);
+  Value* sequences = graph.add_input("sequences", per_token);
+  const Term lengths{&graph, graph.add_input("lengths", per_token)};
+  Value* table = graph.add_input("block_table", {DType::i64, {Dim::symbol("sequences"), Dim::symbol("blocks")}});
   Value* rows = graph.add_input("wanted_rows", {DType::i64, {Dim::symbol("rows")}});
-  graph = graph.slice({}, {{graph.outputs()[0].name, logits_of_rows(graph, rows)}});
+  graph.add_output(std::string(graph.outputs()[0].name), logits_of_rows(graph, per_token.shape, rows));
 
-  Value* positions = graph.inputs()[kPagedPositions];
-  Value* sequences = graph.inputs()[kPagedSequences];
-  Value* table = graph.inputs()[kPagedBlockTable];
-
+  int layer = 0;
   rewrite_nodes(graph, [&](const Node& node) -> Values {
-    if (node.op.as<Positions>()) return {positions};
+    if (node.op.as<Positions>() && node.outputs[0]->type == per_token) return {positions};
+    if (const Exceeds* exceeds = node.op.as<Exceeds>()) return {(lengths.integer(exceeds->limit) < lengths).value};
     const Attention* attention = node.op.as<Attention>();
     if (!attention) return {};
     const PagedAttention paged{static_cast<const AttentionSpec&>(*attention)};
-    const int64_t head_size = *node.inputs[0]->shape()[2].known() / paged.heads;
-    Value* pages = graph.add_input(fmt::format("pages.{}", graph.inputs().size() - kPagedFirstPages),
-                                   paged.pages_type(Dim::symbol("pages"), head_size));
-    return graph.add_node(paged, {node.inputs[0], node.inputs[1], node.inputs[2], positions, sequences, table, pages});
+    const Values& in = node.inputs;
+    Value* pages = graph.add_input(fmt::format("{}{}", kPagesPrefix, layer++),
+                                   paged.pages_type(Dim::symbol("pages"), *in[0]->shape()[2].known() / paged.heads));
+    return graph.add_node(paged, {in[0], in[1], in[2], positions, sequences, table, pages, in[3]});
   });
+  graph = graph.slice(memory, {graph.outputs().back()});
+  for (size_t count = 0; count < encoder_inputs; ++count) graph.remove_input(0);
   return graph;
 }
 

@@ -35,6 +35,8 @@ struct Slot {
   std::vector<BoundDim> shape;
   /// Its shape depends on data, and so is settled only when its launch comes.
   bool is_late = false;
+  /// Of the latest slot before it that has the same buffer and is no view.
+  bool is_view = false;
   /// The symbols that it is the first to have, each with its axis.
   std::vector<std::pair<size_t, size_t>> binds;
 };

@@ -14,8 +14,9 @@ class Reader {
  public:
   explicit Reader(Decoder* decoder) : decoder_(decoder) {}
 
-  void start(std::span<const TokenId> unscored) {
-    if (!unscored.empty()) decoder_->feed(sequence_, unscored, false);
+  void start(std::span<const TokenId> window, int64_t unscored) {
+    sequence_.planned_length = std::ssize(window);
+    if (unscored) decoder_->feed(sequence_, window.first(unscored), false);
   }
   Logits read(std::span<const TokenId> tokens) { return decoder_->step({&sequence_, tokens, std::ssize(tokens)}); }
   void finish() { decoder_->cache().truncate(sequence_, 0); }
@@ -85,7 +86,7 @@ std::vector<Scores> score_windows(std::span<Decoder* const> models, Decoder* ref
 
   Progress progress("Measuring accuracy", count);
   for (const std::span<const TokenId> window : windows) {
-    for (Reader& reader : readers) reader.start(window.first(skip));
+    for (Reader& reader : readers) reader.start(window, skip);
     for (size_t start = skip; start + 1 < window.size(); start += kScoredRows) {
       const size_t rows = std::min<size_t>(kScoredRows, window.size() - 1 - start);
       score_chunk(scored, reference ? &readers.back() : nullptr, window.subspan(start, rows + 1), threads);

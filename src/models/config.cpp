@@ -7,6 +7,8 @@ namespace planish {
 namespace {
 // Far above any width, vocabulary or context, and low enough that a product of two cannot overflow.
 constexpr int64_t kMaxConfigSize = int64_t{1} << 30;
+
+bool is_positive(const Json& value) { return value.is_number() && value > 0 && value < 1e30; }
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> values, std::string file, std::string prefix)
@@ -55,8 +57,7 @@ int64_t Config::size(const std::string& key, std::optional<int64_t> fallback, in
 }
 
 double Config::positive(const std::string& key, std::optional<double> fallback) const {
-  const auto is_valid = [](const Json& value) { return value.is_number() && value > 0 && value < 1e30; };
-  return get(key, fallback, is_valid, "a positive number");
+  return get(key, fallback, is_positive, "a positive number");
 }
 
 bool Config::flag(const std::string& key, bool fallback) const {
@@ -73,6 +74,10 @@ std::vector<std::string> Config::texts(const std::string& key) const {
 
 std::vector<int64_t> Config::integers(const std::string& key) const {
   return list<int64_t>(key, std::mem_fn(&Json::is_number_integer), "whole numbers");
+}
+
+std::vector<double> Config::positives(const std::string& key) const {
+  return list<double>(key, is_positive, "positive numbers");
 }
 
 Config Config::section(const std::string& key) const {

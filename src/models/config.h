@@ -26,6 +26,7 @@ class Config {
   /// One value counts as a list of one, and none as an empty list.
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<int64_t> integers(const std::string& key) const;
+  std::vector<double> positives(const std::string& key) const;
   /// Empty if absent.
   Config section(const std::string& key) const;
   bool empty() const;

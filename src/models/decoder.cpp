@@ -4,19 +4,31 @@
 
 namespace planish {
 
+Tables tables_of(Modules& modules, const DecoderSpec& spec) {
+  return modules.embedding_and_head(spec.embedding + ".weight", spec.head + ".weight", {spec.vocabulary, spec.width},
+                                    spec.tied_head);
+}
+
+Term decoder_logits(Modules& modules, const DecoderSpec& spec, const Tables& tables, Term tokens,
+                    StackContext context) {
+  const auto scaled = [](Term x, float scale) { return scale == 1 ? x : x * scale; };
+  if (spec.stack.attention.rope || !spec.position_embedding.empty()) context.positions = tokens.apply(Positions{});
+  Term x = scaled(named(tables.first.take(0, tokens), spec.embedding), spec.embedding_scale);
+  if (!spec.position_embedding.empty()) {
+    const Term table = modules.parameter(spec.position_embedding + ".weight", {spec.context, spec.width});
+    x = x + named(table.take(0, context.positions), spec.position_embedding);
+  }
+  const Term logits =
+      scaled(build_stack(modules, spec.stack, x, context), spec.head_input_scale).apply(Linear{}, tables.second);
+  return spec.logit_cap > 0 ? (logits / spec.logit_cap).call("Tanh") * spec.logit_cap : logits;
+}
+
 Graph build_decoder(const DecoderSpec& spec, Checkpoint& checkpoint) {
+  if (spec.find_text_weights) spec.find_text_weights(checkpoint);
   Graph graph;
   Modules modules(graph, checkpoint);
   const Term tokens = modules.input("input_ids", {DType::i64, {Dim::symbol("batch"), Dim::symbol("length")}});
-  const Term positions = tokens.apply(Positions{});
-  const auto [embedding, head] = modules.embedding_and_head(spec.embedding + ".weight", spec.head + ".weight",
-                                                            {spec.vocabulary, spec.width}, spec.tied_head);
-  Term x = named(embedding.take(0, tokens), spec.embedding);
-  if (!spec.position_embedding.empty()) {
-    const Term table = modules.parameter(spec.position_embedding + ".weight", {spec.context, spec.width});
-    x = x + named(table.take(0, positions), spec.position_embedding);
-  }
-  modules.output("logits", build_stack(modules, spec.stack, x, {.positions = positions}).apply(Linear{}, head));
+  modules.output("logits", decoder_logits(modules, spec, tables_of(modules, spec), tokens, {}));
   return graph;
 }
 

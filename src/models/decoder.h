@@ -14,7 +14,20 @@ struct DecoderSpec {
   std::string head = "lm_head";
   bool tied_head = false;
   StackSpec stack;
+  float embedding_scale = 1;
+  float head_input_scale = 1;
+  /// Unless it is 0, a logit x becomes cap * tanh(x / cap).
+  float logit_cap = 0;
+  /// For a checkpoint that holds more than the decoder.
+  void (*find_text_weights)(Checkpoint&) = nullptr;
 };
+
+/// An embedding and a head, which may be one table.
+using Tables = std::pair<Term, Term>;
+Tables tables_of(Modules& modules, const DecoderSpec& spec);
+
+/// For i64 tokens [batch, length].
+Term decoder_logits(Modules& modules, const DecoderSpec& spec, const Tables& tables, Term tokens, StackContext context);
 
 /// The graph from `input_ids` [batch, length] to `logits`.
 Graph build_decoder(const DecoderSpec& spec, Checkpoint& checkpoint);

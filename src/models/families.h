@@ -24,17 +24,30 @@ Blueprint describe_model(const Config& config, const std::string& task);
 DecoderSpec describe_decoder(const Config& config);
 
 // Each defined in its file under families/.
+DecoderSpec describe_gemma2(const Config& config);
+DecoderSpec describe_gemma3(const Config& config);
+DecoderSpec describe_gemma3_text(const Config& config);
 DecoderSpec describe_gpt2(const Config& config);
 DecoderSpec describe_llama(const Config& config);
 DecoderSpec describe_mistral(const Config& config);
+DecoderSpec describe_mixtral(const Config& config);
+DecoderSpec describe_phi3(const Config& config);
 DecoderSpec describe_qwen2(const Config& config);
+DecoderSpec describe_qwen2_moe(const Config& config);
 DecoderSpec describe_qwen3(const Config& config);
+DecoderSpec describe_qwen3_moe(const Config& config);
 
 /// What transformers assumes for a Llama-like family where the config is silent.
 struct LlamaDefaults {
   int64_t context = 2048;
   std::optional<int64_t> kv_heads;
   std::optional<int64_t> head_size;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> vocabulary;
+  double epsilon = 1e-6;
+  bool tied_head = false;
+  /// Nothing if the family reads its own.
+  std::optional<RopeRules> rope = RopeRules{};
 };
 
 /// A Llama without biases.
@@ -43,6 +56,13 @@ DecoderSpec describe_llama_like(const Config& config, const LlamaDefaults& defau
 /// `attention` for each layer that the key counts.
 std::vector<AttentionSpec> repeated_layers(const Config& config, const std::string& key,
                                            const AttentionSpec& attention);
+
+/// Gives `window` to the layers that layer_types calls sliding or, without that key, to those that `slides` picks.
+void set_windows(const Config& config, int64_t window, const std::function<bool(int64_t layer)>& slides,
+                 DecoderSpec& spec);
+
+/// With the counts of experts filled in.
+StackSpec::Mixture describe_mixture(const Config& config, const std::string& count_key);
 
 /// The Activation function for transformers' name under `key`.
 std::string activation_function(const Config& config, const std::string& key, const std::string& fallback);

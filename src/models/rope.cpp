@@ -52,31 +52,63 @@ void apply_yarn(RopeSpec& rope, const Config& settings, double theta, double tra
   rope.scale = static_cast<float>(settings.positive("attention_factor", usual));
 }
 
+void apply_longrope(RopeSpec& rope, const Config& settings, double trained_context, double context) {
+  const auto slowed = [&](const std::string& key) {
+    const std::vector<double> factors = settings.positives(key);
+    if (factors.size() != rope.frequencies.size())
+      settings.refuse(key, fmt::format("it must hold {} numbers", rope.frequencies.size()));
+    std::vector<float> frequencies = rope.frequencies;
+    for (size_t index = 0; index < factors.size(); ++index) frequencies[index] /= static_cast<float>(factors[index]);
+    return frequencies;
+  };
+  rope.long_frequencies = slowed("long_factor");
+  rope.frequencies = slowed("short_factor");
+  rope.short_length = static_cast<int64_t>(trained_context);
+  const double factor = std::max(settings.positive("factor", context / trained_context), 1.0);
+  const double usual = std::sqrt(1 + std::log(factor) / std::log(std::max(trained_context, 2.0)));
+  rope.scale = static_cast<float>(settings.positive("attention_factor", usual));
+}
+
+int64_t turned_size(const Config& config, const Config& settings, const RopeRules& rules, int64_t head_size) {
+  const std::string key = "partial_rotary_factor";
+  for (const Config* place : {&config, &settings})
+    if (!rules.is_phi && place->positive(key, 1) != 1) place->refuse(key, "this family rotates whole heads");
+  const Config& place = settings.has(key) ? settings : config;
+  const auto size = static_cast<int64_t>(static_cast<double>(head_size) * std::min(place.positive(key, 1), 2.0));
+  if (size == 0 || size % 2 || size > head_size) place.refuse(key, "it must give an even part of a head");
+  return size;
+}
+
 }  // namespace
 
-RopeSpec describe_rope(const Config& config, int64_t head_size, int64_t context) {
+RopeSpec describe_rope(const Config& config, RopeRules rules, int64_t head_size, int64_t context) {
   const std::string key = config.section("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
   const Config settings = config.section(key);
   if (settings.mentions("full_attention") || settings.mentions("sliding_attention"))
     config.refuse(key, "this family has no rotary settings by layer type");
-  for (const Config* place : {&config, &settings})
-    if (place->positive("partial_rotary_factor", 1) != 1)
-      place->refuse("partial_rotary_factor", "this family rotates whole heads");
-
-  // In f32, as the reference does: over a long context the rounding of a frequency adds up.
-  const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
-  if (config.section("rope_parameters").positive("rope_theta", theta) != theta)
+  rules.theta = settings.positive("rope_theta", config.positive("rope_theta", rules.theta));
+  if (config.section("rope_parameters").positive("rope_theta", rules.theta) != rules.theta)
     config.refuse("rope_scaling", "it would hide the rope_theta in rope_parameters. Move its settings there");
+  return rope_from(config, settings, rules, head_size, context);
+}
+
+RopeSpec rope_from(const Config& config, const Config& settings, const RopeRules& rules, int64_t head_size,
+                   int64_t context) {
+  // In f32, as the reference does: over a long context the rounding of a frequency adds up.
+  const double theta = settings.positive("rope_theta", rules.theta);
+  const int64_t size = turned_size(config, settings, rules, head_size);
   RopeSpec rope;
-  for (int64_t index = 0; index < head_size; index += 2)
+  for (int64_t index = 0; index < size; index += 2)
     rope.frequencies.push_back(
-        1 / std::pow(static_cast<float>(theta), static_cast<float>(index) / static_cast<float>(head_size)));
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(index) / static_cast<float>(size)));
 
   const std::string original = "original_max_position_embeddings";
   const auto trained_context = static_cast<double>(config.size(original, settings.size(original, context)));
   const std::string type_key = settings.has("rope_type") ? "rope_type" : "type";
   const std::string type = settings.text(type_key, "default");
-  if (type == "linear")
+  if (type == "longrope" || (rules.is_phi && (type == "su" || type == "yarn")))
+    apply_longrope(rope, settings, trained_context, static_cast<double>(context));
+  else if (type == "linear")
     slow_down(rope, settings.positive("factor"), [](size_t) { return 1; });
   else if (type == "llama3")
     apply_llama3(rope, settings, trained_context);
@@ -84,13 +116,19 @@ RopeSpec describe_rope(const Config& config, int64_t head_size, int64_t context)
     apply_yarn(rope, settings, theta, trained_context, static_cast<double>(context));
   // Dynamic scaling starts only past max_position_embeddings, where planish stops.
   else if (type != "default" && type != "dynamic")
-    settings.refuse(type_key, "planish supports the rope types default, linear, dynamic, llama3 and yarn");
+    settings.refuse(type_key, "planish supports the rope types default, linear, dynamic, llama3, yarn and longrope");
   return rope;
 }
 
 Term rope_table(const RopeSpec& rope, Term positions) {
-  const Tensor frequencies = make_tensor(DType::f32, {std::ssize(rope.frequencies)}, rope.frequencies);
-  return positions.apply(RopeTable{rope.scale}, positions.constant(frequencies));
+  const auto table_for = [&](const std::vector<float>& frequencies) {
+    const Tensor tensor = make_tensor(DType::f32, {std::ssize(frequencies)}, frequencies);
+    return positions.apply(RopeTable{rope.scale}, positions.constant(tensor));
+  };
+  const Term usual = table_for(rope.frequencies);
+  if (rope.long_frequencies.empty()) return usual;
+  const Term is_long = positions.apply(Exceeds{rope.short_length}).unsqueeze({2});
+  return is_long.choose(table_for(rope.long_frequencies), usual);
 }
 
 }  // namespace planish

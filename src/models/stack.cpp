@@ -1,6 +1,8 @@
 #include "models/stack.h"
 
+#include "ops/experts.h"
 #include "ops/layers.h"
+#include "ops/selection.h"
 
 namespace planish {
 namespace {
@@ -28,14 +30,18 @@ class StackBuilder {
     if (spec_.attention.rope) rope_ = named(rope_table(*spec_.attention.rope, context_.positions), "rope");
     sliding_rope_ =
         spec_.attention.sliding_rope ? rope_table(*spec_.attention.sliding_rope, context_.positions) : rope_;
-    for (size_t index = 0; const AttentionSpec& attention : spec_.attention.layers) {
-      const std::string name = spec_.layer_prefix + std::to_string(index++);
+    for (int64_t index = 0; const AttentionSpec& attention : spec_.attention.layers) {
+      const std::string name = spec_.layer_prefix + std::to_string(index);
       layer_ = name + ".";
       x = with_residual(x, spec_.attention, [&](Term input) { return self_attention(input, attention); });
       if (spec_.cross_attention)
         x = with_residual(x, *spec_.cross_attention, [&](Term input) { return cross_attention(input, attention); });
-      x = with_residual(x, spec_.feed_forward, [&](Term input) { return feed_forward(input, spec_.feed_forward); });
+      const bool has_experts = spec_.mixture && !std::ranges::count(spec_.mixture->plain_layers, index);
+      x = with_residual(x, spec_.feed_forward, [&](Term input) {
+        return has_experts ? mixture(input, *spec_.mixture) : feed_forward(input, "", spec_.feed_forward);
+      });
       x = named(x, name);
+      ++index;
     }
     return spec_.final_norm.empty() ? x : modules_.norm(x, spec_.final_norm, spec_.norm);
   }
@@ -72,7 +78,7 @@ class StackBuilder {
       const int64_t size = spec_.attention.head_size;
       x = norm(x.reshape({x.shape()[0], x.shape()[1], x.width() / size, size}), head_norm).reshape(x.shape());
     }
-    return table.value ? x.apply(Rope{}, table) : x;
+    return table.value ? x.apply(Rope{spec_.attention.head_size}, table) : x;
   }
 
   Term self_attention(Term x, const AttentionSpec& attention) {
@@ -81,7 +87,8 @@ class StackBuilder {
     const Term table = attention.window ? sliding_rope_ : rope_;
     qkv[0] = positioned(qkv[0], names.query_norm, table);
     qkv[1] = positioned(qkv[1], names.key_norm, table);
-    const Term mixed = spec_.causal ? qkv[0].apply(Attention{attention}, qkv[1], qkv[2])
+    const Values operands{qkv[0].value, qkv[1].value, qkv[2].value, context_.distance_bias.value};
+    const Term mixed = spec_.causal ? x.with(x.graph->add(Attention{attention}, operands))
                                     : attend_to_all(qkv, attention, context_.score_biases);
     return linear(mixed, names.output, width_, names.output_bias);
   }
@@ -92,16 +99,34 @@ class StackBuilder {
     return linear(attend_to_all(qkv, attention, context_.memory_biases), names.output, width_, names.output_bias);
   }
 
-  Term feed_forward(Term x, const StackSpec::FeedForward& names) {
+  Term feed_forward(Term x, const std::string& owner, const StackSpec::FeedForward& names) {
     Terms wide;
     if (!names.joined_gate_up.empty())
-      wide = modules_.split_linear(x, layer_ + names.joined_gate_up, {{":gate", names.width}, {":up", names.width}},
-                                   names.bias, spec_.stored);
+      wide = modules_.split_linear(x, layer_ + owner + names.joined_gate_up,
+                                   {{":gate", names.width}, {":up", names.width}}, names.bias, spec_.stored);
     else
       for (const std::string& module : {names.gate, names.up})
-        if (!module.empty()) wide.push_back(linear(x, module, names.width, names.bias));
+        if (!module.empty()) wide.push_back(linear(x, owner + module, names.width, names.bias));
     const Term active = wide[0].apply(Activation{names.activation});
-    return linear(wide.size() > 1 ? active * wide[1] : active, names.down, width_, names.bias);
+    return linear(wide.size() > 1 ? active * wide[1] : active, owner + names.down, width_, names.bias);
+  }
+
+  Term mixture(Term x, const StackSpec::Mixture& names) {
+    Graph& graph = modules_.graph();
+    const Term shares = linear(x, names.router, names.experts, false).apply(Softmax{});
+    const Values best = graph.add_node(TopK{}, {shares.value, x.integers({names.chosen}).value});
+    const Term weights = x.with(best[0]);
+    Values operands{best[1], (names.normalizes ? weights / weights.reduce("Add", {-1}) : weights).value};
+    for (int64_t index = 0; Value * rows : graph.add_node(Dispatch{names.experts}, {x.value, best[1]})) {
+      const std::string expert = names.expert_prefix + std::to_string(index++) + ".";
+      operands.push_back(feed_forward(x.with(rows), expert, names.expert).value);
+    }
+    const Term mixed = x.with(graph.add(Combine{}, operands));
+    if (names.shared_expert.empty()) return mixed;
+    StackSpec::FeedForward shared = names.expert;
+    shared.width = names.shared_width;
+    const Term common = feed_forward(x, names.shared_expert + ".", shared);
+    return mixed + linear(x, names.shared_gate, 1, false).call("Sigmoid") * common;
   }
 
   Modules& modules_;

@@ -44,6 +44,20 @@ struct StackSpec {
     int64_t width = 0;
     std::string activation;
   } feed_forward;
+
+  /// In place of `feed_forward`, whose norms it keeps.
+  struct Mixture {
+    int64_t experts = 0;
+    int64_t chosen = 0;
+    bool normalizes = true;  ///< The weights of the chosen experts add up to 1.
+    std::string router, expert_prefix;
+    FeedForward expert;  ///< Named from the expert.
+    /// One more expert, which every token takes.
+    std::string shared_expert, shared_gate;
+    int64_t shared_width = 0;
+    std::vector<int64_t> plain_layers;
+  };
+  std::optional<Mixture> mixture;
 };
 
 /// What the layers read besides their input. Each may be absent.
@@ -51,7 +65,8 @@ struct StackContext {
   Term positions;  ///< For rotary attention.
   /// Added to the scores [batch, heads, queries, keys] of attention that is not causal.
   Terms score_biases;
-  Term memory;  ///< For cross attention.
+  Term distance_bias;  ///< For causal attention.
+  Term memory;         ///< For cross attention.
   Terms memory_biases;
 };
 

@@ -2,8 +2,6 @@
 
 #include <limits>
 
-#include "ops/builder.h"
-
 namespace planish {
 namespace {
 
@@ -12,23 +10,20 @@ Shape token_shape(const TensorType& type) {
   return {type.shape[0], type.shape[1]};
 }
 
-// 0 where query i may see key j, and minus infinity elsewhere, as [batch, 1, 1, i, j].
-Term causal_mask(Term q, int64_t window) {
-  const Dim batch = q.shape()[0];
-  const Dim length = q.shape()[1];
-  const Term places = q.apply(Positions{}).apply(Cast{DType::f32});
-  const Term distance = places.reshape({batch, 1, 1, length, 1}) - places.reshape({batch, 1, 1, 1, length});
-  const Term hidden = q.scalar(-std::numeric_limits<float>::infinity());
-  const Term mask = distance.call("Less", q.scalar(0)).apply(Where{}, hidden, q.scalar(0));
-  return window ? distance.call("Less", q.scalar(static_cast<float>(window))).apply(Where{}, mask, hidden) : mask;
-}
-
 }  // namespace
 
 TensorType Positions::infer(OperandTypes in) const { return {DType::i64, token_shape(*in[0])}; }
 
 void Positions::evaluate(Views, Views out) const {
   for (int64_t i = 0, size = out[0].size(); i < size; ++i) out[0].as<int64_t>()[i] = i % out[0].columns();
+}
+
+TensorType Exceeds::infer(OperandTypes in) const { return {DType::boolean, token_shape(*in[0])}; }
+
+Value* Exceeds::decompose(Graph& graph, const Values& in) const {
+  const Term tokens{&graph, in[0]};
+  const Term everywhere = tokens.apply(Positions{}) * 0;
+  return (tokens.integer(limit) < everywhere + tokens.size(1)).value;
 }
 
 TensorType RopeTable::infer(OperandTypes in) const {
@@ -45,23 +40,28 @@ Value* RopeTable::decompose(Graph& graph, const Values& in) const {
 }
 
 TensorType Rope::infer(OperandTypes in) const {
-  const int64_t head_size = float_width(*in[1]);
+  const int64_t turned = float_width(*in[1]);
   require(in[0]->rank() == 3 && in[1]->rank() == 3 && token_shape(*in[0]) == token_shape(*in[1]),
           "both operands must be [batch, length, width]");
-  require(head_size % 2 == 0 && float_width(*in[0]) % head_size == 0, "the table must be as wide as a head, and even");
+  require(turned % 2 == 0 && (head_size == 0 || head_size >= turned) &&
+              float_width(*in[0]) % std::max(head_size, turned) == 0,
+          "the table's width must be even, and fit in a head");
   return {DType::f32, in[0]->shape};
 }
 
 Value* Rope::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
   const int64_t size = x.with(in[1]).width();
-  const Term heads = x.reshape({x.shape()[0], x.shape()[1], x.width() / size, size});
+  const int64_t whole = std::max(head_size, size);
+  const Term heads = x.reshape({x.shape()[0], x.shape()[1], x.width() / whole, whole});
   const Term table = x.with(in[1]).reshape({x.shape()[0], x.shape()[1], 1, size});
   const Term first = heads.columns(0, size / 2);
   const Term second = heads.columns(size / 2, size);
   const Term cos = table.columns(0, size / 2);
   const Term sin = table.columns(size / 2, size);
-  return (first * cos - second * sin).apply(Concat{-1}, second * cos + first * sin).reshape(x.shape()).value;
+  Terms parts{first * cos - second * sin, second * cos + first * sin};
+  if (whole > size) parts.push_back(heads.columns(size, whole));
+  return concat(parts, -1).reshape(x.shape()).value;
 }
 
 int64_t AttentionSpec::checked_head_size(OperandTypes in) const {
@@ -73,7 +73,18 @@ int64_t AttentionSpec::checked_head_size(OperandTypes in) const {
   for (const TensorType* type : {in[1], in[2]})
     require(type->dtype == DType::f32 && type->shape == with_width(*in[0], kv_heads * head_size).shape,
             "k and v must be f32 [batch, length, kv_heads * head size]");
+  require(score_cap >= 0, "the cap must not be negative");
+  if (const TensorType* bias = in.back())
+    require(bias->shape == Shape{heads, float_width(*bias)}, "the distance bias must have a row for each head");
   return head_size;
+}
+
+Term AttentionSpec::scores(Term products, Term distance, Term distance_bias) const {
+  const Term plain = score_cap > 0 ? (products * (scale / score_cap)).call("Tanh") * score_cap : products * scale;
+  if (!distance_bias.value) return plain;
+  const Term column =
+      distance.call("Max", distance.integer(0)).call("Min", distance.integer(distance_bias.width() - 1));
+  return plain + distance_bias.take(1, column);
 }
 
 TensorType Attention::infer(OperandTypes in) const {
@@ -83,15 +94,22 @@ TensorType Attention::infer(OperandTypes in) const {
 
 Value* Attention::decompose(Graph& graph, const Values& in) const {
   const Term q{&graph, in[0]};
+  const Dim batch = q.shape()[0];
+  const Dim length = q.shape()[1];
   const auto by_head = [&](Term x, int64_t group) {
-    return x.reshape({q.shape()[0], q.shape()[1], kv_heads, group, q.width() / heads}).transpose({0, 2, 3, 1, 4});
+    return x.reshape({batch, length, kv_heads, group, q.width() / heads}).transpose({0, 2, 3, 1, 4});
   };
-  const auto stored = [&](Value* x) {
-    return by_head(state == DType::f32 ? q.with(x) : q.with(x).apply(Cast{state}).apply(Cast{DType::f32}), 1);
-  };
-  const Term scores = by_head(q, heads / kv_heads).apply(MatMul{}, stored(in[1]).transpose({0, 1, 2, 4, 3})) * scale;
-  const Term weights = (scores + causal_mask(q, window)).apply(Softmax{});
-  return weights.apply(MatMul{}, stored(in[2])).transpose({0, 3, 1, 2, 4}).reshape(q.shape()).value;
+  const auto stored = [&](Value* x) { return by_head(q.with(x).cast(state).cast(DType::f32), 1); };
+  const Term places = q.size(1).reshape({}).count_up().reshape({length});
+  const Term distance = places.reshape({length, 1}) - places;
+  Term visible = q.integer(0) <= distance;
+  if (window) visible = visible.call("And", distance < q.integer(window));
+
+  const Term products = by_head(q, heads / kv_heads).apply(MatMul{}, stored(in[1]).transpose({0, 1, 2, 4, 3}));
+  const Term all = scores(products.reshape({batch, heads, length, length}), distance, q.with(in[3]));
+  const Term weights = visible.choose(all, q.scalar(-std::numeric_limits<float>::infinity())).apply(Softmax{});
+  const Term mixed = weights.reshape(products.shape()).apply(MatMul{}, stored(in[2]));
+  return mixed.transpose({0, 3, 1, 2, 4}).reshape(q.shape()).value;
 }
 
 TensorType PagedAttention::infer(OperandTypes in) const {
@@ -130,6 +148,10 @@ void PagedAttention::evaluate(Views in, Views out) const {
     for (int64_t j = 0; j < std::ssize(scores); ++j) {
       load(j, 0);
       for (int64_t i = 0; i < size; ++i) scores[j] += scale * row[i] * in[0].as<float>()[line * size + i];
+      if (score_cap > 0) scores[j] = score_cap * std::tanh(scores[j] / score_cap);
+      if (const TensorView& bias = in[kDistanceBias]; bias.data)
+        scores[j] += bias.as<float>()[line % heads * bias.columns() +
+                                      std::min(positions[token] - first - j, bias.columns() - 1)];
     }
     const double peak = std::ranges::max(scores);
     double total = 0;

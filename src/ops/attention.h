@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/op.h"
+#include "ops/builder.h"
 
 // Activations here are [batch, length, heads * head size].
 
@@ -15,6 +15,18 @@ struct Positions {
   void evaluate(Views in, Views out) const;
 };
 
+/// Whether the whole sequence of each token is longer than `limit`, as bool [batch, length]. A sequence that grows past
+/// the limit must be computed afresh.
+struct Exceeds {
+  static constexpr std::string_view kName = "Exceeds";
+  static constexpr OpTraits kTraits{};
+  int64_t limit = 0;
+
+  void fields(auto visit) { visit("limit", limit); }
+  TensorType infer(OperandTypes in) const;
+  Value* decompose(Graph& graph, const Values& in) const;
+};
+
 /// (positions, n frequencies) gives n cosines and then n sines for each position, all times `scale`.
 struct RopeTable {
   static constexpr std::string_view kName = "RopeTable";
@@ -26,11 +38,14 @@ struct RopeTable {
   Value* decompose(Graph& graph, const Values& in) const;
 };
 
-/// (x, a RopeTable as wide as a head). In each head, element i of the first half turns with element i of the second.
+/// (x, a RopeTable). At the start of each head, as wide as the table, element i of the first half turns with element i
+/// of the second.
 struct Rope {
   static constexpr std::string_view kName = "Rope";
   static constexpr OpTraits kTraits{.required = 2, .row_wise = true};
+  int64_t head_size = 0;  ///< 0 for the table's width.
 
+  void fields(auto visit) { visit("head_size", head_size); }
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
 };
@@ -43,6 +58,8 @@ struct AttentionSpec {
   int64_t window = 0;
   /// The state that generation keeps: keys and values are rounded to this type, f32 or f16, before use.
   DType state = DType::f32;
+  /// Unless it is 0, a score s becomes cap * tanh(s / cap).
+  float score_cap = 0;
 
   void fields(auto visit) {
     visit("heads", heads);
@@ -50,17 +67,22 @@ struct AttentionSpec {
     visit("scale", scale);
     visit("window", window);
     visit("state", state);
+    visit("score_cap", score_cap);
   }
   /// The first position that a query at `position` sees.
   int64_t first_visible(int64_t position) const { return window && position >= window ? position - window + 1 : 0; }
-  /// Checks q, k and v, and returns the size of a head.
+  /// Checks q, k, v and the last operand, the distance bias, and returns the size of a head.
   int64_t checked_head_size(OperandTypes in) const;
+  /// Scales and caps the products [batch, heads, queries, keys], and adds any bias. The i64 `distance` [queries, keys]
+  /// is how far each key lies before its query.
+  Term scores(Term products, Term distance, Term distance_bias) const;
 };
 
-/// (q, k, v): causal attention along the length.
+/// (q, k, v, optional distance bias [heads, n]): causal attention along the length. The score of a key that lies d
+/// tokens back gains column d of the bias, or its last.
 struct Attention : AttentionSpec {
   static constexpr std::string_view kName = "Attention";
-  static constexpr OpTraits kTraits{.required = 3};
+  static constexpr OpTraits kTraits{.required = 3, .optional = 1};
 
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
@@ -70,10 +92,10 @@ struct Attention : AttentionSpec {
 /// token's sequence up to its position. The compiler makes it from Attention; files never hold it.
 struct PagedAttention : AttentionSpec {
   static constexpr std::string_view kName = "PagedAttention";
-  static constexpr OpTraits kTraits{.required = 7, .writes_state = true};
+  static constexpr OpTraits kTraits{.required = 7, .optional = 1, .writes_state = true};
   /// After q, k and v: each token's position and its row in the block table, both i64; that table, i64
-  /// [sequences, blocks], which gives a page for each kPageTokens positions; and the pages.
-  enum Operand { kPositions = 3, kSequences, kBlockTable, kPages };
+  /// [sequences, blocks], which gives a page for each kPageTokens positions; the pages; and the distance bias.
+  enum Operand { kPositions = 3, kSequences, kBlockTable, kPages, kDistanceBias };
   static constexpr int64_t kPageTokens = 64;
 
   /// Each page has this many elements for the keys of each head, and as many for its values. Their order within

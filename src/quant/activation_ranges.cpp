@@ -66,6 +66,7 @@ void fix_ranges(Graph& graph, std::span<const ActivationRange> ranges) {
   for (size_t index = 0; index < nodes.size(); ++index) {
     Node& node = *nodes[index];
     const auto [low, high] = ranges.empty() ? ActivationRange{} : ranges[index];
+    if (!ranges.empty() && low == high) continue;  // nothing reached it, as with an idle expert
     Values operands{node.inputs[0]};
     if (node.inputs[Encode::kZeroPoint]) {
       const auto [scale, zero_point] = grid_between(number(low), number(high));

@@ -203,15 +203,17 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
 
   const std::map<const Value*, int> bits = choose_bits(calibration, spare_bytes, compute);
   const char* label = calibration.samples.empty() ? "Rounding" : "Calibrating and rounding";
-  walk_sites(
-      model_, blocks_, sites_, calibration.samples, recipe_, compute, label,
-      [&](const Site& site, const SiteRounding& rounding) {
-        for (const Value* weight : site.weights) {
-          if (rounding.fell_back())
-            warn(fmt::format("the inputs of {} gave no usable statistics, so it was rounded plainly", weight->name));
-          replacements.push_back(rounding.round(*weight, bits.at(weight)));
-        }
-      });
+  std::vector<const Value*> plain;
+  walk_sites(model_, blocks_, sites_, calibration.samples, recipe_, compute, label,
+             [&](const Site& site, const SiteRounding& rounding) {
+               for (const Value* weight : site.weights) {
+                 if (rounding.fell_back()) plain.push_back(weight);
+                 replacements.push_back(rounding.round(*weight, bits.at(weight)));
+               }
+             });
+  if (!plain.empty())
+    warn(fmt::format("{} of {} weights, such as {}, saw no samples or no usable statistics, and were rounded plainly",
+                     plain.size(), weights_.size(), plain[0]->name));
   Graph graph = assemble(replacements, run_body);
   if (recipe_.fixes_ranges) fix_ranges(graph, observe_ranges(graph, calibration.samples, compute));
   return graph;

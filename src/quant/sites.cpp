@@ -9,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
+#include "ops/experts.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
@@ -20,6 +21,17 @@ namespace {
 
 bool is_used_by(const Value& weight, std::string_view op) {
   return std::ranges::any_of(weight.users, [&](const Node* user) { return user->op.name() == op; });
+}
+
+// A router is small, and an error in it sends a token to another expert.
+bool picks_experts(const Value& weight) {
+  const Node* node = weight.users[0];
+  for (int step = 0; step < 3; ++step) {  // past the product, the softmax and the choice
+    if (node->outputs.back()->users.empty()) return false;
+    if (is_used_by(*node->outputs.back(), Dispatch::kName)) return step == 2;
+    node = node->outputs.back()->users[0];
+  }
+  return false;
 }
 
 // The shares of a channel's own power and of the usual power that are added to it. The customary share of the mean
@@ -93,7 +105,7 @@ std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, con
   std::vector<Site> sites;
   std::set<const Value*> seen;
   const auto is_spared = [&](const Value& weight) {
-    return weight.constant->columns() < kShortestRoundedRow || model.is_output(&weight) ||
+    return weight.constant->columns() < kShortestRoundedRow || model.is_output(&weight) || picks_experts(weight) ||
            !std::ranges::all_of(
                weight.users, [&](const Node* user) { return weight_of(*user) == &weight; }) ||
            std::ranges::any_of(exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });

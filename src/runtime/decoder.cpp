@@ -7,9 +7,14 @@ Decoder::Decoder(std::shared_ptr<const Program> paged, ThreadPool& threads, int6
   for (const Tensor& layer : cache_.layers()) inputs_.emplace_back(layer);
 }
 
+void Decoder::attend_to(Views encoded) {
+  inputs_.resize(kPagedFirstPages + cache_.layers().size());
+  inputs_.insert(inputs_.end(), encoded.begin(), encoded.end());
+}
+
 void Decoder::describe(std::span<const Extension> extensions) {
   for (std::vector<int64_t>& list : indices_) list.clear();
-  auto& [tokens, positions, sequences, table, rows] = indices_;
+  auto& [tokens, positions, sequences, lengths, table, rows] = indices_;
   int64_t blocks = 0;
   for (int64_t index = 0; const auto& [sequence, added, wanted] : extensions) {
     check_token_ids(added, vocabulary());
@@ -20,6 +25,7 @@ void Decoder::describe(std::span<const Extension> extensions) {
       tokens.push_back(added[offset]);
       positions.push_back(sequence->length() + offset);
       sequences.push_back(index);
+      lengths.push_back(std::max(sequence->planned_length, sequence->length() + std::ssize(added)));
     }
     ++index;
   }

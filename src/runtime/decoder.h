@@ -39,6 +39,8 @@ class Decoder {
   KvCache& cache() { return cache_; }
   Executor& executor() { return executor_; }
 
+  /// Gives the decoder of an encoder-decoder the encoder's results, which must outlast its steps.
+  void attend_to(Views encoded);
   /// If this throws, the sequences keep the tokens that they had.
   Logits step(std::span<const Extension> extensions);
   Logits step(const Extension& extension) { return step(std::span(&extension, 1)); }

@@ -35,7 +35,7 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
       threads_(threads),
       sizes_(program_->symbols.size()),
       buffer_offsets_(program_->buffers.size()),
-      slots_in_buffer_(program_->buffers.size()),
+      views_of_(program_->slots.size()),
       inferred_(program_->launches.size()),
       late_values_(program_->buffers.size()) {
   for (const Dim& bytes : program_->buffers) {
@@ -46,8 +46,12 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     bodies_.emplace_back();
     for (const auto& body : launch.bodies) bodies_.back().emplace_back(body, threads);
   }
+  std::vector<size_t> owners(program_->buffers.size());
   for (const Slot& slot : program_->slots) {
-    if (slot.storage == Slot::Storage::buffer) slots_in_buffer_[slot.index].push_back(static_cast<int>(views_.size()));
+    if (slot.storage == Slot::Storage::buffer) {
+      if (!slot.is_view) owners[slot.index] = views_.size();
+      views_of_[owners[slot.index]].push_back(static_cast<int>(views_.size()));
+    }
     if (slot.storage == Slot::Storage::input) input_slots_.push_back(static_cast<int>(views_.size()));
     const Constant constant = slot.storage == Slot::Storage::constant ? program_->constants[slot.index] : nullptr;
     void* data = constant && !constant->encoding().is_packed() ? constant->codes().data() : nullptr;
@@ -152,7 +156,7 @@ void Executor::place_late(int index, bool owns_memory) {
   element_count(shapes_[index]);
   if (!owns_memory || !is_late_buffer_[slot.index]) return;
   std::byte* memory = late_values_[slot.index].reserve(views_[index].bytes());
-  for (const int sharer : slots_in_buffer_[slot.index]) views_[sharer].data = memory;
+  for (const int sharer : views_of_[index]) views_[sharer].data = memory;
 }
 
 void Executor::settle(const Launch& launch, int index, std::span<const int64_t> shape) {

@@ -68,7 +68,7 @@ class Executor {
   std::vector<TensorView> operands_;
   std::vector<TensorView> results_;
   std::vector<bool> is_late_buffer_;
-  std::vector<std::vector<int>> slots_in_buffer_;
+  std::vector<std::vector<int>> views_of_;     // for each slot
   std::vector<std::vector<Executor>> bodies_;  // for each launch
   std::vector<Inferred> inferred_;             // for each launch
   std::vector<int64_t> facts_;

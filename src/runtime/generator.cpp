@@ -7,14 +7,29 @@
 namespace planish {
 
 Generator::Generator(std::shared_ptr<const Program> paged, ThreadPool& threads, Tokenizer tokenizer, int64_t context,
-                     std::vector<int64_t> stop_tokens)
+                     std::vector<int64_t> stop_tokens, int64_t boundary)
     : decoder_(std::move(paged), threads, KvCache::pages_for(context)),
       tokenizer_(std::move(tokenizer)),
       context_(context),
+      boundary_(boundary),
       stop_tokens_(std::move(stop_tokens)) {
   if (const std::optional<TokenId> end = tokenizer_.eos()) stop_tokens_.push_back(*end);
   for (TokenId id = 0; id < decoder_.vocabulary(); ++id)
     if (!tokenizer_.has_token(id)) padding_.push_back(id);
+}
+
+void Generator::attend_to(Views encoded) {
+  decoder_.cache().truncate(sequence_, 0);
+  decoder_.attend_to(encoded);
+}
+
+Logits Generator::read_next(TokenId token) {
+  if (sequence_.length() != boundary_) return decoder_.feed(sequence_, std::span(&token, 1));
+  std::vector<TokenId> all = sequence_.tokens;
+  all.push_back(token);
+  decoder_.cache().truncate(sequence_, 0);
+  sequence_.planned_length = std::ssize(all);
+  return decoder_.feed(sequence_, all);
 }
 
 Logits Generator::read_prompt(Generation& generation) {
@@ -23,7 +38,9 @@ Logits Generator::read_prompt(Generation& generation) {
   if (std::ssize(prompt) > context_)
     fail("the prompt is too long: it has {} tokens and the context holds {}. Shorten it.", prompt.size(), context_);
 
-  const int64_t shared = std::ranges::mismatch(prompt, sequence_.tokens).in1 - prompt.begin();
+  const bool same_side =
+      (std::exchange(sequence_.planned_length, prompt.size()) > boundary_) == (std::ssize(prompt) > boundary_);
+  const int64_t shared = same_side ? std::ranges::mismatch(prompt, sequence_.tokens).in1 - prompt.begin() : 0;
   decoder_.cache().truncate(sequence_, std::min(shared, std::ssize(prompt) - 1));
   std::span<const TokenId> rest = std::span(prompt).subspan(sequence_.length());
   const size_t count = rest.size();
@@ -40,7 +57,8 @@ Logits Generator::read_prompt(Generation& generation) {
   return logits;
 }
 
-Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
+Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options,
+                               const Constraint& constrain) {
   if (options.max_tokens < 0)
     fail<UsageError>("the number of new tokens is {}, but must be 0 or more.", options.max_tokens);
   Sampler sampler(options.sampling, padding_);
@@ -52,6 +70,7 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
   };
 
   Logits logits = read_prompt(generation);
+  std::vector<float> allowed;
   const Stopwatch watch;
   while (std::ssize(generation.ids) < options.max_tokens) {
     if (!generation.ids.empty()) {
@@ -59,9 +78,16 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
         generation.stop_reason = StopReason::context_full;
         break;
       }
-      logits = decoder_.feed(sequence_, std::span(&generation.ids.back(), 1));
+      logits = read_next(generation.ids.back());
     }
-    const TokenId token = generation.ids.emplace_back(sampler.sample(logits[0], sequence_.tokens));
+    std::span<const float> scores = logits[0];
+    if (constrain) {
+      require_finite(scores);
+      allowed.assign(scores.begin(), scores.end());
+      constrain(generation.ids, allowed);
+      scores = allowed;
+    }
+    const TokenId token = generation.ids.emplace_back(sampler.sample(scores, sequence_.tokens));
     if (!options.ignore_end_of_text && std::ranges::count(stop_tokens_, token)) {
       generation.stop_reason = StopReason::end_of_text;
       break;

@@ -13,10 +13,16 @@ std::vector<int64_t> pages_shape(const Program::Port& port, int64_t pages) {
   return shape;
 }
 
+std::span<const Program::Port> pages_ports(const Program& program) {
+  const auto ports = std::span(program.inputs).subspan(kPagedFirstPages);
+  const auto holds_pages = [](const Program::Port& port) { return port.name.starts_with(kPagesPrefix); };
+  return {ports.begin(), std::ranges::find_if_not(ports, holds_pages)};
+}
+
 }  // namespace
 
 KvCache::KvCache(const Program& program, int64_t pages) : capacity_(pages) {
-  for (const Program::Port& port : std::span(program.inputs).subspan(kPagedFirstPages)) {
+  for (const Program::Port& port : pages_ports(program)) {
     const std::vector<int64_t> shape = pages_shape(port, pages);
     const auto memory = allocate(element_count(shape) * size_of(port.type.dtype), Pages::sparse);
     layers_.emplace_back(port.type.dtype, shape, memory.get(), memory);
@@ -27,7 +33,7 @@ int64_t KvCache::pages_for(int64_t tokens) { return ceil_div(tokens, PagedAttent
 
 uint64_t KvCache::bytes_per_page(const Program& program) {
   uint64_t bytes = 0;
-  for (const Program::Port& port : std::span(program.inputs).subspan(kPagedFirstPages))
+  for (const Program::Port& port : pages_ports(program))
     bytes += element_count(pages_shape(port, 1)) * size_of(port.type.dtype);
   return bytes;
 }

@@ -11,6 +11,8 @@ namespace planish {
 struct Sequence {
   std::vector<TokenId> tokens;
   std::vector<int64_t> pages;
+  /// The length of a text that is fed in parts, for a model whose results depend on it.
+  int64_t planned_length = 0;
 
   int64_t length() const { return std::ssize(tokens); }
 };

@@ -168,8 +168,9 @@ class AttentionKernel final : public Kernel {
       return ((first_token + row / group_) * spec_.heads + head * group_ + row % group_) * size_;
     };
     const FloatRows mixed{job.mixed[thread], padded_size_};
+    const float scale = spec_.score_cap > 0 ? spec_.scale / spec_.score_cap : spec_.scale;
     for (int64_t row = 0; row < rows; ++row) {
-      scale_into(job.call->inputs[0].as<float>() + offset_of(row), spec_.scale, job.queries[thread] + row * size_);
+      scale_into(job.call->inputs[0].as<float>() + offset_of(row), scale, job.queries[thread] + row * size_);
       job.states[thread][row] = {-FLT_MAX, 0};
     }
     std::fill_n(mixed.data, rows * padded_size_, 0.0F);
@@ -201,6 +202,12 @@ class AttentionKernel final : public Kernel {
     const auto column = [&](int64_t key) { return std::clamp<int64_t>(key - first_key, 0, count); };
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t position = job.places.positions[token + row / group_];
+      if (spec_.score_cap > 0) cap_scores(scores.row(row), count);
+      if (const TensorView& bias = job.call->inputs.back(); bias.data) {
+        const float* by_distance = bias.as<float>() + (head * group_ + row % group_) * bias.columns();
+        for (int64_t i = 0, end = column(position + 1), last = bias.columns() - 1; i < end; ++i)
+          scores.row(row)[i] += by_distance[std::min(position - first_key - i, last)];
+      }
       std::fill_n(scores.row(row), column(spec_.first_visible(position)), -INFINITY);
       std::fill(scores.row(row) + column(position + 1), scores.row(row) + count, -INFINITY);
       isa_.softmax_step(scores.row(row), count, job.states[thread][row], mixed.row(row), padded_size_);
@@ -220,6 +227,12 @@ class AttentionKernel final : public Kernel {
                              .b_step = padded_size_,
                              .b_type = spec_.state});
     }
+  }
+
+  // The queries were divided by the cap.
+  void cap_scores(float* scores, int64_t count) const {
+    isa_.apply_curve(Curve::tanh, scores, count, scores);
+    for (int64_t i = 0; i < count; ++i) scores[i] *= spec_.score_cap;
   }
 
   void scale_into(const float* from, float factor, float* to) const {

@@ -34,6 +34,7 @@ std::vector<KernelEntry> matrix_conv_kernels();
 std::vector<KernelEntry> movement_kernels();
 std::vector<KernelEntry> reduction_kernels();
 std::vector<KernelEntry> resize_kernels();
+std::vector<KernelEntry> routing_kernels();
 std::vector<KernelEntry> row_kernels();
 
 /// Whether there is a kernel for that ScalarFunction in f32.

@@ -66,8 +66,12 @@ std::unique_ptr<Kernel> make_rotate(const Node& node, const KernelContext& conte
 }
 
 std::unique_ptr<Kernel> make_rope(const Node& node, const KernelContext& context) {
-  return by_rows(node, [&isa = context.isa](const Row& row) {
-    isa.rope(row.in(0), row.in(1), row.inputs[1].columns(), row.width, row.out());
+  return by_rows(node, [&isa = context.isa, head_size = node.op.as<Rope>()->head_size](const Row& row) {
+    const int64_t turned = row.inputs[1].columns();
+    if (head_size <= turned) return isa.rope(row.in(0), row.in(1), turned, row.width, row.out());
+    std::copy_n(row.in(0), row.width, row.out());
+    for (int64_t head = 0; head < row.width; head += head_size)
+      isa.rope(row.in(0) + head, row.in(1), turned, turned, row.out() + head);
   });
 }
 

@@ -2,7 +2,9 @@
 
 #include "backends/cpu/conformance.h"
 #include "ops/convolution.h"
+#include "ops/experts.h"
 #include "ops/quantization.h"
+#include "ops/selection.h"
 
 namespace planish {
 namespace {
@@ -255,6 +257,32 @@ TEST_P(Conformance, RopeAndAttention) {
       EXPECT_EQ(launches(g), 4);
       expect_defined_result(g);
     }
+  }
+}
+
+TEST_P(Conformance, CappedAndBiasedAttentionWithPartialRope) {
+  for (const int64_t length : {1, 40, 290}) {
+    TestGraph g;
+    const Term q = g.input(random_tensor({2, length, 4 * 20}));
+    const Term k = g.input(random_tensor({2, length, 2 * 20}));
+    const Term turned = q.apply(Rope{20}, q.apply(Positions{}).apply(RopeTable{}, g.vector(6)));
+    const Values operands{turned.value, k.value, k.value, g.input(random_tensor({4, 19})).value};
+    g.output(q.with(q.graph->add(Attention{{4, 2, 0.4F, 0, DType::f32, 1.5F}}, operands)));
+    expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, RoutingToExperts) {
+  for (const int64_t length : {1, 300}) {
+    TestGraph g;
+    const Term x = g.input(random_tensor({2, length, 70}));
+    const Values best =
+        x.graph->add_node(TopK{}, {g.input(random_tensor({2, length, 9})).value, x.integers({3}).value});
+    Values operands{best[1], best[0]};
+    for (Value* rows : x.graph->add_node(Dispatch{9}, {x.value, best[1]}))
+      operands.push_back((x.with(rows) * static_cast<double>(operands.size())).value);
+    g.output(x.with(x.graph->add(Combine{}, operands)));
+    expect_defined_result(g);
   }
 }
 

@@ -15,6 +15,10 @@ class PastAndPresent {
 
   Values operator()(const Node& node) {
     if (node.op.as<Positions>()) return {positions_};
+    if (const Exceeds* exceeds = node.op.as<Exceeds>()) {
+      const Term positions = tokens_.with(positions_);
+      return {(positions.integer(exceeds->limit) <= positions * 0 + positions.reduce("Max", {1})).value};
+    }
     const Attention* op = node.op.as<Attention>();
     if (!op) return {};
     const int64_t size = tokens_.with(node.inputs[0]).width() / op->heads;
@@ -28,8 +32,9 @@ class PastAndPresent {
     const auto with_heads = [&](Term x, int64_t heads) {
       return op->heads == op->kv_heads ? x : x.reshape({batch_, heads, length_ * (op->heads / heads), x.shape()[3]});
     };
-    const Term scores = with_heads(by_head(0, op->heads), op->kv_heads).apply(MatMul{}, k.move_axis(3, 2)) * op->scale;
-    const Term weights = (with_heads(scores, op->heads) + bias(op->window)).apply(Softmax{});
+    const Term products = with_heads(by_head(0, op->heads), op->kv_heads).apply(MatMul{}, k.move_axis(3, 2));
+    const Term scores = op->scores(with_heads(products, op->heads), distance(), tokens_.with(node.inputs[3]));
+    const Term weights = (scores + bias(op->window)).apply(Softmax{});
     const Term mixed = with_heads(with_heads(weights, op->kv_heads).apply(MatMul{}, v), op->heads);
     return {mixed.move_axis(1, 2).reshape(node.outputs[0]->shape()).value};
   }
@@ -44,17 +49,21 @@ class PastAndPresent {
     return all;
   }
 
+  Term distance() {
+    if (distance_.value) return distance_;
+    const Term total = mask_.size(1).reshape({});
+    const Term count = tokens_.size(1).reshape({});
+    return distance_ = (count.count_up() + (total - count)).reshape({length_, 1}) - total.count_up();
+  }
+
   // As [batch, 1, queries, keys]. It is finite, so that padding, which sees nothing, gives no NaN.
   Term bias(int64_t window) {
     Term& known = biases_[window];
     if (known.value) return known;
-    const Term total = mask_.size(1).reshape({});
-    const Term count = tokens_.size(1).reshape({});
-    const Term distance = (count.count_up() + (total - count)).reshape({length_, 1}) - total.count_up();
-    Term visible = total.integer(0) <= distance;
-    if (window) visible = visible.call("And", distance < total.integer(window));
+    Term visible = mask_.integer(0) <= distance();
+    if (window) visible = visible.call("And", distance() < mask_.integer(window));
     visible = visible.call("And", mask_.cast(DType::boolean).reshape({batch_, 1, 1, past_ + length_}));
-    const Term zero = total.constant(Tensor(DType::f32, {}));
+    const Term zero = mask_.constant(Tensor(DType::f32, {}));
     return known = visible.choose(zero, zero.scalar(range_of(DType::f32).first));
   }
 
@@ -64,6 +73,7 @@ class PastAndPresent {
   Dim length_ = tokens_.shape()[1];
   Dim past_ = Dim::symbol("past_sequence_length");
   Term mask_;
+  Term distance_;
   Value* positions_;
   int layer_ = 0;
   std::map<int64_t, Term> biases_;
