@@ -1,16 +1,46 @@
 #include "convert/bundle.h"
 
 #include "base/error.h"
+#include "base/progress.h"
+#include "convert/checkpoint_folder.h"
 #include "convert/checkpoint_import.h"
 #include "convert/foreign.h"
 #include "convert/onnx/import.h"
 #include "convert/planish_file.h"
+#include "formats/torch_file.h"
+#include "formats/weight_files.h"
 #include "hub/locate.h"
 
 namespace planish {
+namespace {
+
+// Without a config, the converter explains what else can be done with a state dict.
+bool is_weights_file(const std::string& model, const ModelLocation& location) {
+  if (!has_torch_extension(location.path)) return false;
+  return !is_framework_model(location.path) ||
+         (CheckpointFolder(model, location).find("config.json") && !holds_torch_program(location.path));
+}
+
+}  // namespace
+
+void record_source(const ModelLocation& location, Bundle& bundle) {
+  ModelFacts& facts = bundle.facts;
+  // A local path means nothing on another machine, and may be private.
+  const Path local = is_directory(location.path) ? canonical(location.path).filename() : location.path.stem();
+  facts.source = location.is_downloaded ? location.name : local.string();
+  facts.revision = location.revision;
+  facts.source_bytes = bundle.bytes;
+  facts.parameters = 0;
+  for (const Value* value : bundle.graph.constants())
+    if (!value->name.empty()) facts.parameters += value->constant->size();
+}
 
 Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
   const ModelLocation location = locate_model(model, Fetch::metadata);
+  if (!options.base.empty() && !is_adapter(location))
+    warn(location.name + " is no adapter, so --base does not apply to it");
+  if (!is_directory(location.path) && is_weights_file(model, location))
+    return import_checkpoint(model, location, contents, options);
   if (is_framework_model(location.path)) {
     if (contents == Contents::tokenizer) return {.name = location.name, .tokenizer = {.origin = location.name}};
     return import_foreign(model, location, "in a framework's own format", contents, options.trust_remote_code);
@@ -20,10 +50,6 @@ Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOpt
   if (extension == ".json" || extension == ".safetensors")
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
   if (extension == ".onnx") return import_onnx(model, location, contents);
-  for (const char* other : {".gguf", ".bin"})
-    if (extension == other)
-      fail("{}: planish cannot read {} files. Give a .planish or .onnx file, or a model with safetensors weights.",
-           location.name, other);
   return read_planish(location.path, location.name, contents);
 }
 

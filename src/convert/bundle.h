@@ -47,13 +47,18 @@ struct Bundle {
   bool is_quantized = false;
 };
 
+struct ModelLocation;
+
+/// Fills in where a native model came from, and how large it is.
+void record_source(const ModelLocation& location, Bundle& bundle);
+
 enum class Contents {
   tokenizer,  ///< The graph stays empty.
   shapes,     ///< Constants may have no data, and no weights are downloaded.
   everything,
 };
 
-/// Opens a `.planish` or `.onnx` file, a checkpoint folder or a Hugging Face name.
+/// Opens any MODEL: a file, a folder or a name in a store.
 Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options);
 
 }  // namespace planish

@@ -3,96 +3,165 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/progress.h"
+#include "convert/checkpoint_folder.h"
 #include "convert/foreign.h"
 #include "convert/image_config.h"
+#include "convert/lora.h"
 #include "convert/planish_file.h"
-#include "formats/safetensors.h"
+#include "formats/weight_files.h"
 #include "models/families.h"
-#include "text/vocabulary_files.h"
 
 namespace planish {
 namespace {
 
-using std::filesystem::exists;
-
-Config read_config(const ModelLocation& location) {
-  if (exists(location.path / "config.json")) return Config::read(location.path / "config.json");
-  if (const Path adapter = location.path / "adapter_config.json"; exists(adapter))
-    fail("{} is only an adapter for {}. Merge it into that model first, with peft's merge_and_unload().", location.name,
-         Config::read(adapter).text("base_model_name_or_path", "another model"));
+Config read_config(CheckpointFolder& folder) {
+  if (const std::optional<Path> file = folder.find("config.json")) return Config::read(*file);
+  const ModelLocation& location = folder.location();
+  if (!is_directory(location.path))
+    fail("{} holds only weights, and has no config.json beside it. Put the model's there.", location.name);
+  for (const std::string& file : file_names_in(location.path))
+    if (file.ends_with(".gguf") || file.ends_with(".onnx"))
+      fail("{} has no config.json. If you mean {}, give that file's path.", location.name, file);
   fail("{} has no config.json. Give the folder of a transformers checkpoint, or a .planish file.", location.name);
 }
+
+// timm's configs have no model_type.
+std::string architecture_of(const Config& config) {
+  return config.text(config.has("pretrained_cfg") && !config.has("model_type") ? "architecture" : "model_type");
+}
+
+bool is_native(const Config& config) { return std::ranges::count(native_families(), architecture_of(config)) > 0; }
 
 void add_new_ids(const std::vector<int64_t>& more, std::vector<int64_t>& ids) {
   for (const int64_t id : more)
     if (!std::ranges::count(ids, id)) ids.push_back(id);
 }
 
-}  // namespace
-
-Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents,
-                         const RuntimeOptions& options) {
-  Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
-  const auto found = [&](const char* name) {
-    if (exists(location.path / name)) bundle.files.push_back(location.path / name);
-    return exists(location.path / name);
-  };
-  for (const auto& [name, member] : kTokenizerFiles)
-    if (found(name)) bundle.tokenizer.*member = read_file(location.path / name, kMaxAssetBytes);
-  const FindFile find = [&](const char* name) {
-    fetch_beside(model, name, Need::optional);
-    return found(name) ? std::optional(location.path / name) : std::nullopt;
-  };
-  if (bundle.tokenizer.tokenizer_json.empty())
-    bundle.tokenizer.tokenizer_json = tokenizer_json_of_vocabulary(bundle.tokenizer, find);
-  if (contents == Contents::tokenizer) return bundle;
-
-  const Config config = read_config(location);
-  if (found("adapter_config.json"))
-    fail("{} holds an adapter beside its weights. Merge the two, or move the adapter's files away.", location.name);
-  // timm's configs have no model_type.
-  const std::string architecture =
-      config.text(config.has("pretrained_cfg") && !config.has("model_type") ? "architecture" : "model_type");
-  if (const std::vector<std::string> native = native_families(); !std::ranges::count(native, architecture)) {
-    const std::string description = fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)",
-                                                architecture.substr(0, 100), fmt::join(native, ", "));
-    Bundle converted = import_foreign(model, location, description, contents, options.trust_remote_code);
-    converted.facts.architecture = architecture;
-    converted.facts.preprocess = preprocess_of_checkpoint(location.path);
-    if (bundle.tokenizer.tokenizer_json.empty()) bundle.tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
-    converted.tokenizer = std::move(bundle.tokenizer);
-    return converted;
-  }
-  const Blueprint blueprint = describe_model(config, options.task);
-  ModelFacts& facts = bundle.facts;
-  facts = {.architecture = architecture, .context = blueprint.context, .revision = location.revision};
-  // A local path means nothing on another machine, and may be private.
-  facts.source =
-      location.revision.empty() ? std::filesystem::canonical(location.path).filename().string() : location.name;
+void read_generation_settings(CheckpointFolder& folder, ModelFacts& facts) {
   for (const char* name : {"config.json", "generation_config.json"}) {
-    if (!found(name)) continue;
-    const Config settings = Config::read(location.path / name);
+    const std::optional<Path> file = folder.find(name);
+    if (!file) continue;
+    const Config settings = Config::read(*file);
     add_new_ids(settings.integers("bos_token_id"), facts.start_tokens);
     add_new_ids(settings.integers("eos_token_id"), facts.stop_tokens);
   }
-  if (const Path path = location.path / "generation_config.json"; exists(path))
-    facts.generation_config = read_text_file(path, kMaxAssetBytes);
+  if (const std::optional<Path> file = folder.find("generation_config.json"))
+    facts.generation_config = read_text_file(*file, kMaxAssetBytes);
+}
+
+Bundle convert_with_framework(CheckpointFolder& folder, const Config& config, Contents contents, bool trusts_code) {
+  TokenizerFiles tokenizer = folder.tokenizer();
+  const std::string architecture = architecture_of(config);
+  const std::string description = fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)",
+                                              architecture.substr(0, 100), fmt::join(native_families(), ", "));
+  if (!is_directory(folder.location().path))
+    fail("{} holds the weights of {}. Name it pytorch_model.bin and give its folder.", folder.location().name,
+         description);
+  Bundle converted = import_foreign(folder.model(), folder.location(), description, contents, trusts_code);
+  converted.facts.architecture = architecture;
+  converted.facts.preprocess = preprocess_of_checkpoint(folder.path());
+  if (tokenizer.tokenizer_json.empty()) tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
+  converted.tokenizer = std::move(tokenizer);
+  return converted;
+}
+
+using WeightEdit = std::function<void(std::map<std::string, Tensor>&)>;
+
+Bundle import_native(CheckpointFolder& folder, const Config& config, const std::string& task, Contents contents,
+                     const WeightEdit& edit = {}) {
+  const ModelLocation& location = folder.location();
+  const Blueprint blueprint = describe_model(config, task);
+  Bundle bundle{.name = location.name, .tokenizer = folder.tokenizer()};
+  bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context};
+  read_generation_settings(folder, bundle.facts);
 
   Checkpoint checkpoint = Checkpoint::of_shapes_only();
   if (contents == Contents::shapes) {
-    bundle.bytes = weight_bytes(model).value_or(0);
+    bundle.bytes = weight_bytes(folder.model()).value_or(0);
   } else {
-    const Path folder = locate_model(model, Fetch::weights).path;
-    checkpoint = Checkpoint(read_safetensors_folder(folder), location.name);
-    for (const Path& file : safetensors_files(folder)) bundle.bytes += file_size(bundle.files.emplace_back(file));
-    found("model.safetensors.index.json");
+    const Path path = locate_model(folder.model(), Fetch::weights).path;
+    std::map<std::string, Tensor> weights = read_weights(path);
+    if (edit) edit(weights);
+    checkpoint = Checkpoint(weights, location.name);
+    for (const Path& file : weight_files(path)) bundle.bytes += file_size(bundle.files.emplace_back(file));
+    for (const WeightLayout& layout : kWeightLayouts)
+      if (exists(folder.path() / layout.index)) bundle.files.push_back(folder.path() / layout.index);
   }
   bundle.graph = blueprint.build(checkpoint);
   checkpoint.finish();
-  facts.source_bytes = bundle.bytes;
-  for (const Value* value : bundle.graph.constants())
-    if (!value->name.empty()) facts.parameters += value->constant->size();
+  std::ranges::copy(folder.files(), std::back_inserter(bundle.files));
+  record_source(location, bundle);
   return bundle;
+}
+
+bool holds_whole_weights(const Path& folder) {
+  return std::ranges::any_of(kWeightLayouts, [&](const WeightLayout& layout) {
+    return exists(folder / layout.single) || exists(folder / layout.index);
+  });
+}
+
+CheckpointFolder base_of(const LoraAdapter& adapter, const std::string& chosen) {
+  const std::string& name = adapter.location().name;
+  if (chosen.empty() && holds_whole_weights(adapter.location().path))
+    fail(
+        "{} holds an adapter beside whole weights, which may have it merged already. Name its base with --base, or "
+        "move the adapter's files away.",
+        name);
+  const std::string base = chosen.empty() ? adapter.base() : chosen;
+  try {
+    CheckpointFolder folder(base, locate_model(base, Fetch::metadata));
+    if (!is_directory(folder.location().path) && !has_torch_extension(folder.location().path))
+      fail("an adapter merges only into a checkpoint.");
+    if (folder.find("adapter_config.json") && !holds_whole_weights(folder.path())) fail("that is an adapter too.");
+    if (const Config config = read_config(folder); !is_native(config))
+      fail("planish merges only into its native families, and {} is none. Use peft's merge_and_unload().",
+           architecture_of(config));
+    return folder;
+  } catch (const Error& error) {
+    fail("{} is an adapter for {}: {} --base names another.", name, base, error.what());
+  }
+}
+
+Bundle import_adapter(CheckpointFolder& own, Contents contents, const RuntimeOptions& options) {
+  LoraAdapter adapter(own.model(), own.location());
+  Bundle bundle{.name = own.location().name, .tokenizer = own.tokenizer()};
+  if (contents == Contents::tokenizer && !bundle.tokenizer.tokenizer_json.empty() && own.find("tokenizer_config.json"))
+    return bundle;
+  CheckpointFolder base = base_of(adapter, options.base);
+  if (contents == Contents::tokenizer) return {.name = bundle.name, .tokenizer = own.tokenizer(base.tokenizer())};
+
+  const Path weights_file = adapter.load();
+  const Config config = adapter.adapted(read_config(base));
+  const std::string task = options.task.empty() ? adapter.task(config) : options.task;
+  bundle = import_native(base, config, task, contents, [&](std::map<std::string, Tensor>& weights) {
+    ThreadPool threads(options.threads);
+    adapter.merge_into(weights, config, threads);
+  });
+  bundle.name = own.location().name;
+  bundle.tokenizer = own.tokenizer(bundle.tokenizer);
+  read_generation_settings(own, bundle.facts);
+  bundle.bytes += file_size(bundle.files.emplace_back(weights_file));
+  std::ranges::copy(own.files(), std::back_inserter(bundle.files));
+  record_source(own.location(), bundle);
+  return bundle;
+}
+
+}  // namespace
+
+bool is_adapter(const ModelLocation& location) {
+  std::error_code ignored;
+  return exists(location.path / "adapter_config.json", ignored);
+}
+
+Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents,
+                         const RuntimeOptions& options) {
+  CheckpointFolder folder(model, location);
+  if (is_adapter(location) && folder.find("adapter_config.json")) return import_adapter(folder, contents, options);
+  if (contents == Contents::tokenizer) return {.name = location.name, .tokenizer = folder.tokenizer()};
+  const Config config = read_config(folder);
+  if (!is_native(config)) return convert_with_framework(folder, config, contents, options.trust_remote_code);
+  return import_native(folder, config, options.task, contents);
 }
 
 }  // namespace planish

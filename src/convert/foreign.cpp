@@ -13,8 +13,7 @@
 #include "base/system.h"
 #include "convert/onnx/import.h"
 #include "convert/planish_file.h"
-#include "formats/safetensors.h"
-#include "formats/shard_index.h"
+#include "formats/weight_files.h"
 #include "hub/hf_name.h"
 
 namespace planish {
@@ -69,7 +68,9 @@ std::set<Path> files_of_source(const Path& source) {
 
 // Refuses an index that points outside the folder, which the framework would follow.
 std::vector<Path> shards_of_source(const Path& source) {
-  return is_directory(source) && exists(source / kShardIndexName) ? safetensors_files(source) : std::vector<Path>{};
+  const auto is_used = [&](const WeightLayout& layout) { return exists(source / layout.index); };
+  return is_directory(source) && std::ranges::any_of(kWeightLayouts, is_used) ? weight_files(source)
+                                                                              : std::vector<Path>{};
 }
 
 std::string digest_of(const void* data, size_t bytes) {
@@ -158,7 +159,7 @@ void convert_into(const Path& target, const std::string& model, const ModelLocat
   if (trusts_code) command.emplace_back("--trust-remote-code");
   if (!location.revision.empty() && is_directory(location.path)) {
     command.insert(command.end(), {"--repository=" + parse_hf_name(model).id, "--revision=" + location.revision});
-    if (!exists(location.path / kSafetensorsName)) {
+    if (!exists(location.path / kWeightLayouts[0].single)) {
       if (contents == Contents::shapes)
         fail("{} must be converted first, which needs its weights. `planish inspect` does that.", location.name);
       std::vector<std::string> check = command;

@@ -80,7 +80,8 @@ struct RepeatedKeyFinder final : Json::json_sax_t {
 std::string_view header_text(std::string_view contents, std::string_view file) {
   if (contents.starts_with("version https://git-lfs"))
     fail("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder, or give the model's id.", file);
-  if (contents.starts_with("GGUF")) fail("{} is a GGUF file, which is not supported yet. Use safetensors.", file);
+  if (contents.starts_with("GGUF"))
+    fail("{} is a GGUF file, not safetensors. Rename it to end in .gguf, and give its path.", file);
   if (contents.size() <= kLengthFieldBytes)
     fail("{} has only {}. It was probably cut short; delete the file and fetch it again.", file,
          bytes_text(contents.size()));

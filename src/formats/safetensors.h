@@ -32,13 +32,6 @@ class SafetensorsFile {
   uint64_t bytes_ = 0;
 };
 
-/// A checkpoint's weight files: model.safetensors, or else the shards that model.safetensors.index.json lists.
-/// Throws if there are none or one is missing.
-std::vector<Path> safetensors_files(const Path& folder);
-
-/// The tensors of safetensors_files(folder).
-std::map<std::string, Tensor> read_safetensors_folder(const Path& folder);
-
 struct TensorEntry {
   std::string name;
   DType dtype = DType::f32;

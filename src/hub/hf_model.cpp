@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/progress.h"
 #include "base/units.h"
-#include "formats/shard_index.h"
+#include "formats/weight_files.h"
 #include "hub/http.h"
 
 namespace planish {
@@ -17,10 +17,16 @@ const std::vector<std::string> kMarkerFiles{"config.json", "adapter_config.json"
 
 // The markers come last, so that an interrupted fetch does not pass offline for a model without a chat template.
 const std::vector<std::string> kSmallFiles{
-    "generation_config.json",     "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-    std::string(kShardIndexName), "tokenizer.json",        "adapter_config.json",     "config.json"};
+    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    kWeightLayouts[0].index,  "tokenizer.json",        "adapter_config.json",     "config.json"};
 
 constexpr uint64_t kAnnouncedBytes = 10'000'000;
+
+std::vector<std::string> shard_names(const Path& index) {
+  std::vector<std::string> files;
+  for (const auto& [shard, tensors] : read_shard_index(index)) files.push_back(shard);
+  return files;
+}
 
 }  // namespace
 
@@ -41,20 +47,21 @@ HfServer& HfModel::server() {
 ModelLocation HfModel::locate(Fetch what) {
   settle_commit();
   const bool whole = name_.file.empty();
-  if (what == Fetch::weights || !whole) fetch(weight_files(), UINT64_MAX);
+  if (what == Fetch::weights || !whole) fetch(weight_names(), UINT64_MAX);
   // A branch that works offline is not moved to a commit whose weights are not here yet.
   const std::optional<std::string> before = cache_.commit_of(name_.revision);
   if (before != commit_ && why_offline_.empty() && (!before || !has_weights(*before) || has_weights(commit_)))
     cache_.record_revision(name_.revision, commit_);
-  if (whole) return {cache_.snapshot(commit_), name_.repository(), commit_};
-  return {cache_.snapshot(commit_) / name_.file, name_.repository() + ":" + name_.file, commit_};
+  if (whole) return {cache_.snapshot(commit_), name_.repository(), commit_, true};
+  return {cache_.snapshot(commit_) / name_.file, name_.repository() + ":" + name_.file, commit_, true};
 }
 
 bool HfModel::fetch_beside(const Path& relative, Need need) {
   settle_commit();
   const std::string file = (Path(name_.file).parent_path() / relative).lexically_normal();
   if (!is_contained_name(file)) return false;
-  if (need == Need::required) {
+  if (need == Need::if_present && !exists(file)) return false;
+  if (need != Need::optional) {
     if (why_offline_.empty() && !exists(file))
       fail("{} lacks {}, which {} needs. Try another revision of the model.", name_.repository(), file, name_.file);
     fetch({file}, UINT64_MAX);
@@ -74,7 +81,7 @@ bool HfModel::fetch_beside(const Path& relative, Need need) {
 std::optional<uint64_t> HfModel::weight_bytes() {
   settle_commit();
   uint64_t total = 0;
-  for (const std::string& file : weight_files()) {
+  for (const std::string& file : weight_names()) {
     std::error_code missing;
     std::optional<uint64_t> bytes = file_size(cache_.snapshot(commit_) / file, missing);
     if (missing) bytes = why_offline_.empty() ? describe(file).bytes : std::nullopt;
@@ -137,7 +144,7 @@ void HfModel::fail_not_a_model() {
                       name_.file.empty() ? "it" : name_.file);
   if (!name_.file.empty()) fail("{} has no file {}. Check the name after the colon.", name_.repository(), name_.file);
   if (!files.empty() && std::ranges::none_of(files, [](const std::string& f) { return f.ends_with(".safetensors"); }))
-    fail_no_safetensors(name_.repository(), files);
+    lone_weight_file(name_.repository(), files);  // explains other formats
   fail("{} has no config.json, so it is not a transformers model. Check the name and revision.", name_.repository());
 }
 
@@ -185,28 +192,37 @@ void HfModel::fetch(const std::vector<std::string>& files, uint64_t max_bytes) {
   }
 }
 
-// In the order of preference of transformers and of safetensors_files().
-std::vector<std::string> HfModel::weight_files() {
+std::vector<std::string> HfModel::weight_names() {
   if (!name_.file.empty()) return {name_.file};
-  const std::string single(kSafetensorsName);
-  const std::string index(kShardIndexName);
-  // Shards that are all here must not wait for the network.
-  const bool shards_cached = !cache_.has(commit_, single) && has_weights(commit_);
-  if (!shards_cached && exists(single)) return {single};
-  if (!cache_.has(commit_, index)) {
-    if (!why_offline_.empty()) return {single};
-    fail_no_safetensors(name_.repository(), server().list(commit_));
+  // Weights that are all here must not wait for the network.
+  if (std::vector<std::string> cached = cached_weight_files(commit_); !cached.empty()) return cached;
+  for (const auto& [single, index] : kWeightLayouts) {
+    if (exists(single)) return {single};
+    if (!exists(index)) continue;
+    fetch({index}, kMaxJsonBytes);
+    return shard_names(cache_.snapshot(commit_) / index);
   }
-  std::vector<std::string> files;
-  for (const auto& [shard, tensors] : read_shard_index(cache_.snapshot(commit_) / index)) files.push_back(shard);
-  return files;
+  if (why_offline_.empty()) return {lone_weight_file(name_.repository(), server().list(commit_))};
+  const std::set<std::string> cached = file_names_in(cache_.snapshot(commit_));
+  if (std::ranges::none_of(cached, has_torch_extension)) return {kWeightLayouts[0].single};
+  return {lone_weight_file(name_.repository(), cached)};
+}
+
+// None unless they are complete.
+std::vector<std::string> HfModel::cached_weight_files(const std::string& commit) const {
+  for (const auto& [single, index] : kWeightLayouts) {
+    if (cache_.has(commit, single)) return {single};
+    if (!cache_.has(commit, index)) continue;
+    const std::vector<std::string> shards = shard_names(cache_.snapshot(commit) / index);
+    const auto is_cached = [&](const std::string& shard) { return cache_.has(commit, shard); };
+    return std::ranges::all_of(shards, is_cached) ? shards : std::vector<std::string>{};
+  }
+  return {};
 }
 
 bool HfModel::has_weights(const std::string& commit) const {
-  if (cache_.has(commit, std::string(kSafetensorsName))) return true;
-  if (!cache_.has(commit, std::string(kShardIndexName))) return false;
-  return std::ranges::all_of(read_shard_index(cache_.snapshot(commit) / kShardIndexName),
-                             [&](const auto& shard) { return cache_.has(commit, shard.first); });
+  return !cached_weight_files(commit).empty() ||
+         std::ranges::any_of(kAdapterWeights, [&](const char* file) { return cache_.has(commit, file); });
 }
 
 }  // namespace planish

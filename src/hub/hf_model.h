@@ -33,7 +33,8 @@ class HfModel {
   const HfFileInfo& describe(const std::string& file);
   bool exists(const std::string& file);
   void fetch(const std::vector<std::string>& files, uint64_t max_bytes);
-  std::vector<std::string> weight_files();
+  std::vector<std::string> weight_names();
+  std::vector<std::string> cached_weight_files(const std::string& commit) const;
   bool has_weights(const std::string& commit) const;
 
   HfSettings settings_;

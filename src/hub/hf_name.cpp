@@ -13,15 +13,6 @@ constexpr size_t kMaxIdPart = 96;
 constexpr std::array<std::string_view, 12> kFileExtensions{
     ".planish", ".safetensors", ".gguf", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".keras", ".json", ".txt"};
 
-bool is_repository_id(std::string_view id) {
-  const size_t slash = id.find('/');
-  const bool has_owner = slash != std::string_view::npos;
-  // "--" stands for the slash in the cache's folder names.
-  return is_plain_word(id.substr(0, slash), kMaxIdPart) &&
-         (!has_owner || is_plain_word(id.substr(slash + 1), kMaxIdPart)) && id.find("--") == std::string_view::npos &&
-         id.find("..") == std::string_view::npos;
-}
-
 bool resembles_path(std::string_view id) {
   std::error_code ignored;
   return std::ranges::any_of(kFileExtensions, [&](std::string_view extension) { return id.ends_with(extension); }) ||
@@ -38,6 +29,15 @@ bool is_plain_word(std::string_view text, size_t max_length) {
   constexpr std::string_view kAllowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.";
   return !text.empty() && text.size() <= max_length && text.find_first_not_of(kAllowed) == std::string_view::npos &&
          !text.starts_with('.') && !text.ends_with('.');
+}
+
+bool is_repository_id(std::string_view id) {
+  const size_t slash = id.find('/');
+  const bool has_owner = slash != std::string_view::npos;
+  // "--" stands for the slash in the cache's folder names.
+  return is_plain_word(id.substr(0, slash), kMaxIdPart) &&
+         (!has_owner || is_plain_word(id.substr(slash + 1), kMaxIdPart)) && id.find("--") == std::string_view::npos &&
+         id.find("..") == std::string_view::npos;
 }
 
 HfName parse_hf_name(std::string_view model) {

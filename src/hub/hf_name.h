@@ -18,6 +18,7 @@ struct HfName {
 /// Reads a MODEL that is not on the disk. Throws if it names another store, or is more likely a mistyped path.
 HfName parse_hf_name(std::string_view model);
 
+bool is_repository_id(std::string_view id);
 bool is_hex(std::string_view text, size_t digits);
 inline bool is_commit(std::string_view text) { return is_hex(text, 40); }
 /// Letters, digits, '-', '_' and '.', of which the last is not at either end.

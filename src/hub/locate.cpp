@@ -1,11 +1,12 @@
 #include "hub/locate.h"
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <tuple>
 
 #include "base/error.h"
-#include "formats/safetensors.h"
+#include "formats/weight_files.h"
 #include "hub/hf_model.h"
 
 namespace planish {
@@ -20,8 +21,7 @@ bool is_local_model(std::string_view model) {
 }
 
 // The models outlive the call, so that a second one lands on the same commit without asking again.
-template <class Action>
-auto with_hf_model(std::string_view model, const Action& action) {
+void with_hf_model(std::string_view model, const std::function<void(HfModel&)>& action) {
   static std::mutex mutex;
   static std::map<std::tuple<std::string, Path, std::string, bool>, HfModel> models;
   const HfName name = parse_hf_name(model);
@@ -31,9 +31,8 @@ auto with_hf_model(std::string_view model, const Action& action) {
       models.try_emplace({std::string(model), settings.cache, settings.endpoint, settings.offline}, settings, name)
           .first;
   try {
-    auto result = action(known->second);
+    action(known->second);
     known->second.disconnect();  // by the time that statics are destroyed, OpenSSL may be gone
-    return result;
   } catch (...) {
     models.erase(known);  // the next try must not inherit a network failure
     throw;
@@ -44,19 +43,24 @@ auto with_hf_model(std::string_view model, const Action& action) {
 
 ModelLocation locate_model(std::string_view model, Fetch fetch) {
   if (is_local_model(model)) return {model, std::string(model), ""};
-  return with_hf_model(model, [&](HfModel& remote) { return remote.locate(fetch); });
+  ModelLocation location;
+  with_hf_model(model, [&](HfModel& remote) { location = remote.locate(fetch); });
+  return location;
 }
 
 void fetch_beside(std::string_view model, const Path& file, Need need) {
-  if (!is_local_model(model)) with_hf_model(model, [&](HfModel& remote) { return remote.fetch_beside(file, need); });
+  if (!is_local_model(model)) with_hf_model(model, [&](HfModel& remote) { remote.fetch_beside(file, need); });
 }
 
 std::optional<uint64_t> weight_bytes(std::string_view model) {
-  if (!is_local_model(model)) return with_hf_model(model, [](HfModel& remote) { return remote.weight_bytes(); });
-  const Path path(model);
+  if (!is_local_model(model)) {
+    std::optional<uint64_t> bytes;
+    with_hf_model(model, [&](HfModel& remote) { bytes = remote.weight_bytes(); });
+    return bytes;
+  }
   uint64_t total = 0;
   std::error_code error;
-  for (const Path& file : is_directory(path, error) ? safetensors_files(path) : std::vector{path}) {
+  for (const Path& file : weight_files(model)) {
     total += file_size(file, error);
     if (error) return std::nullopt;
   }

@@ -13,21 +13,26 @@ struct ModelLocation {
   Path path;             ///< A local folder or file.
   std::string name;      ///< What messages call the model.
   std::string revision;  ///< The commit, or empty for a local model.
+  bool is_downloaded = false;
 };
 
 enum class Fetch {
   metadata,  ///< The configs, the tokenizer, the chat template and the safetensors index.
-  weights,   ///< Those and the safetensors weights.
+  weights,   ///< Those and the weights.
 };
 
 /// Finds `model`, a path or a Hugging Face `ID[@REVISION][:FILE]`, downloading what the cache lacks. A FILE is
 /// fetched whatever `fetch` says. Within a process, a name keeps its commit until a call for it fails.
 ModelLocation locate_model(std::string_view model, Fetch fetch);
 
-enum class Need { optional, required };
+enum class Need {
+  optional,    ///< A small file that may be absent, and is not waited for.
+  if_present,  ///< Of any size.
+  required,
+};
 
-/// For an `ID:FILE`, fetches another file of the same commit, whose path is given from FILE's folder. An optional one
-/// is small, and may be absent. A local model needs nothing.
+/// For an `ID:FILE`, fetches another file of the same commit, whose path is given from FILE's folder.
+/// A local model needs nothing.
 void fetch_beside(std::string_view model, const Path& file, Need need);
 
 /// The size of the weight files, without fetching them; nothing if that cannot be told.

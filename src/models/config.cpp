@@ -20,6 +20,10 @@ Config Config::read(const Path& path) {
   return {std::move(values), path.string(), ""};
 }
 
+Config Config::of(const Json& values, std::string origin) {
+  return {std::make_shared<const Json>(values), std::move(origin), ""};
+}
+
 bool Config::mentions(const std::string& key) const { return values_->contains(key); }
 
 bool Config::has(const std::string& key) const { return mentions(key) && !values_->at(key).is_null(); }

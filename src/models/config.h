@@ -14,6 +14,9 @@ namespace planish {
 class Config {
  public:
   static Config read(const Path& path);
+  /// Messages say that the values are from `origin`.
+  static Config of(const nlohmann::json& values, std::string origin);
+  const nlohmann::json& values() const { return *values_; }
 
   bool has(const std::string& key) const;
   /// Unlike has(), true for an explicit null too.

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/tensor.h"
+#include "formats/weight_files.h"
 #include "support/testing.h"
 
 namespace planish {
@@ -29,7 +30,7 @@ class Safetensors : public ::testing::Test {
     return error_of([&] { SafetensorsFile(folder.write("m", contents), "shown-name"); });
   }
   std::string folder_refusal() const {
-    return error_of([&] { read_safetensors_folder(folder.path()); });
+    return error_of([&] { read_weights(folder.path()); });
   }
   void write_index(const std::string& weight_map) const {
     folder.write("model.safetensors.index.json", R"({"weight_map":)" + weight_map + "}");
@@ -134,8 +135,8 @@ TEST_F(Safetensors, ReadsExactlyTheShardsThatTheIndexLists) {
   folder.write("sub/2.safetensors", checkpoint({"b", "c"}));
   write_index(R"({"a":"./odd name.weights","b":"sub/2.safetensors","c":"sub/2.safetensors"})");
   using ::testing::Key;
-  EXPECT_THAT(read_safetensors_folder(folder.path()), ElementsAre(Key("a"), Key("b"), Key("c")));
-  EXPECT_THAT(safetensors_files(folder.path()),
+  EXPECT_THAT(read_weights(folder.path()), ElementsAre(Key("a"), Key("b"), Key("c")));
+  EXPECT_THAT(weight_files(folder.path()),
               ElementsAre(folder.path() / "odd name.weights", folder.path() / "sub/2.safetensors"));
 }
 
@@ -143,7 +144,7 @@ TEST_F(Safetensors, FollowsTheLinksOfAHubSnapshot) {
   folder.write("blobs/1", checkpoint({"a"}));
   folder.write("snapshots/c/model.safetensors.index.json", R"({"weight_map":{"a":"1.safetensors"}})");
   create_symlink("../../blobs/1", folder.path() / "snapshots/c/1.safetensors");
-  EXPECT_TRUE(read_safetensors_folder(folder.path() / "snapshots/c").contains("a"));
+  EXPECT_TRUE(read_weights(folder.path() / "snapshots/c").contains("a"));
 }
 
 TEST_F(Safetensors, RefusesShardNamesThatLeaveTheFolder) {
@@ -168,8 +169,12 @@ TEST_F(Safetensors, RefusesShardsThatDisagreeWithTheIndex) {
 TEST_F(Safetensors, SaysWhatAFolderHoldsInstead) {
   folder.write("training_args.bin", "");
   EXPECT_THAT(folder_refusal(), HasSubstr("has no weights"));
-  folder.write("pytorch_model.bin", "");
-  EXPECT_THAT(folder_refusal(), HasSubstr("PyTorch weights (pytorch_model.bin)"));
+  folder.write("q4.gguf", "");
+  EXPECT_THAT(folder_refusal(), HasSubstr("Name the file, such as q4.gguf"));
+  folder.write("first.pt", "");
+  EXPECT_THAT(weight_files(folder.path()), ElementsAre(folder.path() / "first.pt"));
+  folder.write("second.pth", "");
+  EXPECT_THAT(folder_refusal(), HasSubstr("several PyTorch files"));
   folder.write("model-00001-of-00002.safetensors", "");
   EXPECT_THAT(folder_refusal(), HasSubstr("Add the index"));
 }

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
+LARGE = (".safetensors", ".gguf")
+
 
 @dataclass
 class Request:
@@ -31,7 +33,7 @@ def error_reply(status, code, message=""):
 
 
 def etag_of(name, data):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(data).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
@@ -124,7 +126,7 @@ class MockHub:
         else:
             path = f"/content/{commit}/{quote(name)}"
             reply = Reply(307, {"Location": path, "X-Linked-ETag": f'"{etag_of(name, data)}"'}, b"Redirecting")
-            if name.endswith(".safetensors"):
+            if name.endswith(LARGE):
                 reply.status = 302
                 reply.headers |= {"Location": self.cdn_url + path, "X-Linked-Size": len(data)}
         reply.headers["X-Repo-Commit"] = commit

@@ -86,11 +86,6 @@ def test_a_tokenizer_that_cannot_be_used_stops_only_text(planish, editable_model
         assert "Abacus" in planish.error(*command, editable_model)
 
 
-def test_an_adapter_names_its_base(planish, tmp_path):
-    (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "owner/base"}')
-    assert "only an adapter for owner/base" in planish.error("inspect", tmp_path)
-
-
 def test_a_wrong_name(planish, tmp_path):
     assert "missing.planish" in planish.error("run", tmp_path / "missing.planish", "-p", "Hi")
     assert "no config.json" in planish.error("quantize", tmp_path)

@@ -1,5 +1,6 @@
 """Downloads, against a hub on loopback and beside huggingface_hub."""
 
+import io
 import json
 import os
 import resource
@@ -12,6 +13,8 @@ import huggingface_hub
 import numpy as np
 import onnx
 import pytest
+import safetensors.torch
+import torch
 from huggingface_hub.utils import WeakFileLock
 from mock_hub import MockHub, Reply, error_reply, etag_of
 
@@ -344,15 +347,45 @@ def test_the_token_goes_to_the_hub_alone(user, hub):
     assert sent == {(False, "Bearer hf_variable"), (True, None)}
 
 
+def test_pytorch_shards_where_there_are_no_safetensors(user, hub, files):
+    tensors = safetensors.torch.load(files.pop(WEIGHTS))
+    torch.save(tensors, shard := io.BytesIO())
+    index = json.dumps({"weight_map": dict.fromkeys(tensors, "part.bin")}).encode()
+    hub.publish(files | {"pytorch_model.bin.index.json": index, "part.bin": shard.getvalue(), "other.bin": b""})
+    user.fetch()
+    user.fetch(HF_HUB_OFFLINE="1")
+    assert user.cached("other.bin") is None
+    hub.publish(files | {"weights.pt": shard.getvalue(), "optimizer.pt": b""}, "lone")
+    for model in f"{MODEL}@lone:weights.pt", f"{MODEL}@lone":
+        user.fetch(model)
+        user.fetch(model, HF_HUB_OFFLINE="1")
+
+
+def test_a_downloaded_adapter_names_no_local_base(user, hub, tiny_model):
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    factors = {f"{module}.lora_A.weight": torch.ones(8, 64), f"{module}.lora_B.weight": torch.ones(64, 8)}
+    for ref, base in {"good": MODEL, "absolute": str(tiny_model), "relative": tiny_model.name, "up": "../x"}.items():
+        config = json.dumps({"base_model_name_or_path": base}).encode()
+        hub.publish({"adapter_config.json": config, "adapter_model.safetensors": safetensors.torch.save(factors)}, ref)
+    user.fetch(f"{MODEL}@good")
+    user.fetch(f"{MODEL}@good", HF_HUB_OFFLINE="1")
+    for ref in "absolute", "up":
+        assert "only name a Hugging Face id" in user.error(f"{MODEL}@{ref}")
+    user.run("inspect", f"{MODEL}@absolute", "--base", tiny_model)
+    hub.requests.clear()
+    user.planish("inspect", f"{MODEL}@relative", env=user.env, cwd=tiny_model.parent, check=False)
+    assert any(request.path.startswith(f"/{tiny_model.name}/resolve/") for request in hub.requests)
+
+
 def test_refusals_are_explained(user, hub, files):
     assert "owner/tinny: it was not found" in user.error("owner/tinny")
     assert "no revision 'v9'" in user.error(f"{MODEL}@v9")
     assert "has no file x.planish" in user.error(f"{MODEL}:x.planish")
     hub.publish({"tiny.gguf": b"GGUF"}, "gguf")
     assert "GGUF weights" in user.error(f"{MODEL}@gguf")
-    files["pytorch_model.bin"] = files.pop(WEIGHTS)
+    files["tf_model.h5"] = files.pop(WEIGHTS)
     hub.publish(files, "old")
-    assert "PyTorch weights" in user.error(f"{MODEL}@old")
+    assert "TensorFlow weights" in user.error(f"{MODEL}@old")
     hub.mirror = True
     assert "Check the spelling" in user.error("owner/tinny")
     hub.tamper = lambda request, reply: error_reply(401, "GatedRepo")
