@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "planish/generation.h"
+#include "planish/task.h"
 #include "planish/tensor.h"
 
 namespace planish {
@@ -67,6 +68,9 @@ struct ModelInfo {
   std::string measurements;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  /// What predict() does, or empty; and a classifier's labels.
+  std::string task;
+  std::vector<std::string> labels;
 };
 
 struct SaveOptions {
@@ -103,6 +107,9 @@ class PLANISH_API Model {
   /// The assistant's reply.
   Generation chat(const std::vector<Message>& messages, const GenerateOptions& options = {},
                   const std::string& variables = {});
+
+  /// Labels, entities, answers, fillers for masks or an embedding, as the model's task says.
+  TaskResult predict(const TaskInput& input);
 
   /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);

@@ -46,6 +46,7 @@ struct QuantizeReport {
     /// For other models than language models: one run, or 0 if it could not be timed, and the accuracy on any labels.
     double latency_ms = 0;
     std::optional<Estimate> accuracy;
+    std::optional<Estimate> spearman;  ///< In place of the accuracy, where the labels are numbers to rank.
   };
 
   std::string output;

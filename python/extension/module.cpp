@@ -64,6 +64,7 @@ class Keywords {
     read("threads", runtime.threads);
     read("backend", runtime.backend);
     read("trust_remote_code", runtime.trust_remote_code);
+    read("task", runtime.task);
   }
 
  private:
@@ -103,6 +104,7 @@ nb::dict info_of(const Model& model) {
   for (const std::string& file : info.files) files.append(text_of(file));
   fields["name"] = text_of(info.name);
   fields["files"] = files;
+  fields["task"] = text_of(info.task);
   fields["inputs"] = ports_of(info.inputs);
   fields["outputs"] = ports_of(info.outputs);
   return fields;
@@ -154,6 +156,27 @@ nb::dict generate_text(Model& model, const nb::kwargs& values) {
   return fields;
 }
 
+nb::dict predict_task(Model& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  TaskInput input;
+  keywords.read("text", input.text);
+  keywords.read("text_pair", input.text_pair);
+  keywords.read("image", input.image);
+  keywords.read("preprocess", input.preprocess);
+  keywords.read("top", input.top);
+  const TaskResult result = long_call([&] { return model.predict(input); });
+
+  nb::list findings;
+  for (const Finding& finding : result.findings)
+    findings.append(nb::make_tuple(text_of(finding.label), text_of(finding.text), finding.score, finding.id,
+                                   finding.start, finding.end));
+  nb::dict fields;
+  fields["task"] = text_of(result.task);
+  fields["findings"] = findings;
+  fields["embedding"] = result.embedding;
+  return fields;
+}
+
 uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs& values) {
   SaveOptions options;
   Keywords(values).read("opset", options.opset);
@@ -186,6 +209,8 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   put_scores(fields, report.scores.value_or(Scores{}));
   put_estimate(fields, "source_accuracy", report.source.accuracy);
   put_estimate(fields, "accuracy", report.result.accuracy);
+  put_estimate(fields, "source_spearman", report.source.spearman);
+  put_estimate(fields, "spearman", report.result.spearman);
   fields["output"] = text_of(report.output);
   fields["bytes"] = report.result.bytes;
   fields["source_bytes"] = report.source.bytes;
@@ -262,6 +287,7 @@ void define_module(nb::module_& module) {
       .def("info", info_of)
       .def("run", run_model)
       .def("generate", generate_text)
+      .def("predict", predict_task)
       .def("save", save_model);
 }
 

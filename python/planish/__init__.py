@@ -4,17 +4,19 @@ from planish import _native
 from planish._compile import compile
 from planish._errors import BudgetError, Error, UsageError
 from planish._model import Model, load
-from planish._results import Generation, QuantizeReport, Scores, TensorInfo
+from planish._results import Finding, Generation, QuantizeReport, Scores, TaskResult, TensorInfo
 from planish._tasks import evaluate, quantize, show_progress
 
 __version__: str = _native.version()
 __all__ = [
     "BudgetError",
     "Error",
+    "Finding",
     "Generation",
     "Model",
     "QuantizeReport",
     "Scores",
+    "TaskResult",
     "TensorInfo",
     "UsageError",
     "compile",

@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from planish import _native
 from planish._arguments import PathName, as_array, path_bytes, string_list
 from planish._errors import Error, UsageError
-from planish._results import Generation, TensorInfo
+from planish._results import Finding, Generation, TaskResult, TensorInfo
 
 _native.set_python(os.fsencode(sys.executable or ""))
 
@@ -40,6 +41,18 @@ def _turns(messages: Any) -> list[tuple[str, str]]:
     return [(message["role"], message["content"]) for message in messages]
 
 
+def _finding(label: str, text: str, score: float, number: int, start: int, end: int) -> Finding:
+    is_placed = start >= 0
+    return Finding(
+        label=label or None,
+        text=text if is_placed else None,
+        score=score,
+        id=number if number >= 0 else None,
+        start=start if is_placed else None,
+        end=end if is_placed else None,
+    )
+
+
 class Model:
     """A model from `load` or `compile`. Threads that share one take turns; separate ones run side by side."""
 
@@ -54,6 +67,8 @@ class Model:
         self._source = os.path.join(os.getcwdb(), _source) if os.path.exists(_source) else _source
         self._stamps = {os.path.abspath(file): _stamp(file) for file in info["files"]}
         self._is_trusted = bool(_options["trust_remote_code"])
+        self._chosen_task = _options["task"]
+        self._optional_inputs = {"attention_mask", "token_type_ids"} if info["task"] else set()
         self._lock = threading.RLock()
         self._is_busy = False
 
@@ -77,12 +92,39 @@ class Model:
         if twice := given.keys() & by_name.keys():
             raise UsageError(f"the input '{min(twice)}' was given twice.")
         given |= by_name
-        if given.keys() != set(names):
+        if not set(names) - self._optional_inputs <= given.keys() <= set(names):
             raise UsageError(f"{self._name} takes the inputs {names}, but was given {list(given)}.")
         arrays = {name: as_array(name, value) for name, value in given.items()}
         with self._turn():
             outputs = self._native.run(arrays)
         return {port.name: outputs[port.name] for port in self._outputs}
+
+    def predict(
+        self,
+        text: str | None = None,
+        text_pair: str | None = None,
+        *,
+        image: PathName | None = None,
+        preprocess: PathName | None = None,
+        top: int = 5,
+    ) -> TaskResult:
+        """Gives labels, entities, answers, fillers for masks or an embedding, as the model's task says.
+
+        For question answering, `text` is the question and `text_pair` the passage.
+        """
+        with self._turn():
+            fields = self._native.predict(
+                text=text,
+                text_pair=text_pair,
+                image=None if image is None else path_bytes(image, "the image"),
+                preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
+                top=top,
+            )
+        return TaskResult(
+            task=fields["task"],
+            findings=[_finding(*each) for each in fields["findings"]],
+            embedding=np.array(fields["embedding"], np.float32) if fields["embedding"] else None,
+        )
 
     def generate(
         self,
@@ -156,6 +198,7 @@ class Model:
 def load(
     model: PathName,
     *,
+    task: str | None = None,
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
@@ -163,4 +206,6 @@ def load(
 ) -> Model:
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name."""
     source = path_bytes(model, "the model")
-    return Model(source, context=context, threads=threads, backend=backend, trust_remote_code=trust_remote_code)
+    return Model(
+        source, task=task, context=context, threads=threads, backend=backend, trust_remote_code=trust_remote_code
+    )

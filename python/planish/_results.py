@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 @dataclass(frozen=True, kw_only=True)
 class TensorInfo:
@@ -24,6 +27,27 @@ class Generation:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A label, an entity, an answer or a filler for a mask."""
+
+    label: str | None
+    text: str | None
+    score: float
+    id: int | None
+    """Of the class or the token."""
+    start: int | None
+    end: int | None
+    """Where the entity, the answer or the mask is in its text."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TaskResult:
+    task: str
+    findings: list[Finding]
+    embedding: NDArray[np.float32] | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Measured:
     data: str
     count: int
@@ -36,6 +60,8 @@ class _Measured:
     top1_agreement_stderr: float | None
     relative_error: float | None
     relative_error_stderr: float | None
+    spearman: float | None
+    spearman_stderr: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +69,6 @@ class Scores(_Measured):
     model: str
     perplexity: float | None
     perplexity_stderr: float | None
-    spearman: float | None
-    spearman_stderr: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +83,8 @@ class QuantizeReport(_Measured):
     types: dict[str, float]
     source_accuracy: float | None
     source_accuracy_stderr: float | None
+    source_spearman: float | None
+    source_spearman_stderr: float | None
     calibration: str
     calibration_tokens: int
     calibration_samples: int

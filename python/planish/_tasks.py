@@ -24,6 +24,10 @@ def _source_of(model: PathName | Model) -> bytes:
     return path_bytes(model, "the model")
 
 
+def _task_of(model: PathName | Model, task: str | None) -> object:
+    return model._chosen_task if isinstance(model, Model) and task is None else task
+
+
 def _all_trusted(*models: PathName | Model | None) -> bool:
     """Trust in one model must not pass to a second that is only named."""
     given = [model for model in models if model is not None]
@@ -32,10 +36,14 @@ def _all_trusted(*models: PathName | Model | None) -> bool:
     )
 
 
-def _input_names(model: PathName | Model, trust_remote_code: bool) -> Callable[[], list[str]]:
+def _input_names(model: PathName | Model, task: str | None, trust_remote_code: bool) -> Callable[[], list[str]]:
     @functools.cache
     def names() -> list[str]:
-        loaded = model if isinstance(model, Model) else load(model, threads=1, trust_remote_code=trust_remote_code)
+        loaded = (
+            model
+            if isinstance(model, Model)
+            else load(model, task=task, threads=1, trust_remote_code=trust_remote_code)
+        )
         return [port.name for port in loaded.inputs]
 
     return names
@@ -63,6 +71,7 @@ def quantize(
     preprocess: PathName | None = None,
     exclude: str | Iterable[str] | None = None,
     requantize: bool = False,
+    task: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
     trust_remote_code: bool = False,
@@ -73,7 +82,7 @@ def quantize(
         raise UsageError("bits must be more than 0, or None for the default.")
     if calib is data and isinstance(data, Iterator):
         raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
-    names = _input_names(model, trust_remote_code)
+    names = _input_names(model, task, trust_remote_code)
     with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
         fields = _native.quantize(
             source,
@@ -87,6 +96,7 @@ def quantize(
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
             exclude=string_list(exclude),
             requantize=requantize,
+            task=_task_of(model, task),
             threads=threads,
             backend=backend,
             trust_remote_code=trust_remote_code or _all_trusted(model),
@@ -105,6 +115,7 @@ def evaluate(
     skip: int = 0,
     limit: int | None = None,
     preprocess: PathName | None = None,
+    task: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
     trust_remote_code: bool = False,
@@ -119,10 +130,11 @@ def evaluate(
             skip=skip,
             limit=limit,
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
+            task=_task_of(model, task),
             threads=threads,
             backend=backend,
             trust_remote_code=trust_remote_code or _all_trusted(model, reference),
-            **data_options("data", data, _input_names(model, trust_remote_code), Path(scratch)),
+            **data_options("data", data, _input_names(model, task, trust_remote_code), Path(scratch)),
         )
     if isinstance(model, Model):
         fields["model"] = model._name

@@ -26,6 +26,8 @@ const Tokenizer& Engine::tokenizer() const {
       return ids.empty() ? std::nullopt : std::optional(ids[0]);
     };
     tokenizer_.emplace(bundle_.tokenizer, first(bundle_.facts.start_tokens), first(bundle_.facts.stop_tokens));
+    const HeadFacts& head = bundle_.facts.head;
+    tokenizer_->follow({head.longest_input, head.positions, head.text_prefix, head.lowers_text});
     trim_heap();
   }
   return *tokenizer_;

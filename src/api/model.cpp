@@ -2,6 +2,7 @@
 
 #include "api/engine.h"
 #include "api/export.h"
+#include "api/predict.h"
 #include "compiler/compile.h"
 #include "runtime/inputs.h"
 #include "runtime/sampler.h"
@@ -81,6 +82,8 @@ ModelInfo Model::info() const {
           {value->name, value->constant->shape(), value->type.encoding.code_name(), value->constant->bytes()});
   for (const Value* input : bundle.graph.inputs()) info.inputs.push_back(tensor_info(input->name, input->type));
   for (const auto& [name, value] : bundle.graph.outputs()) info.outputs.push_back(tensor_info(name, value->type));
+  info.task = bundle.facts.head.task;
+  info.labels = bundle.facts.head.labels;
   return info;
 }
 
@@ -107,14 +110,19 @@ Generation Model::chat(const std::vector<Message>& messages, const GenerateOptio
   return state_->generate(tokenize_chat(messages, variables), true, options);
 }
 
+TaskResult Model::predict(const TaskInput& input) {
+  return predict_with(state_->engine, input, [this](const NamedTensors& inputs) { return run(inputs); });
+}
+
 std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& inputs) {
   Engine& engine = state_->engine;
   Executor& executor = engine.executor();
   const Program& program = executor.program();
 
+  const NamedTensors complete = with_usual_inputs(engine.bundle(), inputs);
   std::vector<Tensor> ordered;
   ordered.reserve(program.inputs.size());
-  for (const Program::Port& port : program.inputs) ordered.push_back(checked_input(port, inputs));
+  for (const Program::Port& port : program.inputs) ordered.push_back(checked_input(port, complete));
   for (const auto& [name, tensor] : inputs)
     if (!std::ranges::count(program.inputs, name, &Program::Port::name))
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);

@@ -111,6 +111,8 @@ void compare_networks(Engine& result, Engine& source, const QuantizeData& data, 
     report.scores = judge.scores()[0];
     report.result.accuracy = report.scores->accuracy;
     report.source.accuracy = judge.scores()[1].accuracy;
+    report.result.spearman = report.scores->spearman;
+    report.source.spearman = judge.scores()[1].spearman;
     report.verdict = verdict_for(*report.scores);
   }
   const std::optional<Sample> sample =

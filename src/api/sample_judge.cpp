@@ -1,6 +1,8 @@
 #include "api/sample_judge.h"
 
+#include "eval/embedding.h"
 #include "ops/indexing.h"
+#include "ops/numbers.h"
 #include "runtime/inputs.h"
 
 namespace planish {
@@ -80,6 +82,21 @@ std::vector<Tensor> SampleJudge::run(const Entrant& entrant, const Example& exam
   return outputs;
 }
 
+double SampleJudge::similarity(const Entrant& entrant, const Example& example, const std::vector<Tensor>& outputs,
+                               const Engine& first) {
+  const std::vector<std::string> names = output_names(*entrant.engine);
+  const auto mask = places_of({"attention_mask"}, input_names(first));
+  const auto embedding = [&](const Sample& inputs, const std::vector<Tensor>& results) {
+    std::map<std::string, Tensor> by_name;
+    for (size_t index = 0; index < results.size(); ++index) by_name[names[entrant.outputs[index]]] = results[index];
+    const bool is_masked = mask && inputs.size() > 1;
+    return text_embedding(by_name,
+                          is_masked ? std::ranges::count(load<double>(TensorView(inputs[mask->at(0)])), 1) : INT64_MAX);
+  };
+  return cosine(embedding(example.inputs, outputs),
+                embedding(example.second, run(entrant, {example.second, example.is_row})));
+}
+
 // Sequences with time first, and images without a batch axis, look like batches too.
 bool SampleJudge::mixes_rows(Engine& engine, const std::array<Example, 2>& rows) {
   constexpr double kRounding = 0.05;  // a model may round a whole batch with one scale
@@ -118,7 +135,9 @@ void SampleJudge::add(const Example& example) {
   for (auto entrant = entrants_.rbegin(); entrant != entrants_.rend(); ++entrant) {
     try {
       std::vector<Tensor> outputs = run(*entrant, example);
-      entrant->scorer.add(outputs, expected, example.labels);
+      const bool is_pair = !example.second.empty() && example.labels.size() == 1;
+      entrant->scorer.add(outputs, expected, std::span(example.labels).first(is_pair ? 0 : example.labels.size()));
+      if (is_pair) entrant->scorer.rank(similarity(*entrant, example, outputs, first), example.labels[0]);
       if (has_reference_ && entrant == entrants_.rbegin()) expected = std::move(outputs);
     } catch (const Error& error) {
       fail("{}, on sample {}: {}", entrant->engine->bundle().name, count_, error.what());

@@ -31,6 +31,9 @@ class SampleJudge {
     SampleScorer scorer;
   };
   static std::vector<Tensor> run(const Entrant& entrant, const Example& example);
+  /// The cosine of the embeddings of the example's two texts. `outputs` are those for the first.
+  static double similarity(const Entrant& entrant, const Example& example, const std::vector<Tensor>& outputs,
+                           const Engine& first);
   static bool mixes_rows(Engine& engine, const std::array<Example, 2>& rows);
 
   int64_t count_ = 0;

@@ -34,7 +34,8 @@ Sample inputs_of(const Batch& batch, const Graph& model) {
   Sample inputs;
   for (const Value* input : model.inputs()) {
     auto found = batch.find(input->name);
-    if (model.inputs().size() == 1 && batch.size() == (labels ? 2 : 1))  // such as numpy.savez's arr_0
+    if (found == batch.end() && model.inputs().size() == 1 &&
+        batch.size() == (labels ? 2 : 1))  // such as numpy.savez's arr_0
       found = std::ranges::find_if(batch, [&](const auto& entry) { return &entry.second != labels; });
     if (found == batch.end()) fail("it has no '{}', which the model needs as {}", input->name, input->type.text());
     inputs.push_back(as_input_type(found->second, input->type.dtype, input->name));
@@ -120,7 +121,8 @@ BatchList list_npz(const Path& path, const Graph& model) {
 
 std::string Example::fingerprint() const {
   uint64_t hash = 0;
-  for (const Tensor& input : inputs) hash = XXH3_64bits_withSeed(input.data(), input.bytes(), hash);
+  for (const Sample* sample : {&inputs, &second})
+    for (const Tensor& input : *sample) hash = XXH3_64bits_withSeed(input.data(), input.bytes(), hash);
   return fmt::format("{:016x}", hash);
 }
 
@@ -154,6 +156,8 @@ void Dataset::split(const Batch& batch) {
       const Tensor sample = stacking.part(inputs[input], index, stacking.is_row);
       check_sample(sample, *model_.inputs()[input], stacking.is_row);
       example.inputs.push_back(TensorView(sample).copy());
+      if (const auto second = batch.find(kSecondTextKey + model_.inputs()[input]->name); second != batch.end())
+        example.second.push_back(second->second);
     }
     if (labels) example.labels = load<double>(TensorView(stacking.part(*labels, index, false)));
   }

@@ -16,6 +16,8 @@ struct Example {
   std::vector<double> labels;
   /// How many come before it in Order::as_stored.
   int64_t place = 0;
+  /// For a pair of texts that the model embeds one by one: the inputs for the second.
+  Sample second;
 
   /// Of the inputs.
   std::string fingerprint() const;

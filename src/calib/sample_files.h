@@ -21,6 +21,11 @@ struct BatchList {
 };
 
 inline constexpr const char* kLabelsKey = "labels";
+/// Starts the keys of the inputs for a pair's second text, where the model embeds each text alone.
+inline constexpr const char* kSecondTextKey = "second text/";
+
+/// The inputs of a model that takes tokens, for one text or a joined pair.
+Batch token_batch(const EncodedText& text, const Graph& model);
 
 BatchList list_npz(const Path& path, const Graph& model);
 BatchList list_images(const Path& folder, const Graph& model, const Preprocess& preprocess);

@@ -16,28 +16,20 @@ constexpr size_t kLongestLineBytes = 500;
 
 bool takes_tokens(const Graph& model) { return std::ranges::count(model.inputs(), "input_ids", &Value::name) > 0; }
 
-Batch token_batch(const Tokenizer& tokenizer, std::string_view first, std::optional<std::string_view> second,
-                  const Graph& model) {
+bool embeds_texts(const Graph& model) {
+  const auto gives = [&](const char* name) { return std::ranges::count(model.outputs(), name, &Output::name) > 0; };
+  return gives("sentence_embedding") || (gives("last_hidden_state") && !gives("logits"));
+}
+
+Batch text_batch(const Tokenizer& tokenizer, std::string_view first, std::optional<std::string_view> second,
+                 const Graph& model) {
   const Shape& shape = (*std::ranges::find(model.inputs(), "input_ids", &Value::name))->shape();
   const std::optional<int64_t> fixed = shape.empty() ? std::nullopt : shape.back().known();
-  const EncodedText text = tokenizer.encode_texts(first, second, fixed ? fixed : tokenizer.longest_input());
-  const int64_t count = std::ssize(text.ids);
-  Batch batch;
-  for (const Value* input : model.inputs()) {
-    const int64_t length = input->shape().empty() ? count : input->shape().back().known().value_or(count);
-    if (length < count) fail("it has {} tokens and the model takes {}. Shorten it.", count, length);
-    if (length > count && !std::ranges::count(model.inputs(), "attention_mask", &Value::name))
-      fail("it has {} tokens, and the model takes {} and no attention_mask. Give an .npz file.", count, length);
-    std::vector<int64_t> values(count, 1);
-    if (input->name == "input_ids")
-      std::ranges::copy(text.ids, values.begin());
-    else if (input->name == "token_type_ids")
-      std::ranges::copy(text.type_ids, values.begin());
-    else if (input->name != "attention_mask")
-      fail("text gives nothing for the model's input '{}'. Give an .npz file with all inputs.", input->name);
-    values.resize(length);
-    batch[input->name] = converted(make_tensor(DType::i64, {1, length}, values), input->type.dtype);
-  }
+  const std::optional<int64_t> longest = fixed ? fixed : tokenizer.longest_input();
+  if (!second || !embeds_texts(model)) return token_batch(tokenizer.encode_texts(first, second, longest), model);
+  Batch batch = token_batch(tokenizer.encode_texts(first, std::nullopt, longest), model);
+  for (const auto& [name, tensor] : token_batch(tokenizer.encode_texts(*second, std::nullopt, longest), model))
+    batch[kSecondTextKey + name] = tensor;
   return batch;
 }
 
@@ -72,7 +64,7 @@ std::function<Batch(int64_t)> text_rows(const std::shared_ptr<const Table>& tabl
     const auto second =
         columns.size() > 1 ? std::optional<std::string_view>(table->text(row, columns[1])) : std::nullopt;
     try {
-      return token_batch(tokenizer, table->text(row, columns[0]), second, model);
+      return text_batch(tokenizer, table->text(row, columns[0]), second, model);
     } catch (const Error& error) {
       fail("{}: {}", table->place(row), error.what());
     }
@@ -125,6 +117,27 @@ std::function<Batch(int64_t)> number_rows(const std::shared_ptr<const Table>& ta
 
 }  // namespace
 
+Batch token_batch(const EncodedText& text, const Graph& model) {
+  const int64_t count = std::ssize(text.ids);
+  Batch batch;
+  for (const Value* input : model.inputs()) {
+    const int64_t length = input->shape().empty() ? count : input->shape().back().known().value_or(count);
+    if (length < count) fail("it has {} tokens and the model takes {}. Shorten it.", count, length);
+    if (length > count && !std::ranges::count(model.inputs(), "attention_mask", &Value::name))
+      fail("it has {} tokens, and the model takes {} and no attention_mask. Give an .npz file.", count, length);
+    std::vector<int64_t> values(count, 1);
+    if (input->name == "input_ids")
+      std::ranges::copy(text.ids, values.begin());
+    else if (input->name == "token_type_ids")
+      std::ranges::copy(text.type_ids, values.begin());
+    else if (input->name != "attention_mask")
+      fail("text gives nothing for the model's input '{}'. Give an .npz file with all inputs.", input->name);
+    values.resize(length);
+    batch[input->name] = converted(make_tensor(DType::i64, {1, length}, values), input->type.dtype);
+  }
+  return batch;
+}
+
 BatchList list_table(const Path& path, const Graph& model, const std::function<const Tokenizer&()>& tokenizer) {
   const auto table = std::make_shared<const Table>(path);
   BatchList list{.count = table->size()};
@@ -170,7 +183,7 @@ BatchList list_lines(const TextData& data, const Graph& model, const Tokenizer& 
   return {count, [lines = std::move(lines), &model, tokenizer, name = data.name](int64_t index) {
             try {
               const Document& line = lines[index];
-              Batch batch = token_batch(tokenizer, line.text, line.second_text, model);
+              Batch batch = text_batch(tokenizer, line.text, line.second_text, model);
               if (line.label) batch[kLabelsKey] = make_tensor<double>(DType::f64, {1}, {*line.label});
               return batch;
             } catch (const Error& error) {

@@ -49,6 +49,8 @@ struct RunArguments {
   std::vector<std::string> inputs;
   std::string output;
   std::optional<std::string> profile;  ///< Empty to show it and save nothing.
+  TaskInput task;                      ///< All but its first text.
+  std::string text_pair_file;
 };
 
 struct TokenizeArguments {

@@ -26,6 +26,8 @@ OrderedJson info_json(const ModelInfo& info) {
                    {"vocabulary", info.vocabulary},
                    {"has_tokenizer", info.has_tokenizer},
                    {"has_chat_template", info.has_chat_template},
+                   {"task", info.task},
+                   {"labels", info.labels},
                    {"recipe", object_or_null(info.recipe)},
                    {"measurements", object_or_null(info.measurements)},
                    {"weights", OrderedJson::array()}};
@@ -48,6 +50,7 @@ std::string info_text(const ModelInfo& info, bool list_weights) {
   line("Model", info.name);
   line("Source", info.source + (info.revision.empty() ? "" : " at " + info.revision));
   line("Architecture", fmt::format("{}, {} parameters", info.architecture, grouped(info.parameters)));
+  line("Task", info.task + (info.labels.empty() ? "" : fmt::format(", {} label(s)", info.labels.size())));
   line("Size", fmt::format("{}, {:.2f} bits a weight", bytes_text(info.bytes), bits_per_parameter(info)));
   line("Matrices", types);
   if (info.context) line("Context", grouped(info.context) + " tokens");

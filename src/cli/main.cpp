@@ -167,13 +167,29 @@ class CommandLine {
     command->add_flag("--dry-run", quantize_.dry_run, "Estimate time, memory and disk, and fetch no weights");
   }
 
+  static void add_task_options(CLI::App* command, RunArguments& run) {
+    CLI::Option* pair = command->add_option_function<std::string>(
+        "--text-pair", [&run](const std::string& text) { run.task.text_pair = text; },
+        "A second text: the other of a pair, or the passage that a question is about");
+    command->add_option("--text-pair-file", run.text_pair_file, "A file that holds it")
+        ->type_name("FILE")
+        ->excludes(pair);
+    CLI::Option* image = command->add_option("--image", run.task.image, "A JPEG or PNG file")->type_name("FILE");
+    command->add_option("--preprocess", run.task.preprocess, "How to prepare it, if the model does not say")
+        ->needs(image);
+    command->add_option("--top", run.task.top, "The most labels, answers or fillers to show")->capture_default_str();
+  }
+
   void add_run() {
-    CLI::App* command = add_command("run", "Generate text, or run a model on tensors", run_.model,
-                                    "  planish run gpt2.planish -p 'Once upon a time' -n 50\n"
-                                    "  planish run gpt2.planish --input input_ids=ids.npy -o logits.npz",
-                                    [this] { run_command(common_, run_); });
+    CLI::App* command =
+        add_command("run", "Generate text, label or embed a text or an image, or run a model on tensors", run_.model,
+                    "  planish run gpt2.planish -p 'Once upon a time' -n 50\n"
+                    "  planish run microsoft/resnet-50 --image cat.jpg\n"
+                    "  planish run gpt2.planish --input input_ids=ids.npy -o logits.npz",
+                    [this] { run_command(common_, run_); });
     add_prompt_options(command, run_.prompt);
     command->add_flag("--raw", run_.raw, "Continue the text as it is, even if the model has a chat template");
+    add_task_options(command, run_);
     command->add_option("--input", run_.inputs, "An input tensor; may be repeated")
         ->type_name("NAME=FILE.npy")
         ->allow_extra_args(false);

@@ -47,6 +47,7 @@ OrderedJson report_json(const QuantizeReport& report) {
     json[prefix + "sample"] = side->sample;
     json[prefix + "latency_ms"] = side->latency_ms;
     put_estimate(json, prefix + "accuracy", side->accuracy);
+    put_estimate(json, prefix + "spearman", side->spearman);
   }
   return json;
 }
@@ -72,6 +73,8 @@ std::string card_text(const QuantizeReport& report) {
     }));
   if (report.result.accuracy && report.source.accuracy)
     rows.push_back(both("Accuracy", [](const auto& side) { return percent_text(*side.accuracy); }));
+  if (report.result.spearman && report.source.spearman)
+    rows.push_back(both("Spearman", [](const auto& side) { return estimate_text(*side.spearman, 4); }));
   const Scores scores = report.scores.value_or(Scores{});
   if (scores.kl) rows.push_back({"KL divergence", "0", estimate_text(*scores.kl, 4)});
   if (scores.top1_agreement) rows.push_back({"Top-1 agreement", "100%", percent_text(*scores.top1_agreement)});

@@ -2,6 +2,7 @@
 #include "base/tensor.h"
 #include "cli/output.h"
 #include "cli/prompt.h"
+#include "cli/run_task.h"
 #include "formats/npy.h"
 
 namespace planish::cli {
@@ -92,8 +93,10 @@ void report_profile(const std::vector<OperatorTime>& times, std::optional<Output
 void run_command(const Common& common, const RunArguments& arguments) {
   // A model may have no inputs.
   const bool on_tensors = !arguments.inputs.empty() || (!arguments.output.empty() && !arguments.prompt.is_given());
-  if (on_tensors == arguments.prompt.is_given())
-    fail<UsageError>("give either a text, with -p or -f, or tensors, with --input.");
+  const bool is_for_task =
+      !arguments.task.image.empty() || arguments.task.text_pair || !arguments.text_pair_file.empty();
+  if (on_tensors == (arguments.prompt.is_given() || is_for_task))
+    fail<UsageError>("give either a text, with -p or -f, an image, with --image, or tensors, with --input.");
   if (!on_tensors && !arguments.output.empty())
     fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
   if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
@@ -102,7 +105,8 @@ void run_command(const Common& common, const RunArguments& arguments) {
       std::filesystem::absolute(profile_path).lexically_normal() ==
           std::filesystem::absolute(arguments.output).lexically_normal())
     fail<UsageError>("-o and --profile both name {}. Give each its own file.", profile_path);
-  std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file};
+  std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file, arguments.task.image,
+                                   arguments.text_pair_file};
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
     require_distinct(output, {arguments.model}, common.runtime, sources);
@@ -111,8 +115,9 @@ void run_command(const Common& common, const RunArguments& arguments) {
   if (!profile_path.empty()) profile_file.emplace(profile_path);
   Model model(arguments.model, {common.runtime, arguments.context});
   if (arguments.profile) model.start_profiling();
-  const OrderedJson json =
-      on_tensors ? run_on_tensors(model, arguments, common) : run_on_text(model, arguments, common);
+  const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
+                           : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
+                                                                       : run_on_text(model, arguments, common);
   if (arguments.profile) report_profile(model.profile(), profile_file);
   if (common.json) print_json(json);
 }

@@ -21,21 +21,7 @@ bool is_weights_file(const std::string& model, const ModelLocation& location) {
          (CheckpointFolder(model, location).find("config.json") && !holds_torch_program(location.path));
 }
 
-}  // namespace
-
-void record_source(const ModelLocation& location, Bundle& bundle) {
-  ModelFacts& facts = bundle.facts;
-  // A local path means nothing on another machine, and may be private.
-  const Path local = is_directory(location.path) ? canonical(location.path).filename() : location.path.stem();
-  facts.source = location.is_downloaded ? location.name : local.string();
-  facts.revision = location.revision;
-  facts.source_bytes = bundle.bytes;
-  facts.parameters = 0;
-  for (const Value* value : bundle.graph.constants())
-    if (!value->name.empty()) facts.parameters += value->constant->size();
-}
-
-Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
+Bundle read_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
   const ModelLocation location = locate_model(model, Fetch::metadata);
   if (!options.base.empty() && !is_adapter(location))
     warn(location.name + " is no adapter, so --base does not apply to it");
@@ -51,6 +37,28 @@ Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOpt
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
   if (extension == ".onnx") return import_onnx(model, location, contents);
   return read_planish(location.path, location.name, contents);
+}
+
+}  // namespace
+
+void record_source(const ModelLocation& location, Bundle& bundle) {
+  ModelFacts& facts = bundle.facts;
+  // A local path means nothing on another machine, and may be private.
+  const Path local = is_directory(location.path) ? canonical(location.path).filename() : location.path.stem();
+  facts.source = location.is_downloaded ? location.name : local.string();
+  facts.revision = location.revision;
+  facts.source_bytes = bundle.bytes;
+  facts.parameters = 0;
+  for (const Value* value : bundle.graph.constants())
+    if (!value->name.empty()) facts.parameters += value->constant->size();
+}
+
+Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
+  Bundle bundle = read_bundle(model, contents, options);
+  if (contents == Contents::tokenizer) return bundle;
+  if (bundle.facts.context == 0) check_task(bundle.facts.head, options.task, bundle.name);
+  warn_if_untrained(bundle.graph, bundle.name);
+  return bundle;
 }
 
 }  // namespace planish

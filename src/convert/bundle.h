@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "ir/graph.h"
+#include "models/head.h"
 #include "planish/model.h"
 #include "text/tokenizer.h"
 
@@ -30,6 +31,7 @@ struct ModelFacts {
   std::string measurements;
   /// How images become inputs, as --preprocess takes it, or empty.
   std::string preprocess;
+  HeadFacts head;
 };
 
 /// A model with everything that it needs to run, from whichever source.

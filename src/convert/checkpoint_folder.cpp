@@ -12,7 +12,7 @@ CheckpointFolder::CheckpointFolder(std::string model, ModelLocation location)
       location_(std::move(location)),
       path_(is_directory(location_.path) ? location_.path : absolute(location_.path).parent_path()) {}
 
-std::optional<Path> CheckpointFolder::find(const char* name) {
+std::optional<Path> CheckpointFolder::find(const std::string& name) {
   fetch_beside(model_, name, Need::optional);
   const Path file = path_ / name;
   if (!exists(file)) return std::nullopt;
@@ -27,7 +27,7 @@ TokenizerFiles CheckpointFolder::tokenizer(const TokenizerFiles& inherited) {
   for (const auto& [name, member] : kTokenizerFiles)
     if (const std::optional<Path> file = find(name)) files.*member = read_file(*file, kMaxAssetBytes);
   if (files.tokenizer_json.empty())
-    files.tokenizer_json = tokenizer_json_of_vocabulary(files, [&](const char* name) { return find(name); });
+    files.tokenizer_json = tokenizer_json_of_vocabulary(files, [&](const std::string& name) { return find(name); });
   if (files.tokenizer_json.empty()) files.tokenizer_json = inherited.tokenizer_json;
   return files;
 }

@@ -18,7 +18,7 @@ class CheckpointFolder {
   const ModelLocation& location() const { return location_; }
   const Path& path() const { return path_; }
   /// Fetches the file if need be.
-  std::optional<Path> find(const char* name);
+  std::optional<Path> find(const std::string& name);
   /// All that find() has found.
   const std::vector<Path>& files() const { return files_; }
   /// `inherited` supplies what the folder lacks.

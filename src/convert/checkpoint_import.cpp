@@ -11,6 +11,7 @@
 #include "convert/planish_file.h"
 #include "formats/weight_files.h"
 #include "models/families.h"
+#include "models/sentence_modules.h"
 
 namespace planish {
 namespace {
@@ -31,7 +32,14 @@ std::string architecture_of(const Config& config) {
   return config.text(config.has("pretrained_cfg") && !config.has("model_type") ? "architecture" : "model_type");
 }
 
-bool is_native(const Config& config) { return std::ranges::count(native_families(), architecture_of(config)) > 0; }
+std::string why_foreign(const std::string& architecture) {
+  const std::vector<std::string> native = native_families();
+  if (std::ranges::count(native, architecture))
+    return fmt::format(R"(a "{}" model of a class that is not native, though --task may pick a head that is)",
+                       architecture);
+  return fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)", architecture.substr(0, 100),
+                     fmt::join(native, ", "));
+}
 
 void add_new_ids(const std::vector<int64_t>& more, std::vector<int64_t>& ids) {
   for (const int64_t id : more)
@@ -53,17 +61,31 @@ void read_generation_settings(CheckpointFolder& folder, ModelFacts& facts) {
 Bundle convert_with_framework(CheckpointFolder& folder, const Config& config, Contents contents, bool trusts_code) {
   TokenizerFiles tokenizer = folder.tokenizer();
   const std::string architecture = architecture_of(config);
-  const std::string description = fmt::format(R"(a "{}" model, as its config.json says, and only {} are native)",
-                                              architecture.substr(0, 100), fmt::join(native_families(), ", "));
+  const std::string description = why_foreign(architecture);
   if (!is_directory(folder.location().path))
     fail("{} holds the weights of {}. Name it pytorch_model.bin and give its folder.", folder.location().name,
          description);
   Bundle converted = import_foreign(folder.model(), folder.location(), description, contents, trusts_code);
   converted.facts.architecture = architecture;
+  converted.facts.head = describe_head(config, task_of_class(config));
   converted.facts.preprocess = preprocess_of_checkpoint(folder.path());
   if (tokenizer.tokenizer_json.empty()) tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
   converted.tokenizer = std::move(tokenizer);
   return converted;
+}
+
+// A text encoder may have the further steps of sentence-transformers.
+Blueprint blueprint_of(CheckpointFolder& folder, const Config& config, const std::string& task, Contents contents) {
+  Blueprint blueprint = describe_model(config, task);
+  if (blueprint.head.positions == 0 || !(task.empty() || asks_for_features(task))) return blueprint;
+  const auto find = [&folder](const std::string& name) { return folder.find(name); };
+  const auto weights = [&folder, contents](const std::string& part) {
+    if (contents == Contents::shapes) return Checkpoint::of_shapes_only();
+    for (const WeightLayout& layout : kWeightLayouts)
+      if (folder.find(part + "/" + layout.single)) break;
+    return Checkpoint(read_weights(folder.path() / part), folder.location().name + "/" + part);
+  };
+  return describe_sentence_model(config, {find, weights}).value_or(blueprint);
 }
 
 using WeightEdit = std::function<void(std::map<std::string, Tensor>&)>;
@@ -71,9 +93,13 @@ using WeightEdit = std::function<void(std::map<std::string, Tensor>&)>;
 Bundle import_native(CheckpointFolder& folder, const Config& config, const std::string& task, Contents contents,
                      const WeightEdit& edit = {}) {
   const ModelLocation& location = folder.location();
-  const Blueprint blueprint = describe_model(config, task);
+  const Blueprint blueprint = blueprint_of(folder, config, task, contents);
   Bundle bundle{.name = location.name, .tokenizer = folder.tokenizer()};
-  bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context};
+  bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context, .head = blueprint.head};
+  if (blueprint.head.takes_images()) {
+    folder.find("preprocessor_config.json");
+    bundle.facts.preprocess = preprocess_of_checkpoint(folder.path());
+  }
   read_generation_settings(folder, bundle.facts);
 
   Checkpoint checkpoint = Checkpoint::of_shapes_only();
@@ -114,7 +140,7 @@ CheckpointFolder base_of(const LoraAdapter& adapter, const std::string& chosen) 
     if (!is_directory(folder.location().path) && !has_torch_extension(folder.location().path))
       fail("an adapter merges only into a checkpoint.");
     if (folder.find("adapter_config.json") && !holds_whole_weights(folder.path())) fail("that is an adapter too.");
-    if (const Config config = read_config(folder); !is_native(config))
+    if (const Config config = read_config(folder); !is_native(config, kFeatureExtraction))
       fail("planish merges only into its native families, and {} is none. Use peft's merge_and_unload().",
            architecture_of(config));
     return folder;
@@ -134,6 +160,8 @@ Bundle import_adapter(CheckpointFolder& own, Contents contents, const RuntimeOpt
   const Path weights_file = adapter.load();
   const Config config = adapter.adapted(read_config(base));
   const std::string task = options.task.empty() ? adapter.task(config) : options.task;
+  if (!is_native(config, task))
+    fail("{} is an adapter for a class that is not native. Pick a head with --task.", own.location().name);
   bundle = import_native(base, config, task, contents, [&](std::map<std::string, Tensor>& weights) {
     ThreadPool threads(options.threads);
     adapter.merge_into(weights, config, threads);
@@ -160,7 +188,8 @@ Bundle import_checkpoint(const std::string& model, const ModelLocation& location
   if (is_adapter(location) && folder.find("adapter_config.json")) return import_adapter(folder, contents, options);
   if (contents == Contents::tokenizer) return {.name = location.name, .tokenizer = folder.tokenizer()};
   const Config config = read_config(folder);
-  if (!is_native(config)) return convert_with_framework(folder, config, contents, options.trust_remote_code);
+  if (!is_native(config, options.task))
+    return convert_with_framework(folder, config, contents, options.trust_remote_code);
   return import_native(folder, config, options.task, contents);
 }
 

@@ -33,7 +33,8 @@ Json settings_of_processor(const Json& config, const std::string& model_type) {
   if (!config.value("do_resize", true) || config.value("do_pad", false) || resample < kBilinear || resample > kBicubic)
     return {};
   const bool normalizes = config.value("do_normalize", true);
-  Json settings{{"filter", resample == kBicubic ? "bicubic" : "bilinear"},
+  Json settings{{"rounding", "transformers"},
+                {"filter", resample == kBicubic ? "bicubic" : "bilinear"},
                 {"scale", config.value("do_rescale", true) ? config.value("rescale_factor", 1.0 / 255) : 1},
                 {"mean", normalizes ? config.at("image_mean") : Json(0)},
                 {"std", normalizes ? config.at("image_std") : Json(1)}};

@@ -278,6 +278,8 @@ Config LoraAdapter::adapted(const Config& base) const {
     const int64_t rows = parts.at("weight").shape()[0];
     if (is_token_table(module)) config["vocab_size"] = rows;
     const bool is_classifier = module == "classifier" || module == "classifier.out_proj";
+    // The base's class says what its own classifier is for, and this one takes its place.
+    if (is_classifier && !task(base).empty() && task(base) != task_of_class(base)) config.erase("architectures");
     if (is_classifier && base.section("id2label").values().size() != rows) {
       config["id2label"] = Json::object();
       config.erase("label2id");

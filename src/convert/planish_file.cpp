@@ -86,6 +86,16 @@ void visit_facts(auto& facts, auto visit) {
   visit("parameters", facts.parameters);
 }
 
+void visit_head(auto& head, auto visit) {
+  visit("task", head.task);
+  visit("labels", head.labels);
+  visit("scoring", head.scoring);
+  visit("positions", head.positions);
+  visit("longest_input", head.longest_input);
+  visit("text_prefix", head.text_prefix);
+  visit("lowers_text", head.lowers_text);
+}
+
 std::map<std::string, std::string> header_metadata(const std::string& measurements) {
   return {{kVersionKey, std::to_string(kFormatVersion)}, {kMeasurementsKey, measurements}};
 }
@@ -141,6 +151,8 @@ void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundl
   visit_facts(bundle.facts, [&](const char* key, auto& field) { manifest.at(key).get_to(field); });
   if (bundle.facts.context < 0 || bundle.facts.context > INT32_MAX) fail("its context length is impossible");
   bundle.facts.preprocess = manifest.value("preprocess", "");
+  if (manifest.contains("head"))
+    visit_head(bundle.facts.head, [&](const char* key, auto& field) { manifest["head"].at(key).get_to(field); });
   if (manifest.contains("recipe")) bundle.facts.recipe = json_text(manifest["recipe"]);
   if (const auto found = file.metadata().find(kMeasurementsKey);
       found != file.metadata().end() && !found->second.empty())
@@ -189,6 +201,8 @@ PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
   Json manifest{{"graph", graph_to_json(graph, stored)}};
   if (!facts_.preprocess.empty()) manifest["preprocess"] = facts_.preprocess;
   visit_facts(facts_, [&](const char* key, const auto& field) { manifest[key] = field; });
+  if (!facts_.head.task.empty())
+    visit_head(facts_.head, [&](const char* key, const auto& field) { manifest["head"][key] = field; });
   if (!facts_.recipe.empty()) manifest["recipe"] = parse_json(facts_.recipe, "the recipe");
 
   Contents all = assets_;

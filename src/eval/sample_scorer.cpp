@@ -169,14 +169,16 @@ void SampleScorer::compare_choices(const Tensor& output, const Tensor& expected)
   }
 }
 
+void SampleScorer::rank(double predicted, double label) {
+  predicted_numbers_.push_back(predicted);
+  labelled_numbers_.push_back(label);
+}
+
 void SampleScorer::score_labels(const Tensor& output, std::span<const double> labels) {
   constexpr double kUnscored = -100;  // as in PyTorch
   const TensorView view(output);
-  if (is_float(output.dtype()) && output.size() == 1 && labels.size() == 1) {
-    predicted_numbers_.push_back(load<double>(view)[0]);
-    labelled_numbers_.push_back(labels[0]);
-    return;
-  }
+  if (is_float(output.dtype()) && output.size() == 1 && labels.size() == 1)
+    return rank(load<double>(view)[0], labels[0]);
   const bool is_one_row = labels.size() == 1 && std::ranges::count(output.shape(), output.size()) > 0;
   const Tensor rows = is_one_row ? output.reshaped({1, output.size()}) : without_unit_axes(output);
   const int64_t classes = TensorView(rows).columns();

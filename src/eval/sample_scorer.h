@@ -15,6 +15,8 @@ class SampleScorer {
 
   /// `reference` and `labels` may be empty. Throws if an output holds NaN.
   void add(std::span<const Tensor> outputs, std::span<const Tensor> reference, std::span<const double> labels);
+  /// For a sample whose label is for a number that is not among its outputs.
+  void rank(double predicted, double label);
   Scores scores() const;
   /// Why labels were given and not scored, or empty.
   const std::string& label_fault() const { return label_fault_; }

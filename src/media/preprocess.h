@@ -25,6 +25,9 @@ struct Preprocess {
   std::array<double, 3> mean{};
   std::array<double, 3> deviation{};
   bool is_channels_last = false;
+  /// Whether it resizes as PyTorch does bytes, and rounds a crop's offset down. Otherwise it resizes as PIL does, and
+  /// rounds the offset to even as torchvision does.
+  bool rounds_as_transformers = false;
 
   /// Reads `key=value,...` or a JSON object. Throws UsageError if a needed key is missing.
   static Preprocess parse(const std::string& text);

@@ -15,6 +15,7 @@ constexpr std::array kFitNames{"crop", "letterbox", "stretch"};
 constexpr std::array kChannelNames{"rgb", "bgr", "gray"};
 constexpr std::array kFilterNames{"bilinear", "bicubic"};
 constexpr std::array kLayoutNames{"nchw", "nhwc"};
+constexpr std::array kRoundingNames{"pil", "transformers"};
 constexpr double kLongestSide = 16384;
 constexpr uint64_t kMaxSettingsBytes = 65536;
 
@@ -113,6 +114,7 @@ Preprocess Preprocess::parse(const std::string& text) {
     fail_settings("resizes to less than it crops");
   if (result.fit == Fit::letterbox && settings.has("fill")) result.fill = settings.numbers("fill", 1)[0];
   result.is_bicubic = settings.choice("filter", kFilterNames) == 1;
+  result.rounds_as_transformers = settings.choice("rounding", kRoundingNames) == 1;
   result.channels = static_cast<Channels>(settings.choice("channels", kChannelNames));
   result.scale = settings.numbers("scale", 1)[0];
   const size_t count = result.channels == Channels::gray ? 1 : 3;
@@ -135,8 +137,9 @@ std::string Preprocess::text() const {
   const std::string detail = resize                  ? fmt::format(",resize={}", resize)
                              : fit == Fit::letterbox ? fmt::format(",fill={}", fill)
                                                      : "";
-  return fmt::format("size={}x{},fit={}{},filter={},channels={},scale={},mean={},std={},layout={}", height, width,
+  return fmt::format("size={}x{},fit={}{},filter={}{},channels={},scale={},mean={},std={},layout={}", height, width,
                      kFitNames.at(static_cast<size_t>(fit)), detail, kFilterNames.at(is_bicubic),
+                     rounds_as_transformers ? ",rounding=transformers" : "",
                      kChannelNames.at(static_cast<size_t>(channels)), scale,
                      fmt::join(std::span(mean).first(count), ","), fmt::join(std::span(deviation).first(count), ","),
                      kLayoutNames.at(is_channels_last));

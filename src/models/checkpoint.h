@@ -22,6 +22,7 @@ class Checkpoint {
   /// Gives tensors that have a shape but no data, to plan work before the weights are fetched.
   static Checkpoint of_shapes_only();
 
+  bool is_shapes_only() const { return shapes_only_; }
   bool has(const std::string& name) const { return weights_.contains(name); }
   /// In any encoding of f32. A missing one has no data, and is reported by finish().
   StoredWeight take(const std::string& name, const std::vector<int64_t>& shape);

@@ -1,5 +1,7 @@
 #include "models/config.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/json.h"
 
@@ -22,6 +24,21 @@ Config Config::read(const Path& path) {
 
 Config Config::of(const Json& values, std::string origin) {
   return {std::make_shared<const Json>(values), std::move(origin), ""};
+}
+
+std::vector<Config> Config::read_list(const Path& path, size_t limit) {
+  const Json values = read_json(path);
+  if (!values.is_array() || values.size() > limit || !std::ranges::all_of(values, std::mem_fn(&Json::is_object)))
+    fail("{} does not hold a list of up to {} JSON objects. Repair it or fetch it again.", path.string(), limit);
+  std::vector<Config> items;
+  for (const Json& item : values)
+    items.push_back({std::make_shared<const Json>(item), path.string(), fmt::format("[{}].", items.size())});
+  return items;
+}
+
+bool Config::has_no_keys_but(const std::vector<std::string>& keys) const {
+  return std::cmp_equal(std::ranges::count_if(keys, [&](const std::string& key) { return mentions(key); }),
+                        values_->size());
 }
 
 bool Config::mentions(const std::string& key) const { return values_->contains(key); }

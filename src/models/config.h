@@ -17,6 +17,9 @@ class Config {
   /// Messages say that the values are from `origin`.
   static Config of(const nlohmann::json& values, std::string origin);
   const nlohmann::json& values() const { return *values_; }
+  /// For a file that holds a list of objects.
+  static std::vector<Config> read_list(const Path& path, size_t limit);
+  bool has_no_keys_but(const std::vector<std::string>& keys) const;
 
   bool has(const std::string& key) const;
   /// Unlike has(), true for an explicit null too.

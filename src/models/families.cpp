@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "models/encoder_families.h"
 #include "ops/experts.h"
 
 namespace planish {
@@ -30,16 +31,23 @@ const std::map<std::string, Blueprint (*)(const Config&, const std::string& task
 }  // namespace
 
 std::vector<std::string> native_families() {
-  std::vector<std::string> names;
+  std::vector<std::string> names = encoder_families();
   for (const auto& entry : describers()) names.push_back(entry.first);
   for (const auto& entry : other_families()) names.push_back(entry.first);
+  std::ranges::sort(names);
   return names;
+}
+
+bool is_native(const Config& config, const std::string& task) {
+  const std::string family = config.text("model_type", "");
+  return describers().contains(family) || other_families().contains(family) || is_native_encoder(config, task);
 }
 
 Blueprint describe_model(const Config& config, const std::string& task) {
   if (config.has("quantization_config"))
     config.refuse("quantization_config",
                   "planish cannot read checkpoints that are already quantized. Use the float model");
+  if (is_native_encoder(config, task)) return describe_encoder(config, task);
   if (const auto other = other_families().find(config.text("model_type")); other != other_families().end())
     return other->second(config, task);
   if (!task.empty() && task != "text-generation")

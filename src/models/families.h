@@ -2,6 +2,7 @@
 
 #include "models/config.h"
 #include "models/decoder.h"
+#include "models/head.h"
 
 namespace planish {
 
@@ -11,10 +12,14 @@ struct Blueprint {
   int64_t context = 0;
   /// The caller finishes the checkpoint.
   std::function<Graph(Checkpoint&)> build;
+  HeadFacts head;
 };
 
 /// The values of `model_type` that planish runs without help.
 std::vector<std::string> native_families();
+
+/// Whether planish runs the model of this config, and not just its family, without help.
+bool is_native(const Config& config, const std::string& task);
 
 /// Describes a model of one of those families. `task` is empty for the checkpoint's own. Throws for a setting that
 /// planish lacks.

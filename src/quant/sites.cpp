@@ -64,6 +64,7 @@ constexpr int64_t kShortestRoundedRow = 9;
 
 Constant as_filter_matrix(const Tensor& filter) {
   const AxisSplit split(filter.shape(), 1);
+  if (!filter.data()) return make_constant({DType::f32, {split.outer, split.inner * split.length}, nullptr, nullptr});
   const Tensor matrix(DType::f32, {split.outer, split.inner, split.length});
   copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
   return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));

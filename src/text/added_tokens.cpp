@@ -33,7 +33,7 @@ AddedTokens::AddedTokens(const std::vector<AddedToken>& tokens, const Vocabulary
     const TokenId id =
         find(token.content).value_or(model.find(token.content).value_or(std::max(model.count(), id_limit())));
     const bool was_special = entry(id) != nullptr && entry(id)->token.special;
-    std::string storage;
+    PieceStorage storage;
     const std::string_view text = token.normalized ? normalizer.apply({token.content}, storage).text : token.content;
     ids_[token.content] = id;
     entries_[id] = {token, id, std::string(text)};
@@ -75,7 +75,8 @@ const AddedTokens::Entry* AddedTokens::Index::longest_prefix(std::string_view te
   return longest;
 }
 
-void AddedTokens::split(Piece piece, bool normalized, std::vector<TokenId>& ids, const PieceSink& rest) const {
+void AddedTokens::split(Piece piece, bool normalized, const std::function<void(TokenId, Piece)>& token,
+                        const PieceSink& rest) const {
   const Index& index = normalized ? normalized_ : raw_;
   const std::string_view text = piece.text;
   size_t done = 0;
@@ -90,7 +91,7 @@ void AddedTokens::split(Piece piece, bool normalized, std::vector<TokenId>& ids,
     if (found->token.single_word && touches_word(text.substr(0, start), text.substr(at))) continue;
     if (found->token.lstrip && start > done) start = done + trim_end(text.substr(done, start - done)).size();
     if (start > done) rest(piece.slice(done, start));
-    ids.push_back(found->id);
+    token(found->id, piece.slice(at - found->text.size(), at));
     // The search goes on from `at` even so: the reference finds tokens inside the white space that was taken.
     done = found->token.rstrip ? text.size() - trim_start(text.substr(std::max(at, done))).size() : at;
   }

@@ -45,8 +45,9 @@ class AddedTokens {
   std::optional<TokenId> find(std::string_view content) const;
   TokenId id_limit() const { return entries_.empty() ? 0 : entries_.rbegin()->first + 1; }
 
-  /// Appends the id of each token whose flag equals `normalized`, and passes the text between them to `rest`.
-  void split(Piece piece, bool normalized, std::vector<TokenId>& ids, const PieceSink& rest) const;
+  /// Passes each token whose flag equals `normalized` to `token`, and the text between them to `rest`.
+  void split(Piece piece, bool normalized, const std::function<void(TokenId, Piece)>& token,
+             const PieceSink& rest) const;
 
  private:
   /// Tokens in the order of their texts, which serves as a trie.

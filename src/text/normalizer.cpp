@@ -1,6 +1,7 @@
 #include "text/normalizer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "text/character_map.h"
 #include "text/pattern.h"
@@ -55,7 +56,22 @@ class BertNormalizer {
   bool strips_accents_;
 };
 
-std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
+Piece with_replacements(Piece piece, const Regex& pattern, std::string_view content, PieceStorage& storage) {
+  std::vector<TextSpan> origins;
+  if (piece.origins) {
+    size_t done = 0;
+    pattern.for_each_match(piece.text, [&](size_t start, size_t end) {
+      origins.insert(origins.end(), piece.origins + std::exchange(done, end), piece.origins + start);
+      const size_t place = start == 0 ? piece.origins[0].start : piece.origins[start - 1].end;
+      origins.insert(origins.end(), content.size(),
+                     start < end ? piece.slice(start, end).origin() : TextSpan{place, place});
+    });
+    origins.insert(origins.end(), piece.origins + done, piece.origins + piece.text.size());
+  }
+  return storage.hold(piece, pattern.replace(piece.text, content), std::move(origins));
+}
+
+TextRewrite make_rewrite(const Spec& spec) {
   const auto to_form = [](NormalForm form) {
     return [form](std::string_view text) { return normalize_unicode(text, form); };
   };
@@ -69,13 +85,6 @@ std::function<std::string(std::string_view)> make_rewrite(const Spec& spec) {
   if (type == "BertNormalizer") return BertNormalizer(spec);
   if (type == "Precompiled") return CharacterMap(spec["precompiled_charsmap"]);
   if (type == "ByteLevel") return spell_bytes;
-  if (type == "Prepend")
-    return [prefix = spec["prepend"].text()](std::string_view text) { return prefix + std::string(text); };
-  if (type == "Replace") {
-    return [pattern = Regex::from(spec["pattern"]), content = spec["content"].text()](std::string_view text) {
-      return pattern.replace(text, content);
-    };
-  }
   spec.unsupported(type);
 }
 
@@ -86,20 +95,27 @@ Normalizer::Normalizer(const Spec& spec) {
     if (step.type() == "Strip") {
       const bool left = step["strip_left"].flag_or(true);
       const bool right = step["strip_right"].flag_or(true);
-      steps_.emplace_back([left, right](Piece piece, std::string& /*storage*/) {
+      steps_.emplace_back([left, right](Piece piece, PieceStorage& /*storage*/) {
         if (right) piece.text = trim_end(piece.text);
         return left ? piece.slice(piece.text.size() - trim_start(piece.text).size(), piece.text.size()) : piece;
       });
+    } else if (step.type() == "Prepend") {
+      steps_.emplace_back([prefix = step["prepend"].text()](Piece piece, PieceStorage& storage) {
+        return storage.prefixed(piece, prefix);
+      });
+    } else if (step.type() == "Replace") {
+      steps_.emplace_back(
+          [pattern = Regex::from(step["pattern"]), content = step["content"].text()](
+              Piece piece, PieceStorage& storage) { return with_replacements(piece, pattern, content, storage); });
     } else {
-      steps_.emplace_back([rewrite = make_rewrite(step)](Piece piece, std::string& storage) {
-        storage = rewrite(piece.text);
-        return Piece{storage, piece.starts_input};
+      steps_.emplace_back([rewrite = make_rewrite(step)](Piece piece, PieceStorage& storage) {
+        return storage.rewritten(piece, rewrite);
       });
     }
   }
 }
 
-Piece Normalizer::apply(Piece piece, std::string& storage) const {
+Piece Normalizer::apply(Piece piece, PieceStorage& storage) const {
   for (const auto& step : steps_)
     if (!piece.text.empty()) piece = step(piece, storage);
   return piece;

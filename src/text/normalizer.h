@@ -15,10 +15,10 @@ class Normalizer {
   explicit Normalizer(const Spec& spec);
 
   /// The result may point into `storage`.
-  Piece apply(Piece piece, std::string& storage) const;
+  Piece apply(Piece piece, PieceStorage& storage) const;
 
  private:
-  std::vector<std::function<Piece(Piece, std::string&)>> steps_;
+  std::vector<std::function<Piece(Piece, PieceStorage&)>> steps_;
 };
 
 }  // namespace planish

@@ -65,6 +65,7 @@ EncodedText PostProcessor::join(std::span<const std::vector<TokenId>> texts) con
   if (texts.size() == 2 && !holds(pair_, 2)) spec_.reject("has no single template that holds each of two texts once");
   EncodedText joined;
   for (const Item& item : texts.size() == 2 ? pair_ : single_) {
+    if (item.text == std::ssize(texts) - 1) joined.last_text = joined.ids.size();
     if (item.text == kNoText)
       joined.ids.push_back(item.token);
     else

@@ -55,22 +55,23 @@ PreTokenizer::Step split_step(Regex pattern, Delimiter delimiter, bool invert = 
 void add_byte_level_steps(const Spec& spec, std::vector<PreTokenizer::Step>& steps) {
   if (spec["add_prefix_space"].flag_or(true)) {
     steps.emplace_back([](Piece piece, const PieceSink& sink) {
-      if (piece.text.starts_with(' ')) return sink(piece);
-      sink({" " + std::string(piece.text), piece.starts_input});
+      sink(piece.text.starts_with(' ') ? piece : PieceStorage().prefixed(piece, " "));
     });
   }
   if (spec["use_regex"].flag_or(true)) steps.push_back(split_step(Regex::regex(kByteLevelWords), Delimiter::isolated));
-  steps.emplace_back([](Piece piece, const PieceSink& sink) { sink({spell_bytes(piece.text), piece.starts_input}); });
+  steps.emplace_back([](Piece piece, const PieceSink& sink) { sink(PieceStorage().rewritten(piece, spell_bytes)); });
 }
 
 void add_metaspace_steps(const Spec& spec, std::vector<PreTokenizer::Step>& steps) {
   const Metaspace metaspace(spec);
   steps.emplace_back([metaspace](Piece piece, const PieceSink& sink) {
-    std::string text = replace_all(piece.text, " ", metaspace.replacement);
+    PieceStorage storage;
+    piece =
+        storage.rewritten(piece, [&](std::string_view text) { return replace_all(text, " ", metaspace.replacement); });
     const bool wanted = metaspace.prepend == Metaspace::Prepend::always ||
                         (metaspace.prepend == Metaspace::Prepend::first && piece.starts_input);
-    if (wanted && !text.starts_with(metaspace.replacement)) text.insert(0, metaspace.replacement);
-    sink({text, piece.starts_input});
+    sink(wanted && !piece.text.starts_with(metaspace.replacement) ? storage.prefixed(piece, metaspace.replacement)
+                                                                  : piece);
   });
   if (spec["split"].flag_or(true))
     steps.push_back(split_step(Regex::fixed(metaspace.replacement), Delimiter::merged_with_next));

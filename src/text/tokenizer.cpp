@@ -10,6 +10,37 @@ namespace planish {
 namespace {
 
 constexpr size_t kMaxTextBytes = 1'000'000'000;
+// Each byte then has an origin of 16 bytes, in several copies.
+constexpr size_t kMaxLocatedBytes = 10'000'000;
+
+void check_text(std::string_view text, size_t limit) {
+  if (text.size() > limit)
+    fail("The text has {} bytes, and the tokenizer takes at most {} at once. Pass it in parts.", text.size(), limit);
+  require_utf8(text, "The text");
+}
+
+// How much of `rest` a token spells. An unknown one reaches to where the next can start.
+size_t spelled_length(std::string_view rest, std::string_view token, std::string_view next) {
+  constexpr size_t kLongestUnknown = 4096;
+  if (rest.starts_with(token)) return token.size();
+  if (token.starts_with("##") && rest.starts_with(token.substr(2))) return token.size() - 2;
+  if (token.size() == 6 && token.starts_with("<0x")) return 1;
+  const size_t found = rest.substr(0, kLongestUnknown).find(next, 1);
+  return found != std::string_view::npos ? found : utf8_prefix(rest).length;
+}
+
+// Gives spans to the tokens that lack them, which are those of `word`.
+void locate_in_word(Piece word, const Vocabulary& vocabulary, LocatedTokens& tokens) {
+  const auto text_of = [&](size_t index) { return vocabulary.token(tokens.ids[index]).value_or(""); };
+  for (size_t at = 0, index = tokens.spans.size(); index < tokens.ids.size(); ++index) {
+    const size_t start = std::min(at, word.text.size() - 1);
+    const std::string_view rest = word.text.substr(start);
+    const bool is_last = index + 1 == tokens.ids.size();
+    const size_t length = is_last ? rest.size() : spelled_length(rest, text_of(index), text_of(index + 1));
+    at = start + std::max<size_t>(length, 1);
+    tokens.spans.push_back(word.slice(start, at).origin());
+  }
+}
 
 }  // namespace
 
@@ -24,6 +55,8 @@ Tokenizer::Parts::Parts(const TokenizerFiles& files, TokenizerJson& json, const 
       longest_input(config.longest_input) {
   if (config.named_tokens.contains("bos_token")) bos = find(config.named_tokens.at("bos_token"));
   if (config.named_tokens.contains("eos_token")) eos = find(config.named_tokens.at("eos_token"));
+  mask = find("[MASK]") ? find("[MASK]") : find("<mask>");
+  if (config.named_tokens.contains("mask_token")) mask = find(config.named_tokens.at("mask_token"));
 }
 
 std::optional<std::string_view> Tokenizer::Parts::token(TokenId id, bool skip_special) const {
@@ -49,32 +82,57 @@ Tokenizer::Tokenizer(const TokenizerFiles& files, std::optional<int64_t> bos, st
   parts_ = parts;
 }
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (add_special_tokens) return encode_texts(text, std::nullopt).ids;
-  if (text.size() > kMaxTextBytes)
-    fail("The text has {} bytes, and the tokenizer takes at most {} at once. Pass it in parts.", text.size(),
-         kMaxTextBytes);
-  require_utf8(text, "The text");
-  const Parts& parts = *parts_;
-  std::vector<TokenId> ids;
-
+void Tokenizer::Parts::encode(Piece text, LocatedTokens& tokens) const {
   const PieceSink encode_word = [&](Piece word) {
     check_interrupt();
-    parts.model->encode(word.text, ids);
+    model->encode(word.text, tokens.ids);
+    if (word.origins) locate_in_word(word, model->vocabulary(), tokens);
   };
-  const PieceSink encode_normalized = [&](Piece piece) { parts.pre_tokenizer.split(piece, encode_word); };
-  parts.added.split({text, true}, false, ids, [&](Piece piece) {
-    std::string storage;
-    parts.added.split(parts.normalizer.apply(piece, storage), true, ids, encode_normalized);
+  const PieceSink encode_normalized = [&](Piece piece) { pre_tokenizer.split(piece, encode_word); };
+  const std::function<void(TokenId, Piece)> add = [&](TokenId id, Piece piece) {
+    tokens.ids.push_back(id);
+    if (piece.origins) tokens.spans.push_back(piece.origin());
+  };
+  added.split(text, false, add, [&](Piece piece) {
+    PieceStorage storage;
+    added.split(normalizer.apply(piece, storage), true, add, encode_normalized);
   });
-  return ids;
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  check_text(text, kMaxTextBytes);
+  LocatedTokens tokens;
+  parts_->encode({text, true}, tokens);
+  return add_special_tokens ? join({&tokens.ids, 1}).ids : std::move(tokens.ids);
+}
+
+LocatedTokens Tokenizer::encode_located(std::string_view text) const {
+  check_text(text, kMaxLocatedBytes);
+  std::vector<TextSpan> origins;
+  for (std::string_view rest = text; !rest.empty();) {
+    const size_t end = origins.size() + take_first_cluster(rest).size();
+    origins.resize(end, {origins.size(), end});
+  }
+  LocatedTokens tokens;
+  parts_->encode({text, true, origins.data()}, tokens);
+  for (TextSpan& span : tokens.spans)
+    span.start = span.end - trim_start(text.substr(span.start, span.end - span.start)).size();
+  return tokens;
+}
+
+EncodedText Tokenizer::join(std::span<const std::vector<TokenId>> texts) const {
+  return parts_->post_processor.join(texts);
 }
 
 EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::string_view> second,
                                     std::optional<int64_t> longest) const {
   std::vector<std::vector<TokenId>> texts;
-  texts.push_back(encode(first, false));
-  if (second) texts.push_back(encode(*second, false));
+  const auto add = [&](std::string_view text) {
+    check_text(text, kMaxTextBytes);
+    texts.push_back(encode(rules_.lowers ? to_lower(text) : text, false));
+  };
+  add(rules_.prefix + std::string(first));
+  if (second) add(*second);
   EncodedText joined = parts_->post_processor.join(texts);
   if (!longest || std::ssize(joined.ids) <= *longest) return joined;
   const auto [shorter, longer] = std::ranges::minmax_element(texts, {}, &std::vector<TokenId>::size);
@@ -85,7 +143,10 @@ EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::s
   return parts_->post_processor.join(texts);
 }
 
-std::optional<int64_t> Tokenizer::longest_input() const { return parts_->longest_input; }
+std::optional<int64_t> Tokenizer::longest_input() const {
+  const std::optional<int64_t> longest = rules_.longest > 0 ? rules_.longest : parts_->longest_input;
+  return rules_.positions > 0 ? std::min(rules_.positions, longest.value_or(INT64_MAX)) : longest;
+}
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
   TextDecoder decoder = parts_->decoder;
@@ -100,6 +161,7 @@ bool Tokenizer::has_token(TokenId id) const { return parts_->token(id, false).ha
 std::optional<TokenId> Tokenizer::find(std::string_view token) const { return parts_->find(token); }
 std::optional<TokenId> Tokenizer::bos() const { return parts_->bos; }
 std::optional<TokenId> Tokenizer::eos() const { return parts_->eos; }
+std::optional<TokenId> Tokenizer::mask() const { return parts_->mask; }
 bool Tokenizer::has_chat_template() const { return parts_->chat.exists(); }
 
 std::string Tokenizer::render_chat(const std::vector<ChatMessage>& messages, const ChatOptions& options) const {

@@ -24,6 +24,30 @@ struct TokenizerFiles {
 struct EncodedText {
   std::vector<TokenId> ids;
   std::vector<TokenId> type_ids;
+  size_t last_text = 0;  ///< Where the tokens of the second text, or of the only one, start.
+};
+
+/// In bytes.
+struct TextSpan {
+  size_t start = 0;
+  size_t end = 0;
+
+  bool operator==(const TextSpan&) const = default;
+};
+
+struct LocatedTokens {
+  std::vector<TokenId> ids;
+  /// The whole grapheme clusters that each came from, without white space in front.
+  std::vector<TextSpan> spans;
+};
+
+/// What a model asks of its texts besides what its tokenizer's files say.
+struct TextRules {
+  /// Unless 0, the first replaces the files' limit on tokens, and the second caps it.
+  int64_t longest = 0;
+  int64_t positions = 0;
+  std::string prefix;
+  bool lowers = false;
 };
 
 struct ChatMessage {
@@ -47,10 +71,17 @@ class Tokenizer {
 
   /// Throws if the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  /// Without special tokens around them.
+  LocatedTokens encode_located(std::string_view text) const;
+  /// Puts the special tokens around the ids of one text or two.
+  EncodedText join(std::span<const std::vector<TokenId>> texts) const;
+
+  /// For encode_texts() and longest_input().
+  void follow(TextRules rules) { rules_ = std::move(rules); }
   /// One text or a pair, with the special tokens around them. To fit in `longest`, the longer text loses its end.
   EncodedText encode_texts(std::string_view first, std::optional<std::string_view> second,
                            std::optional<int64_t> longest = {}) const;
-  /// The config's model_max_length, if it sets a limit.
+  /// The config's model_max_length or the rules' limit, if there is one.
   std::optional<int64_t> longest_input() const;
   /// Always valid UTF-8. Ids without a token are left out.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
@@ -61,6 +92,7 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view token) const;
   std::optional<TokenId> bos() const;
   std::optional<TokenId> eos() const;
+  std::optional<TokenId> mask() const;
 
   bool has_chat_template() const;
   std::string render_chat(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
@@ -71,6 +103,7 @@ class Tokenizer {
   friend class TextStream;
   struct Parts;
   std::shared_ptr<const Parts> parts_;
+  TextRules rules_;
 };
 
 }  // namespace planish

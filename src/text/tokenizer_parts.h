@@ -22,6 +22,8 @@ struct Tokenizer::Parts {
   /// What the decoder is given for `id`, if anything.
   std::optional<std::string_view> token(TokenId id, bool skip_special) const;
   std::optional<TokenId> find(std::string_view token) const;
+  /// `spans` receives the place of each token if the text has origins.
+  void encode(Piece text, LocatedTokens& tokens) const;
 
   std::unique_ptr<const WordModel> model;
   Normalizer normalizer;
@@ -33,6 +35,7 @@ struct Tokenizer::Parts {
   std::optional<int64_t> longest_input;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
+  std::optional<TokenId> mask;
 };
 
 }  // namespace planish

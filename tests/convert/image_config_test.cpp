@@ -18,7 +18,7 @@ TEST(ImageConfig, FollowsKnownProcessorsAndNoOthers) {
                               ""),
               AllOf(HasSubstr("size=224x224,fit=crop,resize=235,filter=bicubic"), HasSubstr("mean=1,2,3,std=4,5,6")));
   EXPECT_THAT(preprocess_from(R"({"model_type": "vit"})", R"("size": {"height": 32, "width": 48})"),
-              HasSubstr("size=32x48,fit=stretch,filter=bilinear"));
+              HasSubstr("size=32x48,fit=stretch,filter=bilinear,rounding=transformers"));
   EXPECT_THAT(preprocess_from("{}", R"("feature_extractor_type": "ConvNextFeatureExtractor", "size": 224)"),
               HasSubstr("size=224x224,fit=crop,resize=256,filter=bicubic"));
   EXPECT_THAT(preprocess_from("{}", R"("image_processor_type": "BitImageProcessor", "crop_size": 24, "size": 28)"),

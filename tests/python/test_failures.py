@@ -46,7 +46,7 @@ def test_a_flipped_bit_never_changes_the_result_unnoticed(planish, tiny_file, tm
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "mamba"}, '"mamba" model, as its config.json says, and only gpt2, llama'),
+        ({"model_type": "mamba"}, '"mamba" model, as its config.json says, and only bert, distilbert'),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),

@@ -51,17 +51,17 @@ WITHOUT_PACKAGE = {"PLANISH_PYTHON": "", "PATH": ""}
 
 
 @pytest.fixture
-def bert(tmp_path):
+def electra(tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.BertConfig(vocab_size=257, initializer_range=0.3, **sizes)
-    module = transformers.BertForSequenceClassification(config).eval()
-    module.save_pretrained(tmp_path / "bert")
-    save_byte_tokenizer(tmp_path / "bert")
-    return module, tmp_path / "bert"
+    config = transformers.ElectraConfig(vocab_size=257, embedding_size=32, initializer_range=0.3, **sizes)
+    module = transformers.ElectraForSequenceClassification(config).eval()
+    module.save_pretrained(tmp_path / "electra")
+    save_byte_tokenizer(tmp_path / "electra")
+    return module, tmp_path / "electra"
 
 
-def test_a_checkpoint_that_is_not_native(command, bert, cache, tmp_path):
-    module, folder = bert
+def test_a_checkpoint_that_is_not_native(command, electra, cache, tmp_path):
+    module, folder = electra
     assert "pip install" in command.error("inspect", folder, env=WITHOUT_PACKAGE)
     model = planish.load(folder)
     ids = torch.randint(257, (3, 20))
@@ -73,22 +73,22 @@ def test_a_checkpoint_that_is_not_native(command, bert, cache, tmp_path):
     info = command.json("inspect", folder, env=WITHOUT_PACKAGE)
     assert [info[key] for key in ("model", "source", "architecture", "has_tokenizer")] == [
         str(folder),
-        "bert",
-        "bert",
+        "electra",
+        "electra",
         True,
     ]
-    assert "bert.encoder.layer.0.attention.self.query.weight" in [each["name"] for each in info["weights"]]
+    assert "electra.encoder.layer.0.attention.self.query.weight" in [each["name"] for each in info["weights"]]
     (tmp_path / "link.planish").symlink_to(folder / "model.safetensors")
     assert "one of the inputs" in command.error("export", folder, "-o", tmp_path / "link.planish")
 
     # Other weights are another model, and transformers would fill in those that are missing at random.
-    edit_weights(folder, lambda tensors: tensors.pop("classifier.weight"))
-    assert "lack classifier.weight" in command.error("inspect", folder)
+    edit_weights(folder, lambda tensors: tensors.pop("classifier.out_proj.weight"))
+    assert "lack classifier.out_proj.weight" in command.error("inspect", folder)
     assert len(conversions(cache)) == 1
 
 
-def test_labelled_and_long_texts_for_a_checkpoint_with_only_a_vocabulary(bert, tmp_path):
-    module, folder = bert
+def test_labelled_and_long_texts_for_a_checkpoint_with_only_a_vocabulary(electra, tmp_path):
+    module, folder = electra
     (folder / "tokenizer.json").unlink()
     (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]))
     (folder / "tokenizer_config.json").write_text('{"model_max_length": 12}')
@@ -100,6 +100,8 @@ def test_labelled_and_long_texts_for_a_checkpoint_with_only_a_vocabulary(bert, t
     def logits(*texts):
         return module(**tokenizer(*texts, truncation=True, padding=True, return_tensors="pt")).logits.detach()
 
+    module.classifier.out_proj.bias.data -= logits(first).mean(0)  # so that both labels occur
+    module.save_pretrained(folder)
     labels = logits(first).argmax(1)
     assert 0 < labels.sum() < 40
     rows = list(zip(first, labels, strict=True))
@@ -116,11 +118,11 @@ def test_a_timm_checkpoint(tmp_path):
     assert_close(planish.load(tmp_path / "timm").run(pixel_values=x)["logits"], module(x))
 
 
-def test_a_checkpoint_runs_its_own_code_only_if_trusted(command, bert, tmp_path):
-    _, folder = bert
+def test_a_checkpoint_runs_its_own_code_only_if_trusted(command, electra, tmp_path):
+    _, folder = electra
     (folder / "own.py").write_text(
         f"import transformers\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n"
-        "class Own(transformers.BertForSequenceClassification): pass\n"
+        "class Own(transformers.ElectraForSequenceClassification): pass\n"
     )
     (folder / "torch.py").write_text((folder / "own.py").read_text())
     edit_json(folder / "config.json", architectures=["Own"], auto_map={"AutoModel": "own.Own"})
@@ -130,8 +132,8 @@ def test_a_checkpoint_runs_its_own_code_only_if_trusted(command, bert, tmp_path)
     assert (tmp_path / "ran").exists()
 
 
-def test_an_index_may_not_point_outside_the_folder(command, bert, tmp_path):
-    _, folder = bert
+def test_an_index_may_not_point_outside_the_folder(command, electra, tmp_path):
+    _, folder = electra
     (folder / "model.safetensors").rename(tmp_path / "outside.safetensors")
     index = {"weight_map": {"classifier.weight": "../outside.safetensors"}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))

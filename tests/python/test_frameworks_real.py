@@ -2,7 +2,6 @@
 
 import huggingface_hub
 import pytest
-import timm
 import torch
 import transformers
 from framework_models import assert_close
@@ -36,20 +35,6 @@ def assert_matches(model, module, inputs, names):
         outputs, expected = model.run(inputs), module(**inputs)
     for name in names:
         assert_close(outputs[name], expected[name], DEEP)
-
-
-def test_bert(load):
-    name = "google-bert/bert-base-uncased"
-    model, module = load(name), transformers.BertForMaskedLM.from_pretrained(name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    for texts in ["Paris is the [MASK] of France."], ["Hello.", "A [MASK] came to the door. " * 9, "What now?"]:
-        assert_matches(model, module, tokenizer(texts, padding=True, return_tensors="pt"), ["logits"])
-
-
-def test_resnet(load):
-    model, module = load("timm/resnet18.a1_in1k"), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    for x in torch.randn(1, 3, 224, 224), torch.randn(3, 3, 288, 200):
-        assert_close(model.run(pixel_values=x)["logits"], module(x), DEEP)
 
 
 def test_detr(load):

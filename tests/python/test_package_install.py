@@ -36,7 +36,7 @@ def test_pip_install(planish, tiny_file, tmp_path):
         assert run(*command, "--version").stdout == planish("--version").stdout
 
     # Both the package's command and another on the same PATH reach the converter, which has no framework here.
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "config.json").write_text('{"model_type": "electra"}')
     environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     assert "lacks the package transformers" in run(programs / "planish", "inspect", ".", check=False).stderr
     environment["PATH"] = str(programs)

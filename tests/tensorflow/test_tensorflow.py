@@ -79,6 +79,6 @@ def test_a_saved_model_without_shapes(tmp_path):
 
 
 def test_a_missing_framework_is_named(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "config.json").write_text('{"model_type": "electra"}')
     with pytest.raises(planish.Error, match=r"lacks the package transformers.*\[torch\]"):
         planish.load(tmp_path)

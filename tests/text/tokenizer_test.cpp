@@ -102,7 +102,7 @@ TEST(Tokenizer, JoinsPairsAsThePostProcessorSays) {
     return tokenizer_of(json);
   };
   const auto joins = [](const std::vector<TokenId>& ids, const std::vector<TokenId>& types) {
-    return testing::FieldsAre(ids, types);
+    return testing::FieldsAre(ids, types, testing::_);
   };
   EXPECT_THAT(with("null").encode_texts("ab", "b"), joins({3, 4, 0}, {0, 0, 1}));
   const Tokenizer bert = with(R"({"type": "BertProcessing", "cls": ["C", 1], "sep": ["S", 2]})");
@@ -150,6 +150,27 @@ TEST(Tokenizer, DecodingUndoesEncoding) {
     for (const std::string& part : *rc::gen::container<std::vector<std::string>>(rc::gen::elementOf(parts)))
       text += part;
     for (const Tokenizer& tokenizer : tokenizers) RC_ASSERT(tokenizer.decode(tokenizer.encode(text), true) == text);
+  }));
+}
+
+TEST(Tokenizer, LocatedTokensCoverTheTextInOrder) {
+  const Tokenizer tokenizers[] = {tokenizer_of(tiny_byte_level()), tokenizer_of(tiny_byte_fallback())};
+  const std::vector<std::string> parts = {"a", "aa", " ", "\n", "é", "🌍", "1", "<s>"};
+  EXPECT_TRUE(rc::check([&] {
+    std::string text;
+    for (const std::string& part : *rc::gen::container<std::vector<std::string>>(rc::gen::elementOf(parts)))
+      text += part;
+    for (const Tokenizer& tokenizer : tokenizers) {
+      const LocatedTokens tokens = tokenizer.encode_located(text);
+      RC_ASSERT(tokens.ids == tokenizer.encode(text, false) && tokens.spans.size() == tokens.ids.size());
+      size_t done = 0;
+      for (const TextSpan span : tokens.spans) {
+        RC_ASSERT(span.start <= span.end && span.end >= done);
+        RC_ASSERT(span.start <= done || trim_start(std::string_view(text).substr(done, span.start - done)).empty());
+        done = span.end;
+      }
+      RC_ASSERT(done == text.size());
+    }
   }));
 }
 
