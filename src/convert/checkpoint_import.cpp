@@ -11,6 +11,7 @@
 #include "convert/planish_file.h"
 #include "formats/weight_files.h"
 #include "models/families.h"
+#include "models/quantized/quantized.h"
 #include "models/sentence_modules.h"
 
 namespace planish {
@@ -93,6 +94,7 @@ using WeightEdit = std::function<void(std::map<std::string, Tensor>&)>;
 Bundle import_native(CheckpointFolder& folder, const Config& config, const std::string& task, Contents contents,
                      const WeightEdit& edit = {}) {
   const ModelLocation& location = folder.location();
+  QuantizedFormat quantized = quantized_format_of_model(config);
   const Blueprint blueprint = blueprint_of(folder, config, task, contents);
   Bundle bundle{.name = location.name, .tokenizer = folder.tokenizer()};
   bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context, .head = blueprint.head};
@@ -114,6 +116,12 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
     for (const WeightLayout& layout : kWeightLayouts)
       if (exists(folder.path() / layout.index)) bundle.files.push_back(folder.path() / layout.index);
   }
+  // AutoGPTQ kept its settings in a file of their own.
+  const auto is_gptq = [](const auto& entry) { return entry.first.ends_with(".qweight"); };
+  if (!quantized && std::ranges::any_of(checkpoint.weights(), is_gptq))
+    if (const auto file = folder.find("quantize_config.json")) quantized = quantized_format(Config::read(*file));
+  if (quantized) quantized(checkpoint);
+  bundle.is_quantized = quantized != nullptr;
   bundle.graph = blueprint.build(checkpoint);
   checkpoint.finish();
   std::ranges::copy(folder.files(), std::back_inserter(bundle.files));

@@ -19,7 +19,7 @@ constexpr size_t kHeaderAlignment = 64;
 constexpr size_t kMaxStoredRank = 64;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-constexpr std::array<std::pair<std::string_view, DType>, 13> kStoredDTypes{{{"F32", DType::f32},
+constexpr std::array<std::pair<std::string_view, DType>, 15> kStoredDTypes{{{"F32", DType::f32},
                                                                             {"F16", DType::f16},
                                                                             {"BF16", DType::bf16},
                                                                             {"F64", DType::f64},
@@ -31,7 +31,9 @@ constexpr std::array<std::pair<std::string_view, DType>, 13> kStoredDTypes{{{"F3
                                                                             {"U16", DType::u16},
                                                                             {"U32", DType::u32},
                                                                             {"U64", DType::u64},
-                                                                            {"BOOL", DType::boolean}}};
+                                                                            {"BOOL", DType::boolean},
+                                                                            {"F8_E4M3", DType::f8e4m3fn},
+                                                                            {"F8_E8M0", DType::f8e8m0}}};
 
 struct StoredTensor {
   TensorEntry entry;

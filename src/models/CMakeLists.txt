@@ -1,1 +1,1 @@
-planish_folder(DEPENDS ops)
+planish_folder(DEPENDS ops text HOT quantized/foreign_matrix.cpp)

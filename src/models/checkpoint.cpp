@@ -21,6 +21,13 @@ bool is_derived(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".masked_bias") || name.ends_with("rotary_emb.inv_freq");
 }
 
+// AutoGPTQ gave every module one.
+bool is_zero_bias(const std::string& name, const EncodedTensor& tensor) {
+  if (!name.ends_with(".bias") || tensor.shape().size() != 1 || tensor.dtype() != DType::f32) return false;
+  const Tensor numbers = tensor.decoded();
+  return std::ranges::count(numbers.values<float>(), 0.0F) == numbers.size();
+}
+
 std::string first_few(const std::vector<std::string>& names) {
   constexpr size_t kShown = 8;
   std::string text;
@@ -60,27 +67,45 @@ void Checkpoint::discard(const std::string& prefix) {
   std::erase_if(weights_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
 }
 
+Constant Checkpoint::remove(const std::string& name) {
+  const auto found = weights_.extract(name);
+  return found ? found.mapped().data : nullptr;
+}
+
 StoredWeight Checkpoint::take(const std::string& name, const std::vector<int64_t>& shape) {
+  StoredWeight weight = take_with_input(name, shape);
+  if (weight.input != LinearInput{})
+    fail(
+        "{}: {} comes with its inputs reordered or rounded, which planish cannot do for that module. Use the float "
+        "model.",
+        origin_, weight.name);
+  return weight;
+}
+
+StoredWeight Checkpoint::take_with_input(const std::string& name, const std::vector<int64_t>& shape) {
   auto found = weights_.extract(name);
   if (!found) {
     if (!shapes_only_) missing_.push_back(name);
     return {name, make_constant(Tensor(DType::f32, shape, nullptr, nullptr))};
   }
-  auto& [source_name, data] = found.mapped();
+  auto& [source_name, data, input] = found.mapped();
   if (data->shape() != shape)
     fail("{}: {} has the shape {} but config.json implies {}. Check that the config belongs to these weights.", origin_,
          source_name, shape_text(data->shape()), shape_text(shape));
-  if (!is_float(data->dtype()))
-    fail("{}: {} holds {}, so the checkpoint is already quantized. Use the float model that it was made from.", origin_,
-         source_name, name_of(data->dtype()));
-  return {source_name, data->dtype() == DType::f64 ? make_constant(converted(data->codes(), DType::f32)) : data};
+  if (!is_float(data->dtype()) || is_narrow(data->dtype()))
+    fail(
+        "{}: {} holds {}, but no quantization_config in config.json and no scales say how to read it. Use the float "
+        "model.",
+        origin_, source_name, name_of(data->dtype()));
+  return {source_name, data->dtype() == DType::f64 ? make_constant(converted(data->codes(), DType::f32)) : data,
+          std::move(input)};
 }
 
 void Checkpoint::finish() const {
   std::vector<std::string> unused;
   std::vector<std::string> unused_in_layers;
   for (const auto& [name, entry] : weights_) {
-    if (is_derived(name)) continue;
+    if (is_derived(name) || is_zero_bias(name, *entry.data)) continue;
     unused.push_back(entry.name);
     const auto fits = [&key = name](const std::string& prefix) { return key.starts_with(prefix); };
     if (std::ranges::any_of(required_prefixes_, fits)) unused_in_layers.push_back(entry.name);

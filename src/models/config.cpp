@@ -47,6 +47,12 @@ bool Config::has(const std::string& key) const { return mentions(key) && !values
 
 bool Config::empty() const { return values_->empty(); }
 
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> all;
+  for (const auto& entry : values_->items()) all.push_back(entry.key());
+  return all;
+}
+
 void Config::refuse(const std::string& key, std::string_view why) const {
   const std::string value = mentions(key) ? json_text(values_->at(key)) : "not set";
   fail("{}: {}{} is {}; {}.", file_, prefix_, key, value.size() > 120 ? value.substr(0, 120) + "..." : value, why);

@@ -36,6 +36,7 @@ class Config {
   /// Empty if absent.
   Config section(const std::string& key) const;
   bool empty() const;
+  std::vector<std::string> keys() const;
 
   /// Throws: the key's value is one that planish cannot honour.
   [[noreturn]] void refuse(const std::string& key, std::string_view why) const;

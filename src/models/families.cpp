@@ -44,9 +44,6 @@ bool is_native(const Config& config, const std::string& task) {
 }
 
 Blueprint describe_model(const Config& config, const std::string& task) {
-  if (config.has("quantization_config"))
-    config.refuse("quantization_config",
-                  "planish cannot read checkpoints that are already quantized. Use the float model");
   if (is_native_encoder(config, task)) return describe_encoder(config, task);
   if (const auto other = other_families().find(config.text("model_type")); other != other_families().end())
     return other->second(config, task);

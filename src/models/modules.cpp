@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "ops/layers.h"
+#include "ops/quantization.h"
 
 namespace planish {
 namespace {
@@ -30,14 +31,6 @@ Tensor transposed_columns(const Tensor& matrix, int64_t first, int64_t count) {
   return result;
 }
 
-Tensor leading_slice(const Tensor& tensor, int64_t first, int64_t count) {
-  std::vector<int64_t> shape = tensor.shape();
-  const size_t offset = tensor.bytes() / shape[0] * first;
-  shape[0] = count;
-  std::byte* start = tensor.data() ? static_cast<std::byte*>(tensor.data()) + offset : nullptr;
-  return {tensor.dtype(), shape, start, std::make_shared<Tensor>(tensor)};
-}
-
 bool same_contents(const EncodedTensor& a, const EncodedTensor& b) {
   const auto same_bytes = [](const Tensor& x, const Tensor& y) {
     return x.data() && y.data() && std::memcmp(x.data(), y.data(), x.bytes()) == 0;
@@ -49,7 +42,10 @@ bool same_contents(const EncodedTensor& a, const EncodedTensor& b) {
 
 Constant outputs_of(const Constant& whole, int64_t first, int64_t count, Modules::Stored stored) {
   if (stored == Modules::Stored::by_input) return make_constant(transposed_columns(whole->codes(), first, count));
-  return count == whole->shape()[0] ? whole : make_constant(leading_slice(whole->codes(), first, count));
+  if (count == whole->shape()[0]) return whole;
+  if (whole->shape().size() == 1)
+    return whole->reshaped({whole->size(), 1})->row_range(first, count)->reshaped({count});
+  return whole->row_range(first, count);
 }
 
 }  // namespace
@@ -65,7 +61,7 @@ Term Modules::parameter(const std::string& name, const std::vector<int64_t>& sha
 Term Modules::derived(const std::string& name, const std::vector<int64_t>& shape,
                       const std::function<Tensor(const Tensor&)>& change) {
   const StoredWeight weight = checkpoint_.take(name, shape);
-  const bool has_data = weight.data->codes().data() != nullptr;
+  const bool has_data = weight.data->encoding().is_packed() || weight.data->codes().data() != nullptr;
   return constant({weight.name, make_constant(change(has_data ? weight.data->decoded() : Tensor(DType::f32, shape)))});
 }
 
@@ -91,14 +87,32 @@ Term Modules::norm(Term x, const std::string& module, const NormSpec& spec) {
   return named(x.apply(LayerNorm{spec.epsilon}, gain, parameter(module + ".bias", {x.width()})), module);
 }
 
+Term Modules::prepared(Term x, const LinearInput& steps) {
+  if (steps == LinearInput{}) return x;
+  for (auto [known, end] = prepared_.equal_range(x.value); known != end; ++known)
+    if (known->second.first == steps) return known->second.second;
+  Term result = x;
+  if (!steps.encoding.is_plain()) {
+    const Term scale = steps.scale > 0 ? x.scalar(steps.scale) : Term{};
+    result = x.apply(Encode{steps.encoding}, scale, steps.zero_point != 0 ? x.scalar(steps.zero_point) : Term{});
+  }
+  if (!steps.order.empty()) result = result.take(-1, x.integers(steps.order));
+  prepared_.insert({x.value, {steps, result}});
+  return result;
+}
+
 Terms Modules::split_linear(Term x, const std::string& module, const std::vector<Part>& parts, bool has_bias,
                             Stored stored) {
   int64_t outputs = 0;
   for (const Part& part : parts) outputs += part.outputs;
+  // Packed codes have a row for each output, whatever the float module had.
+  const auto found = checkpoint_.weights().find(module + ".weight");
+  if (found != checkpoint_.weights().end() && found->second.data->encoding().is_packed()) stored = Stored::by_output;
   const StoredWeight weight =
-      checkpoint_.take(module + ".weight",
-                       stored == Stored::by_input ? std::vector{x.width(), outputs} : std::vector{outputs, x.width()});
+      checkpoint_.take_with_input(module + ".weight", stored == Stored::by_input ? std::vector{x.width(), outputs}
+                                                                                 : std::vector{outputs, x.width()});
   const StoredWeight bias = has_bias ? checkpoint_.take(module + ".bias", {outputs}) : StoredWeight{};
+  x = prepared(x, weight.input);
   Terms results;
   int64_t first = 0;
   for (const auto& [suffix, count] : parts) {

@@ -54,8 +54,12 @@ class Modules {
   }
 
  private:
+  /// Modules that treat one input alike share the nodes, so that their products can be fused.
+  Term prepared(Term x, const LinearInput& steps);
+
   Graph& graph_;
   Checkpoint& checkpoint_;
+  std::multimap<const Value*, std::pair<LinearInput, Term>> prepared_;
 };
 
 }  // namespace planish

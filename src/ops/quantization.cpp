@@ -5,11 +5,45 @@
 #include "ops/builder.h"
 
 namespace planish {
+namespace {
+
+Term clamped(Term x, double lowest, double highest) {
+  return x.call("Min", x.scalar(highest)).call("Max", x.scalar(lowest));
+}
+
+Term on_grid(Term x, const Encoding& encoding, Term scale, Term zero) {
+  if (encoding.codes == Encoding::Codes::fp8)
+    return clamped(x / scale, -Encode::kLargestFp8, Encode::kLargestFp8).cast(DType::f8e4m3fn).cast(DType::f32) * scale;
+  const double top = encoding.numbers().back();
+  return (clamped((x / scale).call("Round") + zero, encoding.is_integer() ? -top : 0, top) - zero) * scale;
+}
+
+Term on_own_grid(Term group, const Encoding& encoding) {
+  const bool is_fp8 = encoding.codes == Encoding::Codes::fp8;
+  const double top = is_fp8 ? Encode::kLargestFp8 : encoding.numbers().back();
+  const auto usable = [](Term scale) { return scale.call("Max", scale.scalar(Encode::kNegligible)); };
+  if (!encoding.zero_points.empty()) {
+    const Term lowest = group.reduce("Min", {-1}).call("Min", group.scalar(0));
+    const Term scale = usable((group.reduce("Max", {-1}).call("Max", group.scalar(0)) - lowest) / top);
+    return on_grid(group, encoding, scale, (-lowest / scale).call("Round"));
+  }
+  const Term peak = group.call("Abs").reduce("Max", {-1});
+  if (is_fp8) return on_grid(group, encoding, usable(peak / top), {});
+  if (!encoding.is_integer()) return on_grid(group, encoding, usable(peak / (top / 2)), group.scalar((top + 1) / 2));
+  const Term inverse = (peak < Encode::kNegligible).choose(group.scalar(0), group.scalar(top) / peak);
+  return (group * inverse).call("Round") * (peak / top);
+}
+
+}  // namespace
 
 TensorType Encode::infer(OperandTypes in) const {
-  require(encoding.is_scaled_integers() && encoding.bits > 1 && encoding.scales.size() == 1 &&
-              encoding.scales[0].dtype == DType::f32,
-          "activations take integer codes with one level of f32 scales");
+  require(encoding.is_packed() && encoding.codes != Encoding::Codes::iq4 && encoding.bits > 1 &&
+              encoding.scales.size() == 1 && encoding.scales[0].dtype == DType::f32 && encoding.offsets.empty(),
+          "activations take integer or fp8 codes with one level of f32 scales");
+  require(encoding.zero_points.empty() ||
+              (encoding.codes == Encoding::Codes::natural && encoding.zero_points == encoding.scales && !in[kScale]),
+          "zero points are found only for natural codes, along with their scales");
+  require(encoding.codes != Encoding::Codes::fp8 || !in[kZeroPoint], "fp8 has no zero point");
   require(in[kScale] ? encoding.scales[0].group == 0 : float_width(*in[0]) > 0 && !in[kZeroPoint],
           "a given scale has no groups, and a zero point needs one");
   for (const TensorType* operand : in) {
@@ -23,21 +57,13 @@ TensorType Encode::infer(OperandTypes in) const {
 
 Value* Encode::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
-  const Term top_code = x.scalar((1 << (encoding.bits - 1)) - 1);
-  if (in[kScale]) {
-    const Term zero = in[kZeroPoint] ? x.with(in[kZeroPoint]) : x.scalar(0);
-    const Term codes = ((x / x.with(in[kScale])).call("Round") + zero).call("Min", top_code).call("Max", -top_code);
-    return ((codes - zero) * x.with(in[kScale])).value;
-  }
+  if (in[kScale])
+    return on_grid(x, encoding, x.with(in[kScale]), in[kZeroPoint] ? x.with(in[kZeroPoint]) : x.scalar(0)).value;
   Terms groups;
   const int64_t group = encoding.scales[0].group ? encoding.scales[0].group : x.width();
   require(x.width() / group <= 1 << 16, "there are too many groups");
-  for (int64_t first = 0; first < x.width(); first += group) {
-    const Term part = x.width() <= group ? x : x.columns(first, first + group);
-    const Term peak = part.call("Abs").reduce("Max", {-1});
-    const Term inverse = (peak < kNegligible).choose(x.scalar(0), top_code / peak);
-    groups.push_back((part * inverse).call("Round") * (peak / top_code));
-  }
+  for (int64_t first = 0; first < x.width(); first += group)
+    groups.push_back(on_own_grid(x.width() <= group ? x : x.columns(first, first + group), encoding));
   return concat(groups, -1).value;
 }
 

@@ -4,15 +4,17 @@
 
 namespace planish {
 
-/// (x, optional scale, optional zero point) rounds an activation to an integer encoding with one level of f32 scales.
-/// Codes lie as far below zero as above, and ties round to even. Without a scale, each group's largest magnitude
-/// becomes the largest code. With one, the code is x / scale + zero point, saturated; both broadcast against x.
+/// (x, optional scale, optional zero point) rounds an activation to an encoding with one level of f32 scales. Ties
+/// round to even. Signed codes lie as far below zero as above; natural and fp8 ones use their whole range. With a
+/// scale, the code is x / scale + zero point, saturated; both broadcast against x. Without one, the codes span each
+/// group's largest magnitude on both sides of zero or, if the encoding has a level of zero points, its range.
 struct Encode {
   static constexpr std::string_view kName = "Encode";
   static constexpr OpTraits kTraits{.optional = 2, .row_wise = true};
   enum Operand { kScale = 1, kZeroPoint };
   /// A group with nothing larger becomes zeros, since the reciprocal of its scale would overflow.
   static constexpr float kNegligible = 1e-30F;
+  static constexpr float kLargestFp8 = 448;
   Encoding encoding;
 
   /// The encoding of 8 bits whose scale is an operand.

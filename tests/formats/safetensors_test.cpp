@@ -87,8 +87,8 @@ TEST_F(Safetensors, NamesTheLikelyCause) {
   EXPECT_THAT(refusal("GGUF\3 and so on"), HasSubstr("GGUF"));
   EXPECT_THAT(refusal(with_length("{}", UINT64_MAX)), HasSubstr("the limit is 100 MB"));
   EXPECT_THAT(refusal(checkpoint({"a"}) + "xy"), HasSubstr("2 bytes follow the last tensor"));
-  EXPECT_THAT(refusal(container(R"({"a":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}})", 1)),
-              HasSubstr("tensor 'a' has the dtype F8_E4M3"));
+  EXPECT_THAT(refusal(container(R"({"a":{"dtype":"F8_E5M2","shape":[1],"data_offsets":[0,1]}})", 1)),
+              HasSubstr("tensor 'a' has the dtype F8_E5M2"));
   EXPECT_THAT(refusal(container(R"({"__metadata__":{"a":1}})", 0)), HasSubstr("not a map of strings"));
 }
 

@@ -47,7 +47,7 @@ def test_a_flipped_bit_never_changes_the_result_unnoticed(planish, tiny_file, tm
     ("changes", "named"),
     [
         ({"model_type": "mamba"}, '"mamba" model, as its config.json says, and only bert, distilbert'),
-        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
         ({"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "linear", "factor": 2}}, "would hide"),

@@ -31,6 +31,14 @@ struct Taps {
   float bias;
 };
 
+/// Natural codes up to `top`, less the zero point, or fp8 ones; times the scale.
+struct CodeGrid {
+  float top;
+  bool is_fp8;
+  float scale;
+  float zero_point;
+};
+
 /// The single-threaded loops that each instruction set supplies. A row function's input and output may be the same.
 struct Isa {
   std::string_view name;
@@ -66,6 +74,8 @@ struct Isa {
   double (*sum)(const float* x, int64_t n);
   Extremes (*extremes)(const float* x, int64_t n);
   void (*sum_taps)(const Taps&, int64_t n, float* y);
+  /// As the Encode operator does.
+  void (*round_to_grid)(const float* x, CodeGrid, int64_t n, float* y);
   void (*rotate)(float* x, int64_t n, int64_t block);
   void (*rope)(const float* x, const float* table, int64_t head_size, int64_t n, float* y);
   void (*to_half)(const float* x, int64_t n, Half* y);

@@ -93,6 +93,53 @@ std::unique_ptr<Kernel> make_positions(const Node& node, const KernelContext&) {
   });
 }
 
+bool encodes_by_rows(const Node& node) {
+  const auto is_single = [](const Value* operand) { return !operand || product(operand->shape()) == 1; };
+  return !node.op.as<Encode>()->encoding.is_integer() &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_single);
+}
+
+std::unique_ptr<Kernel> make_encode(const Node& node, const KernelContext& context) {
+  return by_rows(node, [&isa = context.isa, encoding = node.op.as<Encode>()->encoding](const Row& row) {
+    const bool is_fp8 = encoding.codes == Encoding::Codes::fp8;
+    CodeGrid grid{.top = is_fp8 ? Encode::kLargestFp8 : encoding.numbers().back(), .is_fp8 = is_fp8};
+    if (const float* scale = row.whole(Encode::kScale)) {
+      grid.scale = *scale;
+      grid.zero_point = row.whole(Encode::kZeroPoint) ? *row.whole(Encode::kZeroPoint) : 0;
+      return isa.round_to_grid(row.in(0), grid, row.width, row.out());
+    }
+    const int64_t group = encoding.scales[0].group ? encoding.scales[0].group : row.width;
+    for (int64_t first = 0; first < row.width; first += group) {
+      const int64_t count = std::min(group, row.width - first);
+      const Extremes range = isa.extremes(row.in(0) + first, count);
+      if (encoding.zero_points.empty()) {
+        const float peak = larger(-range.lowest, range.highest);
+        grid.scale = larger(peak / (is_fp8 ? grid.top : grid.top / 2), Encode::kNegligible);
+        grid.zero_point = (grid.top + 1) / 2;
+      } else {
+        grid.scale = larger((larger(range.highest, 0) - smaller(range.lowest, 0)) / grid.top, Encode::kNegligible);
+        grid.zero_point = std::nearbyint(-smaller(range.lowest, 0) / grid.scale);
+      }
+      isa.round_to_grid(row.in(0) + first, grid, count, row.out() + first);
+    }
+  });
+}
+
+bool gathers_float_columns(const Node& node) {
+  const TensorType& x = node.inputs[0]->type;
+  return x.dtype == DType::f32 && takes_plain(node) && node.inputs[1]->type.rank() == 1 && x.rank() > 1 &&
+         checked_axis(node.op.as<Gather>()->axis, x.rank()) == x.rank() - 1;
+}
+
+std::unique_ptr<Kernel> make_column_gather(const Node& node, const KernelContext&) {
+  return by_rows(node, [](const Row& row) {
+    const float* x = row.in(0);
+    const int64_t length = row.inputs[0].columns();
+    const int64_t* indices = row.inputs[1].as<int64_t>();
+    for (int64_t i = 0; i < row.width; ++i) row.out()[i] = x[Gather::resolve(indices[i], length)];
+  });
+}
+
 bool gathers_float_rows(const Node& node) {
   const Value& table = *node.inputs[0];
   const bool is_readable =
@@ -121,6 +168,8 @@ std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext& conte
 
 std::vector<KernelEntry> row_kernels() {
   return {
+      {Encode::kName, make_encode, encodes_by_rows},
+      {Gather::kName, make_column_gather, gathers_float_columns},
       {Gather::kName, make_gather, gathers_float_rows},
       {LayerNorm::kName, make_norm<LayerNorm>},
       {Positions::kName, make_positions},

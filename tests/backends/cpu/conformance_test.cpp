@@ -81,6 +81,25 @@ TEST_P(Conformance, EveryFp8CodeIsExactAndANanShows) {
   }
 }
 
+TEST_P(Conformance, ActivationsRoundToNaturalAndFp8Codes) {
+  const Tensor x = random_tensor({5, 1000}, 3);
+  for (int i = 0; i < 1000; ++i) {
+    x.values<float>()[i] = std::ldexp(static_cast<float>(i % 33 - 16), i / 33 - 20);  // with ties, and beyond the ends
+    x.values<float>()[1000 + i] = 0;
+  }
+  x.values<float>()[2003] = NAN;
+  for (const char* text : {"fp8/f32:0", "fp8/f32:128", "uint8/f32:0", "uint4/f32:48", "uint8/f32:0-f32:0"}) {
+    const Encode encode{Encoding::parse(text)};
+    TestGraph g;
+    const Term in = g.input(x);
+    g.output(in.apply(encode));
+    if (encode.encoding.scales[0].group == 0 && encode.encoding.zero_points.empty())
+      g.output(in.apply(encode, in.scalar(0.25), encode.encoding.code_name() == "fp8" ? Term{} : in.scalar(100)));
+    EXPECT_THAT(kernel_names(g), testing::Each("Encode"));
+    expect_each_element(g);
+  }
+}
+
 TEST_P(Conformance, Int8ActivationsMayMeetAnyWeights) {
   TestGraph g;
   const Term x = g.input(random_tensor({3, 64})).apply(Encode{Encoding::int8_activations()});

@@ -24,6 +24,7 @@ Isa float_kernels(std::string_view name) {
           .sum = sum_of,
           .extremes = extremes,
           .sum_taps = sum_taps,
+          .round_to_grid = round_to_grid,
           .rotate = rotate,
           .rope = rope,
           .to_half = to_half,

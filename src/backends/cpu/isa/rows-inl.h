@@ -187,6 +187,25 @@ HWY_INLINE void rotate_vectors(D d, float* x, int64_t n, int64_t reach) {
   }
 }
 
+void round_to_grid(const float* x, CodeGrid grid, int64_t n, float* y) {
+  for_lanes(n, [&](auto d, int64_t i) HWY_ATTR {
+    const auto scale = hn::Set(d, grid.scale);
+    const auto top = hn::Set(d, grid.top);
+    const auto scaled = hn::LoadU(d, x + i) / scale;
+    auto number = hn::Min(hn::Abs(scaled), top);
+    if (grid.is_fp8) {
+      // Beside 2^20 times its own power of two, a number keeps three bits of fraction.
+      const auto exponent_bits = hn::BitCast(d, hn::Set(hn::RebindToUnsigned<decltype(d)>{}, 0x7f800000U));
+      const auto large = hn::Max(hn::And(number, exponent_bits), hn::Set(d, 0x1p-6F)) * hn::Set(d, 0x1p20F);
+      number = hn::CopySignToAbs(number + large - large, scaled);
+    } else {
+      const auto zero = hn::Set(d, grid.zero_point);
+      number = hn::Max(hn::Min(hn::Round(scaled) + zero, top), hn::Zero(d)) - zero;
+    }
+    hn::StoreU(hn::IfThenElse(hn::IsNaN(scaled), scaled, number * scale), d, y + i);
+  });
+}
+
 void rotate(float* x, int64_t n, int64_t block) {
   const EightFloats d;
   constexpr int64_t kStep = hn::MaxLanes(EightFloats{});

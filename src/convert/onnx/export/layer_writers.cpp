@@ -165,7 +165,7 @@ void write_encode(const NodeToWrite& n) {
 std::optional<int64_t> quantized_axis(const Node& encode) {
   const Value* scale = encode.inputs[Encode::kScale];
   const Value* zero = encode.inputs[Encode::kZeroPoint];
-  if (encode.op.as<Encode>()->encoding.bits != 8 || !scale || !scale->type.elements ||
+  if (encode.op.as<Encode>()->encoding != Encode::int8_with_given_scale() || !scale || !scale->type.elements ||
       (zero && (!zero->type.elements || zero->shape() != scale->shape())) ||
       !std::ranges::all_of(known_numbers(scale->type), [](double one) { return one > 0; }) ||
       !std::ranges::all_of(zero_points_of(encode),

@@ -2,6 +2,7 @@
 
 #include "convert/onnx/importer.h"
 #include "convert/onnx/operators/quantization.h"
+#include "models/quantized/foreign_matrix.h"
 #include "ops/layers.h"
 
 namespace planish::onnx {
@@ -82,7 +83,7 @@ Results translate_matmul_nbits(Call& n) {
   n.lacks_inputs_from(6);
   require(!n.has(4), "planish lacks the input g_idx");
   require(n.integer("weight_prepacked", 0) == 0, "planish lacks weight_prepacked");
-  const int64_t bits = code_bits(n);
+  const auto bits = static_cast<int>(code_bits(n));
   const int64_t rows = n.integer("N");
   const int64_t columns = n.integer("K");
   const int64_t block = n.integer("block_size");
@@ -92,32 +93,32 @@ Results translate_matmul_nbits(Call& n) {
   const int64_t blocks = ceil_div(columns, block);
   const int64_t row_bytes = blocks * block * bits / 8;
   const Tensor codes = constant_input(n, 1, element_count(Index{rows, row_bytes}));
-  const Tensor scales = converted(constant_input(n, 2, rows * blocks), DType::f32);
-  const bool packs_zeros = n.has(3) && n[3].dtype() == DType::u8;
-  const int64_t zeros_in_row = packs_zeros ? ceil_div(blocks * bits, 8) : blocks;
-  const Tensor zeros =
-      n.has(3) ? converted(constant_input(n, 3, rows * zeros_in_row), packs_zeros ? DType::u8 : DType::f32) : Tensor();
-  const auto code_at = [bits](const uint8_t* packed, int64_t index) {
-    return static_cast<float>(packed[index * bits / 8] >> index * bits % 8 & ((1 << bits) - 1));
+  const auto read = [=](std::span<const int64_t> wanted, uint8_t* out, int64_t stride) {
+    for (int64_t index = 0; const int64_t row : wanted)
+      unpack_stream(&codes.values<uint8_t>()[row * row_bytes], bits, columns, out + index++ * stride);
   };
-
-  n.tensors.count_expansion(rows * columns * sizeof(float));
-  const Tensor weight(DType::f32, {rows, columns});
-  for (int64_t row = 0; row < rows; ++row) {
-    check_interrupt();
-    const uint8_t* packed = codes.values<uint8_t>().data() + row * row_bytes;
-    float* out = weight.values<float>().data() + row * columns;
-    for (int64_t group = 0; group < blocks; ++group) {
-      const float scale = scales.values<float>()[row * blocks + group];
-      const float zero = packs_zeros ? code_at(zeros.values<uint8_t>().data() + row * zeros_in_row, group)
-                         : n.has(3)  ? zeros.values<float>()[row * blocks + group]
-                                     : static_cast<float>(1 << (bits - 1));
-      for (int64_t column = group * block; column < std::min(columns, (group + 1) * block); ++column)
-        out[column] = (code_at(packed, column) - zero) * scale;
-    }
+  const auto by_blocks = [&](const Tensor& values) {
+    return ForeignLevel{values.dtype() == DType::f16 ? values : converted(values, DType::f32), block, blocks, 1};
+  };
+  ForeignMatrix weight{rows,
+                       columns,
+                       n.has(3) ? Encoding::Codes::natural : Encoding::Codes::integer,
+                       bits,
+                       codes,
+                       read,
+                       by_blocks(constant_input(n, 2, rows * blocks))};
+  if (n.has(3) && n[3].dtype() == DType::u8) {
+    const int64_t bytes_in_row = ceil_div(blocks * bits, 8);
+    const Tensor packed = constant_input(n, 3, rows * bytes_in_row);
+    const Tensor zeros(DType::u8, {rows, blocks});
+    for (int64_t row = 0; row < rows; ++row)
+      unpack_stream(&packed.values<uint8_t>()[row * bytes_in_row], bits, blocks,
+                    &zeros.values<uint8_t>()[row * blocks]);
+    weight.zero_points = {zeros, block, blocks, 1};
+  } else if (n.has(3)) {
+    weight.zero_points = by_blocks(constant_input(n, 3, rows * blocks));
   }
-  release_mapped(codes.data(), codes.bytes());
-  const Term matrix = n.builder.with(n.builder.graph->add_constant(n[1].value->name, make_constant(weight)));
+  const Term matrix = n.builder.with(n.builder.graph->add_constant(n[1].value->name, constant_of(weight)));
   const Term x = with_width_of(n[0].cast(DType::f32), n.builder.constant(Tensor(DType::u8, {columns})));
   return x.apply(Linear{}, matrix, n.has(5) ? n[5].cast(DType::f32) : n.builder).cast(n[0].dtype());
 }
