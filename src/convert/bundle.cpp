@@ -5,8 +5,11 @@
 #include "convert/checkpoint_folder.h"
 #include "convert/checkpoint_import.h"
 #include "convert/foreign.h"
+#include "convert/gguf/import.h"
+#include "convert/ollama/import.h"
 #include "convert/onnx/import.h"
 #include "convert/planish_file.h"
+#include "formats/gguf.h"
 #include "formats/torch_file.h"
 #include "formats/weight_files.h"
 #include "hub/locate.h"
@@ -22,9 +25,12 @@ bool is_weights_file(const std::string& model, const ModelLocation& location) {
 }
 
 Bundle read_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
-  const ModelLocation location = locate_model(model, Fetch::metadata);
+  const bool is_ollama = is_ollama_model(model);
+  const ModelLocation location = is_ollama ? ModelLocation{.name = model} : locate_model(model, Fetch::metadata);
   if (!options.base.empty() && !is_adapter(location))
     warn(location.name + " is no adapter, so --base does not apply to it");
+  if (is_ollama) return import_ollama(model, contents);
+  if (is_gguf_file(location.path)) return import_gguf(model, location, contents);
   if (!is_directory(location.path) && is_weights_file(model, location))
     return import_checkpoint(model, location, contents, options);
   if (is_framework_model(location.path)) {

@@ -187,7 +187,7 @@ Bundle import_adapter(CheckpointFolder& own, Contents contents, const RuntimeOpt
 
 bool is_adapter(const ModelLocation& location) {
   std::error_code ignored;
-  return exists(location.path / "adapter_config.json", ignored);
+  return is_directory(location.path, ignored) && exists(location.path / "adapter_config.json", ignored);
 }
 
 Bundle import_checkpoint(const std::string& model, const ModelLocation& location, Contents contents,

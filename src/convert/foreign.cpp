@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/progress.h"
 #include "base/system.h"
+#include "base/user_cache.h"
 #include "convert/onnx/import.h"
 #include "convert/planish_file.h"
 #include "formats/weight_files.h"
@@ -103,25 +104,12 @@ std::string conversion_key(const std::string& model, const ModelLocation& locati
   return digest_of(facts.data(), facts.size());
 }
 
-Path conversion_cache() {
-  const std::optional<std::string> root = environment("XDG_CACHE_HOME");
-  return absolute((root ? Path(*root) : home_folder() / ".cache") / "planish" / "converted");
-}
-
-void make_cache_folder(const Path& folder) {
-  std::error_code error;
-  create_directories(folder, error);
-  if (error)
-    fail("cannot create {}: {}. Set XDG_CACHE_HOME to a folder that you can write to.", folder.string(),
-         error.message());
-}
-
 // Where the converter writes. One that has outlived a killed planish has a folder of another name.
 class ConversionFolder {
  public:
   explicit ConversionFolder(Path target) : parent_(std::move(target.concat(".partial"))) {
     clear();
-    make_cache_folder(path());
+    make_user_cache_folder(path());
   }
   ConversionFolder(const ConversionFolder&) = delete;
   ConversionFolder& operator=(const ConversionFolder&) = delete;
@@ -151,7 +139,7 @@ void run_converter(const std::vector<std::string>& command, const Path& folder, 
 
 void convert_into(const Path& target, const std::string& model, const ModelLocation& location,
                   std::vector<std::string> command, Contents contents, bool trusts_code) {
-  make_cache_folder(target.parent_path());
+  make_user_cache_folder(target.parent_path());
   const FileLock lock(Path(target).concat(".lock"), "waiting for another planish to convert " + location.name);
   if (exists(target / kConvertedName)) return;
   const ConversionFolder folder(target);
@@ -187,7 +175,7 @@ bool is_framework_model(const Path& path) {
 
 Bundle import_foreign(const std::string& model, const ModelLocation& location, std::string_view description,
                       Contents contents, bool trusts_code) try {
-  const Path target = conversion_cache() / conversion_key(model, location, trusts_code);
+  const Path target = user_cache("converted") / conversion_key(model, location, trusts_code);
   if (!exists(target / kConvertedName)) {
     const std::vector<std::string> command = converter_command();
     if (command.empty())

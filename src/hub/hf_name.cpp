@@ -42,9 +42,6 @@ bool is_repository_id(std::string_view id) {
 
 HfName parse_hf_name(std::string_view model) {
   if (model.empty()) fail("the model's name is empty. Give a file, a folder or a Hugging Face id.");
-  for (const std::string_view store : {"ollama:", "ngc:"})
-    if (model.starts_with(store))
-      fail("{}: {} models are not supported yet. Give a file, a folder or a Hugging Face id.", model, store);
   if (model.starts_with("https://") || model.starts_with("http://"))
     fail("{} is a web address. Give the model's Hugging Face id, such as openai-community/gpt2.", model);
 

@@ -15,7 +15,7 @@ struct HfName {
   std::string repository() const { return revision == "main" ? id : id + "@" + revision; }
 };
 
-/// Reads a MODEL that is not on the disk. Throws if it names another store, or is more likely a mistyped path.
+/// Reads a MODEL that is not on the disk. Throws if it is more likely a mistyped path.
 HfName parse_hf_name(std::string_view model);
 
 bool is_repository_id(std::string_view id);

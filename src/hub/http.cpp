@@ -104,9 +104,9 @@ std::optional<uint64_t> HttpResponse::number(const std::string& name) const {
   return parsed.ec == std::errc() && *parsed.ptr == '\0' ? std::optional(value) : std::nullopt;
 }
 
-HttpClient::HttpClient(const std::string& home, std::string bearer_token)
+HttpClient::HttpClient(const std::string& home, const std::string& token, const char* scheme)
     : home_origin_(origin_of(home)),
-      bearer_token_(std::move(bearer_token)),
+      authorization_(token.empty() ? "" : fmt::format("Authorization: {} {}", scheme, token)),
       curl_(curl_easy_init(), curl_easy_cleanup) {
   PLANISH_CHECK(curl_);
 }
@@ -148,8 +148,8 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, const std::string&
   trust_user_certificates(curl);
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
-  if (origin == home_origin_ && !bearer_token_.empty())
-    curl_slist_append(headers.get(), ("Authorization: Bearer " + bearer_token_).c_str());
+  if (origin == home_origin_ && !authorization_.empty()) curl_slist_append(headers.get(), authorization_.c_str());
+  if (!request.accept.empty()) curl_slist_append(headers.get(), ("Accept: " + request.accept).c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
 
   const CURLcode code = curl_easy_perform(curl);

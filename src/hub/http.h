@@ -48,13 +48,15 @@ struct HttpRequest {
   std::function<void(const HttpResponse&, std::string_view)> on_body;
   /// Sees each redirect, and returns whether to follow it. Without it, all are followed.
   std::function<bool(const HttpResponse&)> on_redirect;
+  /// The media type to ask for, or empty for any.
+  std::string accept;
 };
 
 /// Speaks HTTP and HTTPS to one store, keeping connections open between requests.
 class HttpClient {
  public:
-  /// `bearer_token` goes only to the scheme, host and port of `home`.
-  HttpClient(const std::string& home, std::string bearer_token);
+  /// `token` goes only to the scheme, host and port of `home`.
+  HttpClient(const std::string& home, const std::string& token, const char* scheme = "Bearer");
 
   /// Throws a TransientError for a broken connection, 408, 429 or 5xx, and returns any other reply.
   HttpResponse send(const HttpRequest& request);
@@ -63,7 +65,7 @@ class HttpClient {
   HttpResponse exchange(const HttpRequest& request, const std::string& url);
 
   std::string home_origin_;
-  std::string bearer_token_;
+  std::string authorization_;
   std::shared_ptr<void> curl_;
 };
 

@@ -12,7 +12,7 @@ namespace planish {
 struct ModelLocation {
   Path path;             ///< A local folder or file.
   std::string name;      ///< What messages call the model.
-  std::string revision;  ///< The commit, or empty for a local model.
+  std::string revision;  ///< The commit on Hugging Face, or the digest of Ollama's weights; otherwise empty.
   bool is_downloaded = false;
 };
 
@@ -21,8 +21,12 @@ enum class Fetch {
   weights,   ///< Those and the weights.
 };
 
-/// Finds `model`, a path or a Hugging Face `ID[@REVISION][:FILE]`, downloading what the cache lacks. A FILE is
-/// fetched whatever `fetch` says. Within a process, a name keeps its commit until a call for it fails.
+/// Such a model has layers, not a location: see locate_ollama().
+bool is_ollama_model(std::string_view model);
+
+/// Finds `model`, a path, a Hugging Face `ID[@REVISION][:FILE]` or an `ngc:` name, downloading what the cache lacks.
+/// A FILE and an NGC model are fetched whatever `fetch` says. Within a process, a name keeps its commit until a call
+/// for it fails.
 ModelLocation locate_model(std::string_view model, Fetch fetch);
 
 enum class Need {

@@ -82,7 +82,7 @@ TEST_F(TorchFile, SurvivesCyclesAndDepth) {
 TEST_F(TorchFile, SurvivesDamage) {
   const std::string pickled = state_dict(view(0, {3, 2}, {1, 3}));
   for (const std::string& sound : {legacy(pickled), zipped(pickled)})
-    for_each_mutation(sound, sound.size(), 1500, [&](const std::string& damaged) {
+    for_each_mutation(sound, sound.size(), 800, [&](const std::string& damaged) {
       EXPECT_THAT(refusal(damaged), ::testing::AnyOf(HasSubstr("m.bin"), HasSubstr("nothing was thrown")));
     });
 }

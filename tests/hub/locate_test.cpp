@@ -1,6 +1,9 @@
 #include "hub/locate.h"
 
 #include "hub/hf_name.h"
+#include "hub/ngc.h"
+#include "hub/ollama.h"
+#include "support/mutations.h"
 #include "support/testing.h"
 
 namespace planish {
@@ -34,6 +37,33 @@ TEST_F(Locate, SplitsAName) {
   EXPECT_EQ(parse_hf_name("owner/name.gguf@main").id, "owner/name.gguf");
 }
 
+TEST_F(Locate, SplitsTheNamesOfOtherStores) {
+  EXPECT_EQ(OllamaName::parse("ollama:llama3.2").manifest(), "manifests/registry.ollama.ai/library/llama3.2/latest");
+  EXPECT_EQ(OllamaName::parse("ollama:me/x:1b-q4").manifest(), "manifests/registry.ollama.ai/me/x/1b-q4");
+  EXPECT_EQ(OllamaName::parse("ollama:example.org:5000/me/x").manifest(), "manifests/example.org:5000/me/x/latest");
+  for (const char* name : {"ollama:", "ollama:x:", "ollama:../x", "ollama:x:..", "ollama:/x", "ollama:a/b/c/d"})
+    EXPECT_THAT(error_of([&] { OllamaName::parse(name); }), HasSubstr("no valid name")) << name;
+  EXPECT_EQ(NgcName::parse("ngc:org/team/x:1.0:a/b.onnx").file, "a/b.onnx");
+  EXPECT_EQ(NgcName::parse("ngc:org/x:1").team, "");
+  for (const char* name : {"ngc:", "ngc:org/x", "ngc:x:1", "ngc:org//x:1", "ngc:org/x:..", "ngc:org/x:1:../y"})
+    EXPECT_THAT(error_of([&] { NgcName::parse(name); }), HasSubstr("no valid name")) << name;
+}
+
+TEST_F(Locate, DamagedListsOfFilesStayInTheirFolder) {
+  const std::string manifest =
+      fmt::format(R"({{"layers":[{{"mediaType":"x.model","digest":"sha256:{:064}","size":1}}]}})", 0);
+  ASSERT_EQ(read_ollama_manifest(manifest, "m", "store").size(), 1);
+  for_each_mutation(manifest, manifest.size(), 1000, [](const std::string& damaged) {
+    error_of([&] { EXPECT_EQ(read_ollama_manifest(damaged, "m", "store")[0].path.parent_path(), "store/blobs"); });
+  });
+  const std::string listing =
+      fmt::format(R"({{"modelFiles":[{{"path":"a./b.gguf","sizeInBytes":1,"sha256_base64":"{:043}="}}]}})", 0);
+  ASSERT_EQ(read_ngc_listing(listing, "m").size(), 1);
+  for_each_mutation(listing, listing.size(), 1000, [](const std::string& damaged) {
+    error_of([&] { EXPECT_TRUE(is_contained_name(choose_ngc_files({}, read_ngc_listing(damaged, "m")).entry)); });
+  });
+}
+
 TEST_F(Locate, TellsAMistypedPathFromAnId) {
   for (const char* path :
        {"./gtp2", "../gtp2", "/gtp2", "~/gtp2", "a/b/c", "gtp2/", "my model", "gtp2.planish", "a--b"})
@@ -41,8 +71,6 @@ TEST_F(Locate, TellsAMistypedPathFromAnId) {
 }
 
 TEST_F(Locate, RefusesOtherNames) {
-  EXPECT_THAT(refusal("ollama:llama3"), HasSubstr("not supported yet"));
-  EXPECT_THAT(refusal("ngc:org/name:1"), HasSubstr("not supported yet"));
   EXPECT_THAT(refusal("https://huggingface.co/gpt2"), HasSubstr("web address"));
   EXPECT_THAT(refusal(""), HasSubstr("empty"));
   for (const char* name : {"a/b@", "a/b@../x", "a/b@/x"}) EXPECT_THAT(refusal(name), HasSubstr("no valid revision"));

@@ -15,8 +15,10 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
+from gguf_files import write_gguf
 from huggingface_hub.utils import WeakFileLock
 from mock_hub import MockHub, Reply, error_reply, etag_of
+from tiny_models import save_tiny_model
 
 MODEL = "owner/tiny"
 WEIGHTS = "model.safetensors"
@@ -375,6 +377,15 @@ def test_a_downloaded_adapter_names_no_local_base(user, hub, tiny_model):
     hub.requests.clear()
     user.planish("inspect", f"{MODEL}@relative", env=user.env, cwd=tiny_model.parent, check=False)
     assert any(request.path.startswith(f"/{tiny_model.name}/resolve/") for request in hub.requests)
+
+
+def test_a_gguf_file_brings_its_other_parts(user, hub, tmp_path):
+    (tmp_path / "parts").mkdir()
+    write_gguf(save_tiny_model(tmp_path / "model", "llama", vocab_size=258), tmp_path / "parts/m.gguf", split=12)
+    hub.publish({f"Q/{part.name}": part.read_bytes() for part in (tmp_path / "parts").iterdir()} | {"other.gguf": b""})
+    for offline in "", "1":
+        user.fetch(f"{MODEL}:Q/m-00001-of-00002.gguf", HF_HUB_OFFLINE=offline)
+    assert user.cached("other.gguf") is None
 
 
 def test_refusals_are_explained(user, hub, files):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from tiny_models import VOCABULARY, edit_json, random_ids, reference_logits, reference_model, save_tiny_model
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 IDS = random_ids(2, 12)
 TABLES = ["embed_tokens", "lm_head"]
@@ -78,6 +78,31 @@ def test_added_tokens(planish, bases, tmp_path, base, settings):
     ids = planish.json("run", tmp_path, "-p", "Hi", "-n", 1)["prompt_ids"]
     assert ids == [VOCABULARY + 1, *tokenizer.encode("Hi"), VOCABULARY]
     np.testing.assert_allclose(planish.logits(tmp_path, [ids]), reference_logits(model, [ids]), atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+def test_a_classifier_on_a_masked_model(planish, tmp_path, family):
+    sizes = {
+        "hidden_size": 32,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "intermediate_size": 48,
+        "hidden_dim": 48,
+    }
+    base = AutoModelForMaskedLM.from_config(
+        AutoConfig.for_model(family, vocab_size=VOCABULARY, initializer_range=0.2, **sizes)
+    )
+    base.config.architectures = [type(base).__name__]
+    base.config.save_pretrained(tmp_path / "base")
+    torch.save(base.state_dict(), tmp_path / "base/pytorch_model.bin")
+    model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "base", num_labels=3)
+    heads = ["pooler", "pre_classifier"] if family != "roberta" else None
+    settings = LoraConfig(
+        task_type="SEQ_CLS", target_modules=r".*(query|q_lin)", modules_to_save=heads, init_lora_weights=False
+    )
+    model = get_peft_model(model, settings).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    np.testing.assert_allclose(planish.logits(tmp_path / "adapter", IDS), reference_logits(model, IDS), atol=1e-4)
 
 
 def test_another_base(planish, bases, tiny_model, tmp_path):

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace planish {
+
+/// What a name in tokenizer.ggml.pre stands for.
+struct WordSplitting {
+  std::vector<std::string_view> names;
+  /// Each cuts the pieces that those before it left.
+  std::vector<const char*> patterns;
+  /// A word that is a token stays whole, and a text starts with BOS unless the file says otherwise.
+  bool like_llama3 = false;
+};
+
+/// Null for a name that planish does not know.
+const WordSplitting* find_word_splitting(std::string_view name);
+
+}  // namespace planish
