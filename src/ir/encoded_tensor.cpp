@@ -108,6 +108,7 @@ Constant EncodedTensor::row_range(int64_t first, int64_t count) const {
     fail("a tensor of shape {} has no {} rows from row {} on", shape_text(shape_), count, first);
   if (fill_) return picked_rows(consecutive_rows(first, count));
   std::vector<Tensor> parts;
+  parts.reserve(parts_.size());
   for (const Tensor& part : parts_)
     parts.emplace_back(part.dtype(), std::vector{count, TensorView(part).columns()},
                        part.data() ? row_start(part, first) : nullptr, std::make_shared<Tensor>(part));
@@ -128,6 +129,7 @@ Constant EncodedTensor::picked_rows(std::vector<int64_t> rows) const {
   }
   const auto fill = [whole = *this, list = std::move(rows)](std::span<const int64_t> some, const EncodedTensor& blank) {
     std::vector<int64_t> in_whole;
+    in_whole.reserve(some.size());
     for (const int64_t row : some) in_whole.push_back(list[row]);
     whole.copy_rows(in_whole, blank);
   };

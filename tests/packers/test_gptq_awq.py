@@ -6,6 +6,7 @@ import pytest
 import torch
 from awq.modules.linear.gemm import WQLinear_GEMM
 from awq.utils.packing_utils import dequantize_gemm
+from gptqmodel import BACKEND, GPTQModel
 from gptqmodel.nn_modules.qlinear.torch import TorchLinear
 from gptqmodel.quantization import QuantizeConfig
 from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
@@ -97,6 +98,22 @@ def test_gptq(planish, tmp_path, bits, version, sym, desc_act):
 )
 def test_gptq_variants(planish, tmp_path, settings):
     check_logits(planish, tmp_path, save_gptq(tmp_path, **settings))
+
+
+def test_gptq_from_calibration_to_logits(planish, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # for its logs
+    monkeypatch.setenv("GPTQMODEL_CPU_WORKERS", "2")  # it fails with the 1 that it takes on two cores
+    source = save_tiny_model(tmp_path / "float", "llama", intermediate_size=128)
+    edit_json(source / "tokenizer_config.json", pad_token="</s>", tokenizer_class="PreTrainedTokenizerFast")
+    settings = {"device": "cpu", "offload_to_disk": False, "pack_impl": "original"}
+    config = QuantizeConfig(bits=4, group_size=32, desc_act=True, sym=False, **settings)
+    samples = [{"input_ids": row, "attention_mask": torch.ones_like(row)} for row in torch.tensor(random_ids(8, 64))]
+    with torch.compiler.set_stance("force_eager"):
+        model = GPTQModel.load(str(source), config, dtype=torch.float16)
+        model.quantize(samples, backend=BACKEND.TORCH)
+        model.save(str(tmp_path / "packed"))
+        loaded = GPTQModel.load(str(tmp_path / "packed"), device="cpu", backend=BACKEND.TORCH, dtype=torch.float16)
+        check_logits(planish, tmp_path / "packed", loaded.model.float())
 
 
 def test_gptq_as_autogptq_saved_it(planish, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+import transformers
 from compressed_tensors import ModelCompressor
 from compressed_tensors.compressors import PackedQuantizationCompressor
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
@@ -197,6 +198,43 @@ def test_every_decoder(planish, tmp_path, family):
     assert planish.greedy(folder, "Hello", 12)["ids"] == planish.greedy(decoded, "Hello", 12)["ids"]
 
 
+@pytest.mark.parametrize(
+    "name", ["BertForMaskedLM", "RobertaForSequenceClassification", "DistilBertModel", "ViTForImageClassification"]
+)
+def test_every_encoder(planish, tmp_path, name):
+    is_vision = name.startswith("ViT")
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"image_size": 32, "patch_size": 8} if is_vision else {"vocab_size": 257, "type_vocab_size": 1}
+    kind = getattr(transformers, name)
+    kind(kind.config_class(**sizes, initializer_range=0.2)).save_pretrained(tmp_path / "m")
+    decoded = pack_saved_weights(tmp_path / "m", {"weights": GROUPS | {"group_size": 16, "symmetric": False}})
+    inputs = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
+    if is_vision:
+        inputs = {"pixel_values": np.random.default_rng(1).normal(size=(2, 3, 32, 32)).astype(np.float32)}
+    flags = []
+    for key, array in inputs.items():
+        np.save(tmp_path / f"{key}.npy", array)
+        flags += ["--input", f"{key}={tmp_path / key}.npy"]
+    planish("run", tmp_path / "m", *flags, "-o", tmp_path / "out.npz")
+    with torch.no_grad():
+        expected = kind.from_pretrained(decoded)(**{key: torch.tensor(array) for key, array in inputs.items()})
+    for key, found in np.load(tmp_path / "out.npz").items():
+        np.testing.assert_allclose(found, expected[key], atol=1e-5 * np.abs(found).max())
+    assert encodings(planish, tmp_path / "m") == {"int4/f32:16-i8:16"}
+
+
+@pytest.mark.full
+def test_a_real_model(planish, hub_model, tmp_path):
+    folder = shutil.copytree(hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"), tmp_path / "m")
+    edit_weights(folder, lambda tensors: {name: tensor.float() for name, tensor in tensors.items()})
+    decoded = pack_saved_weights(folder, {"weights": GROUPS | {"symmetric": False}})
+    ids = [
+        planish.json("tokenize", folder, "-p", "The lighthouse keeper counted 47 ships that winter, and wrote")["ids"]
+    ]
+    assert divergences(reference_logits(reference_model(decoded), ids), planish.logits(folder, ids)).max() < MAX_KL
+    assert planish.greedy(folder, "Once", 16)["ids"] == planish.greedy(decoded, "Once", 16)["ids"]
+
+
 def test_experts_with_rounded_inputs(planish, tmp_path):
     folder = save_tiny_model(tmp_path / "m", "mixtral", intermediate_size=96)
     decoded = pack_saved_weights(folder, {"weights": GROUPS, "input_activations": BY_TOKEN})
@@ -234,6 +272,8 @@ def test_columns_in_another_order(planish, int4_model, tmp_path):
     edit_weights(shutil.copytree(int4_model, tmp_path / "m"), shuffle)
     assert divergences(planish.logits(int4_model, IDS), planish.logits(tmp_path / "m", IDS)).max() < MAX_KL
     assert planish.greedy(tmp_path / "m", "Hello", 12)["ids"] == planish.greedy(int4_model, "Hello", 12)["ids"]
+    planish("export", tmp_path / "m", "-o", tmp_path / "m.onnx")
+    assert divergences(planish.logits(int4_model, IDS), onnx_logits(tmp_path / "m.onnx")).max() < MAX_KL
 
 
 @pytest.mark.parametrize("kind", ["int4", "fp8"])
@@ -253,11 +293,26 @@ def test_export_keeps_the_numbers_and_quantize_asks_first(planish, int4_model, t
     assert planish.json("quantize", source, "--requantize", *quantize)["kl"] < 1e-3
 
 
-def onnx_logits(path):
-    session = onnxruntime.InferenceSession(path)
-    inputs = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "position_ids": np.indices(IDS.shape)[1]}
+@pytest.mark.parametrize("name", ["int8 by token with zero points", "int8 static", "fp8 by group"])
+def test_export_keeps_the_rounding_of_inputs(planish, tmp_path, name):
+    weights, inputs = WEIGHTS_AND_INPUTS[name]
+    source = save_compressed(tmp_path / "m", [{"weights": weights, "input_activations": inputs}])
+    ids = random_ids(60, 2)
+    expected = planish.logits(source, ids)
+    planish("export", source, "-o", tmp_path / "m.planish")
+    assert np.array_equal(planish.logits(tmp_path / "m.planish", ids), expected)
+    planish("export", source, "-o", tmp_path / "m.onnx")
+    assert np.quantile(divergences(expected, onnx_logits(tmp_path / "m.onnx", ids)), 0.25) < MAX_KL
+    planish("quantize", source, "--requantize", "--method", "rtn", "--weights", "int8", "-o", tmp_path / "q.planish")
+
+
+def onnx_logits(path, ids=IDS):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    session = onnxruntime.InferenceSession(path, options)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.indices(ids.shape)[1]}
     for past in session.get_inputs():
-        inputs.setdefault(past.name, np.zeros((len(IDS), 2, 0, 16), np.float32))
+        inputs.setdefault(past.name, np.zeros((len(ids), 2, 0, 16), np.float32))
     return session.run(["logits"], {each.name: inputs[each.name] for each in session.get_inputs()})[0]
 
 

@@ -12,6 +12,7 @@ struct GptqSettings {
   int64_t group;
   bool stores_zeros_lowered;
   bool is_symmetric;
+  bool is_reordered;
   /// GPTQModel's `dynamic` sets these by module. The tensors then tell them.
   bool differs_by_module;
 };
@@ -38,7 +39,8 @@ void read_gptq_module(QuantizedModule& module, GptqSettings settings) {
   const Tensor words = module.take("qweight", {DType::i32}, {-1, -1});
   const int64_t outputs = words.shape()[1];
   std::optional<Tensor> groups;
-  if (module.has("g_idx") || settings.differs_by_module) groups = module.take("g_idx", {DType::i32}, {-1});
+  if (module.has("g_idx") || settings.is_reordered || settings.differs_by_module)
+    groups = module.take("g_idx", {DType::i32}, {-1});
   const int64_t inputs = groups ? groups->size() : words.shape()[0] * 32 / settings.bits;
   const int64_t width = settings.differs_by_module ? words.shape()[0] * 32 / inputs : settings.bits;
   if (!is_gptq_width(width) || words.shape()[0] != stream_words(inputs, static_cast<int>(width)))
@@ -86,8 +88,11 @@ QuantizedFormat gptq_format(const Config& settings) {
       one_of(settings, settings.has("format") ? "format" : "checkpoint_format", {"gptq", "gptq_v2"});
   if (settings.has("checkpoint_format")) one_of(settings, "checkpoint_format", {format});
   const GptqSettings read{static_cast<int>(settings.size("bits")),
-                          std::max<int64_t>(settings.size("group_size", 128, -1), 0), format == "gptq",
-                          settings.flag("sym", true), !settings.section("dynamic").empty()};
+                          std::max<int64_t>(settings.size("group_size", 128, -1), 0),
+                          format == "gptq",
+                          settings.flag("sym", true),
+                          settings.flag("desc_act", false),
+                          !settings.section("dynamic").empty()};
   return [read](Checkpoint& checkpoint) {
     for (QuantizedModule& module : QuantizedModule::all_with(checkpoint, "qweight")) read_gptq_module(module, read);
   };
