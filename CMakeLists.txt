@@ -4,7 +4,7 @@ project(planish VERSION 0.1.0 LANGUAGES CXX)
 option(PLANISH_BUILD_TESTS "Build the C++ tests" ON)
 option(PLANISH_BUILD_PYTHON "Build the Python package, in python/ of the build folder" OFF)
 option(PLANISH_WITH_HUB "Download models from Hugging Face" ON)
-option(PLANISH_WITH_MEDIA "Read JPEG and PNG images" ON)
+option(PLANISH_WITH_MEDIA "Read images and audio" ON)
 option(PLANISH_WERROR "Treat warnings as errors" OFF)
 set(PLANISH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 

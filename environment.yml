@@ -14,6 +14,8 @@ dependencies:
   - libhwy
   - libjpeg-turbo
   - libpng
+  - libsndfile
+  - soxr
   - libutf8proc
   - libzip
   - nlohmann_json

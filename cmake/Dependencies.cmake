@@ -18,6 +18,8 @@ endif()
 
 if(PLANISH_WITH_MEDIA)
   pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng)
+  pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET sndfile)
+  pkg_check_modules(soxr REQUIRED IMPORTED_TARGET soxr)
   pkg_check_modules(turbojpeg REQUIRED IMPORTED_TARGET libturbojpeg)
 endif()
 

@@ -9,8 +9,8 @@ venv=$cache/dev
 build_packages=(
   g++ cmake ninja-build 'pkgconf|pkg-config' ca-certificates
   libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev libpcre2-dev libpng-dev
-  libprotozero-dev libssl-dev libturbojpeg0-dev libutf8proc-dev libxxhash-dev libzip-dev libzstd-dev
-  nlohmann-json3-dev
+  libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev libxxhash-dev
+  libzip-dev libzstd-dev nlohmann-json3-dev
 )
 test_packages=(ccache libgmock-dev libgtest-dev librapidcheck-dev)
 

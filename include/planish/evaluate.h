@@ -14,6 +14,12 @@ struct Estimate {
   double standard_error = 0;
 };
 
+struct Differences {
+  int64_t compared = 0;
+  int64_t differing = 0;
+  std::string first;  ///< For people to read; empty if none differs.
+};
+
 /// A figure is absent where it does not apply to the model or the data.
 struct Scores {
   std::string model;
@@ -28,6 +34,10 @@ struct Scores {
   std::optional<Estimate> spearman;
   /// The length of an output's difference from the reference's, over the length of that. The worst output counts.
   std::optional<Estimate> relative_error;
+  /// Against the reference: in the ids of texts, and in conversations as the chat template renders them. The other
+  /// figures are on the reference's tokens.
+  std::optional<Differences> token_differences;
+  std::optional<Differences> template_differences;
 };
 
 struct EvaluateOptions {

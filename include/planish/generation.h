@@ -42,4 +42,15 @@ struct Generation {
   double decode_tokens_per_s = 0;
 };
 
+struct TranscribeOptions {
+  std::string language;    ///< That of the speech, as a code such as "de". Empty to detect it.
+  bool translate = false;  ///< Into English.
+};
+
+struct Transcript {
+  std::string text;
+  std::string language;
+  std::vector<int32_t> ids;  ///< Of the text alone.
+};
+
 }  // namespace planish

@@ -102,7 +102,7 @@ class PLANISH_API Model {
   /// Keeps special tokens.
   std::string detokenize(const std::vector<int32_t>& ids) const;
 
-  /// Continues the text. A prefix shared with the previous call is not computed again.
+  /// Continues the text. A prefix shared with the previous call is not computed again. An encoder-decoder answers it.
   Generation generate(std::string_view prompt, const GenerateOptions& options = {});
   /// The assistant's reply.
   Generation chat(const std::vector<Message>& messages, const GenerateOptions& options = {},
@@ -110,6 +110,9 @@ class PLANISH_API Model {
 
   /// Labels, entities, answers, fillers for masks or an embedding, as the model's task says.
   TaskResult predict(const TaskInput& input);
+
+  /// The words in an audio file of any length.
+  Transcript transcribe(const std::string& audio_file, const TranscribeOptions& options = {});
 
   /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);

@@ -177,6 +177,19 @@ nb::dict predict_task(Model& model, const nb::kwargs& values) {
   return fields;
 }
 
+nb::dict transcribe_audio(Model& model, const nb::bytes& path, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  TranscribeOptions options;
+  keywords.read("language", options.language);
+  keywords.read("translate", options.translate);
+  const Transcript result = long_call([&, file = bytes_of(path)] { return model.transcribe(file, options); });
+  nb::dict fields;
+  fields["text"] = result.text;
+  fields["language"] = result.language;
+  fields["ids"] = result.ids;
+  return fields;
+}
+
 uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs& values) {
   SaveOptions options;
   Keywords(values).read("opset", options.opset);
@@ -249,6 +262,10 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   put_estimate(fields, "accuracy", scores.accuracy);
   put_estimate(fields, "perplexity", scores.perplexity);
   put_estimate(fields, "spearman", scores.spearman);
+  for (const auto& [name, found] : {std::pair{"token_differences", scores.token_differences},
+                                    {"template_differences", scores.template_differences}})
+    fields[name] =
+        found ? nb::make_tuple(found->compared, found->differing, text_of(found->first)) : nb::object(nb::none());
   fields["model"] = text_of(scores.model);
   fields["data"] = text_of(evaluation.data);
   return fields;
@@ -288,6 +305,7 @@ void define_module(nb::module_& module) {
       .def("run", run_model)
       .def("generate", generate_text)
       .def("predict", predict_task)
+      .def("transcribe", transcribe_audio)
       .def("save", save_model);
 }
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from planish import _native
 from planish._arguments import PathName, as_array, path_bytes, string_list
 from planish._errors import Error, UsageError
-from planish._results import Finding, Generation, TaskResult, TensorInfo
+from planish._results import Finding, Generation, TaskResult, TensorInfo, Transcript
 
 _native.set_python(os.fsencode(sys.executable or ""))
 
@@ -142,7 +142,7 @@ class Model:
         template_variables: Mapping[str, Any] | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> Generation:
-        """Continues a string as it is, or replies to a list of chat messages.
+        """Continues a string as it is, or replies to a list of chat messages. An encoder-decoder answers a string.
 
         `on_text` gets each piece of text as it becomes certain. To stop early, raise an exception in it.
         """
@@ -166,6 +166,12 @@ class Model:
                 on_text=on_text,
             )
         return Generation(**fields)
+
+    def transcribe(self, audio: PathName, *, language: str | None = None, translate: bool = False) -> Transcript:
+        """The words in an audio file. `language` is a code such as "de", and is detected by default."""
+        with self._turn():
+            fields = self._native.transcribe(path_bytes(audio, "the audio"), language=language, translate=translate)
+        return Transcript(**fields)
 
     def save(self, output: PathName, *, opset: int | None = None) -> None:
         """Writes the model as it is, in the format that the extension names: `.planish` or `.onnx`."""

@@ -48,6 +48,20 @@ class TaskResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Transcript:
+    text: str
+    language: str
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class Differences:
+    compared: int
+    differing: int
+    first: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Measured:
     data: str
     count: int
@@ -69,6 +83,8 @@ class Scores(_Measured):
     model: str
     perplexity: float | None
     perplexity_stderr: float | None
+    token_differences: Differences | None
+    template_differences: Differences | None
 
 
 @dataclass(frozen=True, kw_only=True)

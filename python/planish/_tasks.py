@@ -10,7 +10,7 @@ from planish._arguments import PathName, path_bytes, string_list
 from planish._data import Data, data_options
 from planish._errors import UsageError
 from planish._model import Model, load
-from planish._results import QuantizeReport, Scores
+from planish._results import Differences, QuantizeReport, Scores
 
 
 def _source_of(model: PathName | Model) -> bytes:
@@ -138,6 +138,8 @@ def evaluate(
         )
     if isinstance(model, Model):
         fields["model"] = model._name
+    for name in "token_differences", "template_differences":
+        fields[name] = fields[name] and Differences(*fields[name])
     return Scores(**_without_scratch(fields, scratch))
 
 

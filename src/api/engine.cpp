@@ -51,13 +51,21 @@ void Engine::require_language_model() const {
          bundle_.name);
 }
 
+bool Engine::is_encoder_decoder() const {
+  return bundle_.facts.context > 0 && planish::is_encoder_decoder(bundle_.graph);
+}
+
+void Engine::require_generation() const {
+  if (!is_encoder_decoder()) require_language_model();
+}
+
 int64_t Engine::vocabulary() const {
-  require_language_model();
+  require_generation();
   return *bundle_.graph.outputs()[0].value->shape()[2].known();
 }
 
 void Engine::check_length(int64_t tokens, std::string_view what) const {
-  require_language_model();
+  require_generation();
   if (tokens > bundle_.facts.context)
     fail("{} is too long: it has {} tokens and the context of {} holds {}. Shorten it.", what, tokens, bundle_.name,
          bundle_.facts.context);
@@ -75,7 +83,7 @@ double Engine::time_run(const std::vector<Tensor>& inputs) {
 }
 
 const std::shared_ptr<const Program>& Engine::paged_program() {
-  require_language_model();
+  require_generation();
   if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend_);
   return paged_;
 }
@@ -100,6 +108,7 @@ void Engine::check_memory(int64_t pages) {
 }
 
 std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {
+  require_language_model();
   check_memory(pages);
   return std::make_unique<Decoder>(paged_program(), threads_, pages);
 }

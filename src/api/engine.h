@@ -23,7 +23,8 @@ class Engine {
   bool has_chat_template() const;
   bool is_language_model() const;
   void require_language_model() const;
-  /// Throws unless it is a language model.
+  bool is_encoder_decoder() const;
+  /// Throws unless it is one of the two.
   int64_t vocabulary() const;
   /// Throws if the model cannot take that many tokens. `what` names them.
   void check_length(int64_t tokens, std::string_view what) const;
@@ -40,6 +41,8 @@ class Engine {
   void check_memory(int64_t pages);
 
  private:
+  void require_generation() const;
+
   Bundle bundle_;
   ThreadPool& threads_;
   CpuBackend backend_;

@@ -2,7 +2,9 @@
 
 #include <deque>
 
+#include "api/encoder_decoder.h"
 #include "api/sample_judge.h"
+#include "eval/text_differences.h"
 
 namespace planish {
 namespace {
@@ -32,7 +34,7 @@ Evaluation evaluate_on_text(Engines& engines, const TextData& data, const Evalua
     if (options.limit && options.limit < std::ssize(windows)) windows.resize(options.limit);
     return windows;
   };
-  const Engine& first = engines.front();
+  const Engine& first = has_reference ? engines.back() : engines.front();
   const std::vector<Window> windows = windows_for(first);
   context = std::ssize(windows[0]);
   if (options.skip > context - 2)
@@ -41,7 +43,8 @@ Evaluation evaluate_on_text(Engines& engines, const TextData& data, const Evalua
   std::vector<std::unique_ptr<Decoder>> owned;
   std::vector<Decoder*> decoders;
   for (Engine& engine : engines) {
-    if (&engine != &first && (engine.vocabulary() != first.vocabulary() || windows_for(engine) != windows))
+    if (&engine != &first &&
+        (engine.vocabulary() != first.vocabulary() || (!has_reference && windows_for(engine) != windows)))
       fail(
           "{} and {} have different vocabularies or cut {} into different tokens, so their scores cannot be compared. "
           "Evaluate each alone.",
@@ -64,6 +67,7 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
   for (Engine& engine : engines) all.push_back(&engine);
   Engine* reference = options.reference.empty() ? nullptr : all.back();
   const auto tokenizer = [&]() -> const Tokenizer& {
+    if (reference && reference->has_tokenizer()) return reference->tokenizer();
     const auto found = std::ranges::find_if(engines, &Engine::has_tokenizer);
     const Engine& holder = found == engines.end() ? first : *found;
     for (const Engine& engine : engines)
@@ -72,7 +76,9 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
         fail("{} and {} have different tokenizers. Evaluate each alone.", holder.bundle().name, engine.bundle().name);
     return holder.tokenizer();
   };
-  Dataset data({options.data, options.data_batches, preprocess_for(options.preprocess, all), tokenizer, text},
+  const BatchSource answered = EncoderDecoder::answered_samples(*all.back(), options.data, text);
+  Dataset data({options.data, answered ? answered : options.data_batches, preprocess_for(options.preprocess, all),
+                tokenizer, text},
                first.bundle().graph, Dataset::Order::as_stored);
   SampleJudge judge({all.data(), all.size() - (reference ? 1 : 0)}, reference, data.named_classes());
   const auto label_fault = [&] { return data.label_fault().empty() ? judge.label_fault() : data.label_fault(); };
@@ -93,6 +99,30 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
   Evaluation evaluation{.data = data.name(), .results = judge.scores(), .backend = first.backend().name()};
   if (reference) evaluation.results.pop_back();
   return evaluation;
+}
+
+// Pieces of whole lines, so that one fault does not count against a whole book.
+std::vector<std::string> pieces_of(const TextData& data) {
+  constexpr size_t kLeastBytes = 500;
+  constexpr size_t kMostPieces = 2000;
+  std::vector<std::string> pieces;
+  for (const Document& document : data.documents) {
+    for (size_t start = 0; start < document.text.size() && pieces.size() < kMostPieces; start += pieces.back().size())
+      pieces.push_back(document.text.substr(start, document.text.find('\n', start + kLeastBytes) - start));
+  }
+  return pieces;
+}
+
+void compare_tokenizers(const Engines& engines, const TextData& data, std::vector<Scores>& results) try {
+  const Engine& reference = engines.back();
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (!reference.has_tokenizer() || !engines[index].has_tokenizer()) continue;
+    const Tokenizer& tokenizer = engines[index].tokenizer();
+    results[index].token_differences = token_differences(tokenizer, reference.tokenizer(), pieces_of(data));
+    results[index].template_differences = template_differences(tokenizer, reference.tokenizer());
+  }
+} catch (const Error& error) {  // the scores may have needed no tokenizer
+  warn(fmt::format("the tokenizers were not compared: {}", error.what()));
 }
 
 }  // namespace
@@ -123,6 +153,8 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   Evaluation evaluation = is_on_text ? evaluate_on_text(engines, *text, options)
                                      : evaluate_on_samples(engines, text ? &*text : nullptr, options);
   for (size_t index = 0; index < models.size(); ++index) evaluation.results[index].model = models[index];
+  if (!options.reference.empty())
+    compare_tokenizers(engines, text ? *text : builtin_evaluation_text(), evaluation.results);
   return evaluation;
 }
 

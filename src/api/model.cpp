@@ -1,6 +1,6 @@
 #include "planish/model.h"
 
-#include "api/engine.h"
+#include "api/encoder_decoder.h"
 #include "api/export.h"
 #include "api/predict.h"
 #include "compiler/compile.h"
@@ -32,6 +32,7 @@ struct Model::State {
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
   Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
+    if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);
     engine.check_memory(
         KvCache::pages_for(std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens))));
@@ -39,10 +40,17 @@ struct Model::State {
     return generator->generate(std::move(prompt), is_reply, options);
   }
 
+  EncoderDecoder& encoder_decoder() {
+    if (!both_parts) both_parts.emplace(engine, context);
+    both_parts->profile_into(profile.get());
+    return *both_parts;
+  }
+
   ThreadPool threads;
   Engine engine;
   int64_t context;
   std::unique_ptr<Generator> generator;
+  std::optional<EncoderDecoder> both_parts;
   std::unique_ptr<Profile> profile;
 };
 
@@ -112,6 +120,12 @@ Generation Model::chat(const std::vector<Message>& messages, const GenerateOptio
 
 TaskResult Model::predict(const TaskInput& input) {
   return predict_with(state_->engine, input, [this](const NamedTensors& inputs) { return run(inputs); });
+}
+
+Transcript Model::transcribe(const std::string& audio_file, const TranscribeOptions& options) {
+  if (!state_->engine.is_encoder_decoder())
+    fail<UsageError>("{} takes no sound. Give a Whisper model.", state_->engine.bundle().name);
+  return state_->encoder_decoder().transcribe(audio_file, options);
 }
 
 std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& inputs) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "api/encoder_decoder.h"
 #include "api/sample_judge.h"
 
 namespace planish {
@@ -105,7 +106,9 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
   preprocess = preprocess_for(options.preprocess, std::array{&source});
   const auto open = [&](const std::string& path, const BatchSource& batches, const std::optional<TextData>& text) {
     const auto tokenizer = [&]() -> const Tokenizer& { return source.tokenizer(); };
-    return Dataset({path, batches, preprocess, tokenizer, text ? &*text : nullptr}, model, Dataset::Order::shuffled);
+    const BatchSource answered = EncoderDecoder::answered_samples(source, path, text ? &*text : nullptr);
+    return Dataset({path, answered ? answered : batches, preprocess, tokenizer, text ? &*text : nullptr}, model,
+                   Dataset::Order::shuffled);
   };
   const auto judge_on = [&](Dataset& data, const std::string& name) {
     std::ranges::move(data.take(effort.judged_samples), std::back_inserter(judged_samples));

@@ -32,7 +32,7 @@ struct DataSource {
   /// Read already, if `path` is text.
   const TextData* text = nullptr;
 
-  std::string name() const { return batches ? "the given batches" : path; }
+  std::string name() const { return path.empty() ? "the given batches" : path; }
 };
 
 /// Samples for a model, one at a time and checked against its inputs.

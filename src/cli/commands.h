@@ -46,6 +46,9 @@ struct RunArguments {
   bool raw = false;
   GenerateOptions generation;
   int64_t context = 0;
+  bool has_temperature = false;
+  std::string audio;
+  TranscribeOptions transcription;
   std::vector<std::string> inputs;
   std::string output;
   std::optional<std::string> profile;  ///< Empty to show it and save nothing.

@@ -19,6 +19,32 @@ constexpr std::array<ScoreColumn, 6> kScoreColumns{{{"perplexity", "Perplexity",
                                                     {"top1_agreement", "Top-1 agreement", &Scores::top1_agreement, 0},
                                                     {"relative_error", "Relative error", &Scores::relative_error, 5}}};
 
+struct DifferenceLine {
+  const char* field;
+  const char* title;
+  const char* unit;
+  std::optional<Differences> Scores::* differences;
+};
+
+constexpr std::array<DifferenceLine, 2> kDifferenceLines{
+    {{"token_differences", "token ids", "texts", &Scores::token_differences},
+     {"template_differences", "rendered chats", "conversations", &Scores::template_differences}}};
+
+std::string differences_text(const Evaluation& evaluation) {
+  std::string text;
+  for (const Scores& scores : evaluation.results) {
+    for (const DifferenceLine& line : kDifferenceLines) {
+      const std::optional<Differences>& found = scores.*line.differences;
+      if (!found) continue;
+      text += fmt::format("{}: {} ", scores.model, line.title);
+      text += found->differing ? fmt::format("DIFFER from the reference's in {} of {} {}. The first: {}\n",
+                                             found->differing, found->compared, line.unit, one_line(found->first))
+                               : fmt::format("equal the reference's in all {} {}.\n", found->compared, line.unit);
+    }
+  }
+  return text;
+}
+
 OrderedJson evaluation_json(const Evaluation& evaluation, const EvaluateOptions& options) {
   OrderedJson json{{"data", evaluation.data},
                    {"backend", evaluation.backend},
@@ -29,6 +55,9 @@ OrderedJson evaluation_json(const Evaluation& evaluation, const EvaluateOptions&
   for (const Scores& scores : evaluation.results) {
     OrderedJson result{{"model", scores.model}, {"count", scores.count}};
     for (const ScoreColumn& column : kScoreColumns) put_estimate(result, column.field, scores.*column.score);
+    for (const DifferenceLine& line : kDifferenceLines)
+      if (const std::optional<Differences>& found = scores.*line.differences)
+        result[line.field] = {{"compared", found->compared}, {"differing", found->differing}, {"first", found->first}};
     json["results"].push_back(result);
   }
   return json;
@@ -65,7 +94,7 @@ void eval_command(const Common& common, EvalArguments arguments) {
   if (common.json)
     print_json(evaluation_json(evaluation, arguments.options));
   else
-    print(evaluation_text(evaluation));
+    print(evaluation_text(evaluation) + differences_text(evaluation));
 }
 
 }  // namespace planish::cli

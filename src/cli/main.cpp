@@ -121,7 +121,9 @@ class CommandLine {
       return command->add_option(name, value, help)->group(group);
     };
     add("-n,--max-tokens", options.max_tokens, "The most tokens to generate")->capture_default_str();
-    add("--temperature", sampling.temperature, "0 is greedy")->capture_default_str();
+    add("--temperature", sampling.temperature, "0 is greedy, and an encoder-decoder's default")
+        ->capture_default_str()
+        ->each([&](const std::string&) { arguments.has_temperature = true; });
     add("--top-k", sampling.top_k, "Sample from the K likeliest tokens");
     add("--top-p", sampling.top_p, "Sample from the likeliest tokens that hold this much probability");
     add("--min-p", sampling.min_p, "Drop tokens below this share of the best one's probability");
@@ -190,6 +192,10 @@ class CommandLine {
     add_prompt_options(command, run_.prompt);
     command->add_flag("--raw", run_.raw, "Continue the text as it is, even if the model has a chat template");
     add_task_options(command, run_);
+    CLI::Option* audio = command->add_option("--audio", run_.audio, "Speech to transcribe")->type_name("FILE");
+    command->add_option("--language", run_.transcription.language, "Of the speech, such as de; by default detected")
+        ->needs(audio);
+    command->add_flag("--translate", run_.transcription.translate, "Translate the speech into English")->needs(audio);
     command->add_option("--input", run_.inputs, "An input tensor; may be repeated")
         ->type_name("NAME=FILE.npy")
         ->allow_extra_args(false);

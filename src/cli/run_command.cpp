@@ -20,6 +20,10 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   const std::string text = is_chat ? "" : prompt_text(arguments.prompt);
   // The prompt is echoed only once it is known to be accepted.
   std::string pending = text;
+  if (std::ranges::count(info.inputs, "decoder_input_ids", &TensorInfo::name)) {
+    pending.clear();
+    if (!arguments.has_temperature) options.sampling.temperature = 0;
+  }
   if (!common.json) options.on_text = [&](std::string_view piece) { print(std::exchange(pending, "").append(piece)); };
   const Conversation conversation = is_chat ? conversation_of(arguments.prompt) : Conversation{};
   const Generation result =
@@ -39,6 +43,12 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
           {"backend", info.backend},
           {"prompt_tokens_per_s", result.prompt_tokens_per_s},
           {"decode_tokens_per_s", result.decode_tokens_per_s}};
+}
+
+OrderedJson run_on_audio(Model& model, const RunArguments& arguments, const Common& common) {
+  const Transcript transcript = model.transcribe(arguments.audio, arguments.transcription);
+  if (!common.json) print(transcript.text + "\n");
+  return {{"text", transcript.text}, {"language", transcript.language}, {"ids", transcript.ids}};
 }
 
 std::map<std::string, std::string> input_files(const RunArguments& arguments) {
@@ -95,8 +105,11 @@ void run_command(const Common& common, const RunArguments& arguments) {
   const bool on_tensors = !arguments.inputs.empty() || (!arguments.output.empty() && !arguments.prompt.is_given());
   const bool is_for_task =
       !arguments.task.image.empty() || arguments.task.text_pair || !arguments.text_pair_file.empty();
-  if (on_tensors == (arguments.prompt.is_given() || is_for_task))
-    fail<UsageError>("give either a text, with -p or -f, an image, with --image, or tensors, with --input.");
+  const bool on_audio = !arguments.audio.empty();
+  if (on_tensors + on_audio + (arguments.prompt.is_given() || is_for_task) != 1)
+    fail<UsageError>("give either a text, with -p or -f, an --image, --audio, or tensors, with --input.");
+  if (on_audio && arguments.has_temperature && arguments.generation.sampling.temperature != 0)
+    fail<UsageError>("a transcript takes the likeliest tokens. Leave out --temperature.");
   if (!on_tensors && !arguments.output.empty())
     fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
   if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
@@ -106,7 +119,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
           std::filesystem::absolute(arguments.output).lexically_normal())
     fail<UsageError>("-o and --profile both name {}. Give each its own file.", profile_path);
   std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file, arguments.task.image,
-                                   arguments.text_pair_file};
+                                   arguments.text_pair_file, arguments.audio};
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
     require_distinct(output, {arguments.model}, common.runtime, sources);
@@ -116,7 +129,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
   Model model(arguments.model, {common.runtime, arguments.context});
   if (arguments.profile) model.start_profiling();
   const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
-                           : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
+                           : on_audio ? run_on_audio(model, arguments, common) : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
                                                                        : run_on_text(model, arguments, common);
   if (arguments.profile) report_profile(model.profile(), profile_file);
   if (common.json) print_json(json);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "ir/graph.h"
 #include "models/head.h"
+#include "media/log_mel.h"
 #include "planish/model.h"
 #include "text/tokenizer.h"
 
@@ -14,12 +15,12 @@ namespace planish {
 /// What a `.planish` file records besides the graph and the tokenizer.
 struct ModelFacts {
   std::string architecture;
-  /// 0 for a graph that is not known to be a language model, and so runs only on tensors.
+  /// 0 for a graph that is not known to generate text.
   int64_t context = 0;
   /// The ids that the configs say start and end a text. The tokenizer may name others.
   std::vector<int64_t> start_tokens;
   std::vector<int64_t> stop_tokens;
-  /// The text of generation_config.json, or empty. It is kept for its sampling settings, which nothing applies.
+  /// The text of generation_config.json, or empty. Nothing applies its sampling settings.
   std::string generation_config;
   /// The model that it was imported from.
   std::string source;
@@ -32,6 +33,9 @@ struct ModelFacts {
   /// How images become inputs, as --preprocess takes it, or empty.
   std::string preprocess;
   HeadFacts head;
+  /// Of an encoder-decoder: the first token of an answer, and how any sound is framed.
+  int64_t decoder_start = 0;
+  Framing framing;
 };
 
 /// A model with everything that it needs to run, from whichever source.

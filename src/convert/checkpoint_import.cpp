@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "convert/audio_config.h"
 #include "convert/checkpoint_folder.h"
 #include "convert/foreign.h"
 #include "convert/image_config.h"
@@ -124,6 +125,12 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
   bundle.is_quantized = quantized != nullptr;
   bundle.graph = blueprint.build(checkpoint);
   checkpoint.finish();
+  bundle.facts.decoder_start = blueprint.decoder_start;
+  if (const Value* input = bundle.graph.inputs()[0]; input->name == "input_features") {
+    folder.find("processor_config.json");
+    folder.find("preprocessor_config.json");
+    bundle.facts.framing = framing_of_checkpoint(folder.path(), *input->shape()[1].known(), *input->shape()[2].known());
+  }
   std::ranges::copy(folder.files(), std::back_inserter(bundle.files));
   record_source(location, bundle);
   return bundle;

@@ -153,6 +153,11 @@ void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundl
   bundle.facts.preprocess = manifest.value("preprocess", "");
   if (manifest.contains("head"))
     visit_head(bundle.facts.head, [&](const char* key, auto& field) { manifest["head"].at(key).get_to(field); });
+  bundle.facts.decoder_start = manifest.value<int64_t>("decoder_start", 0);
+  if (const auto sound = manifest.find("framing"); sound != manifest.end()) {
+    bundle.facts.framing = {sound->at("rate"), sound->at("window"), sound->at("hop")};
+    if (!bundle.facts.framing.is_usable()) fail("its framing of sound is impossible");
+  }
   if (manifest.contains("recipe")) bundle.facts.recipe = json_text(manifest["recipe"]);
   if (const auto found = file.metadata().find(kMeasurementsKey);
       found != file.metadata().end() && !found->second.empty())
@@ -203,6 +208,9 @@ PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
   visit_facts(facts_, [&](const char* key, const auto& field) { manifest[key] = field; });
   if (!facts_.head.task.empty())
     visit_head(facts_.head, [&](const char* key, const auto& field) { manifest["head"][key] = field; });
+  if (facts_.decoder_start) manifest["decoder_start"] = facts_.decoder_start;
+  if (const auto& [rate, window, hop] = facts_.framing; rate)
+    manifest["framing"] = {{"rate", rate}, {"window", window}, {"hop", hop}};
   if (!facts_.recipe.empty()) manifest["recipe"] = parse_json(facts_.recipe, "the recipe");
 
   Contents all = assets_;

@@ -3,11 +3,7 @@
 #include "ops/layers.h"
 
 namespace planish {
-
-Tables tables_of(Modules& modules, const DecoderSpec& spec) {
-  return modules.embedding_and_head(spec.embedding + ".weight", spec.head + ".weight", {spec.vocabulary, spec.width},
-                                    spec.tied_head);
-}
+namespace {
 
 Term decoder_logits(Modules& modules, const DecoderSpec& spec, const Tables& tables, Term tokens,
                     StackContext context) {
@@ -21,6 +17,20 @@ Term decoder_logits(Modules& modules, const DecoderSpec& spec, const Tables& tab
   const Term logits =
       scaled(build_stack(modules, spec.stack, x, context), spec.head_input_scale).apply(Linear{}, tables.second);
   return spec.logit_cap > 0 ? (logits / spec.logit_cap).call("Tanh") * spec.logit_cap : logits;
+}
+
+}  // namespace
+
+Tables tables_of(Modules& modules, const DecoderSpec& spec) {
+  return modules.embedding_and_head(spec.embedding + ".weight", spec.head + ".weight", {spec.vocabulary, spec.width},
+                                    spec.tied_head);
+}
+
+void add_decoder_on(Modules& modules, const DecoderSpec& spec, const Tables& tables, const StackContext& context) {
+  const Term tokens =
+      modules.input("decoder_input_ids", {DType::i64, {context.memory.shape()[0], Dim::symbol("decoder_length")}});
+  modules.output("logits", decoder_logits(modules, spec, tables, tokens, context));
+  modules.output("encoder_last_hidden_state", context.memory);
 }
 
 Graph build_decoder(const DecoderSpec& spec, Checkpoint& checkpoint) {

@@ -26,8 +26,8 @@ struct DecoderSpec {
 using Tables = std::pair<Term, Term>;
 Tables tables_of(Modules& modules, const DecoderSpec& spec);
 
-/// For i64 tokens [batch, length].
-Term decoder_logits(Modules& modules, const DecoderSpec& spec, const Tables& tables, Term tokens, StackContext context);
+/// Completes an encoder-decoder, whose encoder gave `context.memory`, with `decoder_input_ids` and the outputs.
+void add_decoder_on(Modules& modules, const DecoderSpec& spec, const Tables& tables, const StackContext& context);
 
 /// The graph from `input_ids` [batch, length] to `logits`.
 Graph build_decoder(const DecoderSpec& spec, Checkpoint& checkpoint);

@@ -22,9 +22,9 @@ const std::map<std::string, DecoderSpec (*)(const Config&)>& describers() {
   return families;
 }
 
-// Those that are more than a decoder.
-const std::map<std::string, Blueprint (*)(const Config&, const std::string& task)>& other_families() {
-  static const std::map<std::string, Blueprint (*)(const Config&, const std::string&)> families{};
+const std::map<std::string, Blueprint (*)(const Config&, const std::string& task)>& encoder_decoders() {
+  static const std::map<std::string, Blueprint (*)(const Config&, const std::string&)> families{
+      {"t5", describe_t5}, {"whisper", describe_whisper}};
   return families;
 }
 
@@ -33,24 +33,32 @@ const std::map<std::string, Blueprint (*)(const Config&, const std::string& task
 std::vector<std::string> native_families() {
   std::vector<std::string> names = encoder_families();
   for (const auto& entry : describers()) names.push_back(entry.first);
-  for (const auto& entry : other_families()) names.push_back(entry.first);
+  for (const auto& entry : encoder_decoders()) names.push_back(entry.first);
   std::ranges::sort(names);
   return names;
 }
 
 bool is_native(const Config& config, const std::string& task) {
   const std::string family = config.text("model_type", "");
-  return describers().contains(family) || other_families().contains(family) || is_native_encoder(config, task);
+  const auto generates = [](const std::string& name) {
+    return name.ends_with("ForConditionalGeneration") || name == "T5WithLMHeadModel";
+  };
+  if (encoder_decoders().contains(family)) return std::ranges::all_of(config.texts("architectures"), generates);
+  return describers().contains(family) || is_native_encoder(config, task);
 }
 
 Blueprint describe_model(const Config& config, const std::string& task) {
   if (is_native_encoder(config, task)) return describe_encoder(config, task);
-  if (const auto other = other_families().find(config.text("model_type")); other != other_families().end())
+  if (const auto other = encoder_decoders().find(config.text("model_type")); other != encoder_decoders().end())
     return other->second(config, task);
-  if (!task.empty() && task != "text-generation")
-    fail<UsageError>("planish runs a {} model for text-generation only. Leave out --task.", config.text("model_type"));
+  require_task(config, task, "text-generation");
   const DecoderSpec spec = describe_decoder(config);
   return {spec.context, [spec](Checkpoint& checkpoint) { return build_decoder(spec, checkpoint); }};
+}
+
+void require_task(const Config& config, const std::string& asked, std::string_view only) {
+  if (!asked.empty() && asked != only)
+    fail<UsageError>("planish runs a {} model for {} only. Leave out --task.", config.text("model_type"), only);
 }
 
 DecoderSpec describe_decoder(const Config& config) {

@@ -13,6 +13,8 @@ struct Blueprint {
   /// The caller finishes the checkpoint.
   std::function<Graph(Checkpoint&)> build;
   HeadFacts head;
+  /// The first token of an encoder-decoder's answer.
+  int64_t decoder_start = 0;
 };
 
 /// The values of `model_type` that planish runs without help.
@@ -41,6 +43,11 @@ DecoderSpec describe_qwen2(const Config& config);
 DecoderSpec describe_qwen2_moe(const Config& config);
 DecoderSpec describe_qwen3(const Config& config);
 DecoderSpec describe_qwen3_moe(const Config& config);
+Blueprint describe_t5(const Config& config, const std::string& task);
+Blueprint describe_whisper(const Config& config, const std::string& task);
+
+/// For a family with one task.
+void require_task(const Config& config, const std::string& asked, std::string_view only);
 
 /// What transformers assumes for a Llama-like family where the config is silent.
 struct LlamaDefaults {

@@ -61,7 +61,7 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
                                const Constraint& constrain) {
   if (options.max_tokens < 0)
     fail<UsageError>("the number of new tokens is {}, but must be 0 or more.", options.max_tokens);
-  Sampler sampler(options.sampling, padding_);
+  Sampler sampler(options.sampling, constrain ? std::vector<TokenId>() : padding_);
   Generation generation{.prompt_ids = std::move(prompt)};
   TextStream stream(tokenizer_, is_reply ? std::span<const TokenId>() : generation.prompt_ids, options.stop);
   const auto emit = [&](const std::string& piece) {

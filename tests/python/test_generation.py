@@ -8,6 +8,7 @@ import torch
 from tiny_models import (
     CONTEXT,
     END,
+    TEMPLATE,
     divergences,
     edit_json,
     reference_logits,
@@ -123,3 +124,18 @@ def test_no_family_needs_a_fallback(planish, tmp_path, family):
 )
 def test_inspect_shows_each_stage(planish, tiny_file, stage, sign):
     assert sign in planish("inspect", tiny_file, "--ir", stage).stdout
+
+
+def test_eval_reports_how_tokens_and_templates_differ(planish, tiny_model, editable_model):
+    def differences():
+        result = planish.json("eval", editable_model, "--reference", tiny_model, "--limit", 1)["results"][0]
+        assert result["kl"] == 0
+        return result["token_differences"], result["template_differences"]
+
+    assert [(found["differing"], found["first"]) for found in differences()] == [(0, ""), (0, "")]
+    edit_json(editable_model / "tokenizer.json", normalizer={"type": "NFKC"})
+    edit_json(editable_model / "tokenizer_config.json", chat_template=TEMPLATE.replace("assistant:", "bot:"))
+    tokens, chats = differences()
+    assert 0 < tokens["differing"] < tokens["compared"] and "where the reference has" in tokens["first"]
+    assert chats["differing"] == chats["compared"] and "bot:" in chats["first"]
+    assert "token ids DIFFER" in planish("eval", editable_model, "--reference", tiny_model, "--limit", 1).stdout
