@@ -12,7 +12,11 @@ namespace {
 
 // Not those of Thai, Lao, Tibetan, Myanmar, Khmer or East Asia.
 bool is_in_spaced_word(char32_t code) {
-  const bool is_unspaced = (code >= 0x0E00 && code < 0x10A0) || (code >= 0x1780 && code < 0x1800) || code >= 0x2E80;
+  static constexpr std::pair<char32_t, char32_t> kUnspaced[] = {{0x0E00, 0x109F},  {0x1780, 0x17FF}, {0x2E80, 0x9FFF},
+                                                                {0xAC00, 0xD7FF},  {0xF900, 0xFAFF}, {0xFF66, 0xFFDC},
+                                                                {0x20000, 0x3FFFF}};
+  const bool is_unspaced =
+      std::ranges::any_of(kUnspaced, [&](const auto& block) { return code >= block.first && code <= block.second; });
   return is_word_character(code) && code != '_' && !is_unspaced;
 }
 

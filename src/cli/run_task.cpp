@@ -21,7 +21,8 @@ OrderedJson finding_json(const Finding& finding) {
 
 std::string findings_text(const std::vector<Finding>& findings) {
   size_t width = 0;
-  for (const Finding& finding : findings) width = std::max(width, finding.text.empty() ? 0 : finding.label.size() + 2);
+  for (const Finding& finding : findings)
+    if (!finding.label.empty() && !finding.text.empty()) width = std::max(width, finding.label.size() + 2);
   std::string text;
   for (size_t index = 0; index < findings.size(); ++index) {
     const Finding& finding = findings[index];

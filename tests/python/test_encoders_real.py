@@ -48,8 +48,8 @@ def load_both(name):
 def assert_few_fallbacks(command, folder, *arguments):
     command("run", *arguments, "--profile", folder / "profile.json")
     slow = {each["name"] for each in json.loads((folder / "profile.json").read_text())["operators"] if each["fallback"]}
-    # These make the mask and the positions, with a number for each token.
-    assert slow <= {"Accumulate", "Cast", "Equal", "Where", "Shape"}
+    # RoBERTa counts positions with it, which takes one addition a token.
+    assert slow <= {"Accumulate"}
 
 
 def test_minilm_embeds_as_sentence_transformers_does():

@@ -1,5 +1,8 @@
 """`run` and Model.predict read a model's outputs as transformers' pipelines do."""
 
+import shutil
+
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -70,6 +73,18 @@ def test_every_word_of_a_long_text_is_tagged_once(tmp_path):
     save_encoder(tmp_path, "BertForTokenClassification", id2label={0: "B-X", 1: "B-Y"})
     words = [f"a{'bcd'[: index % 4]}" for index in range(3 * POSITIONS)]
     assert [found.text for found in planish.load(tmp_path).predict(" ".join(words)).findings] == words
+
+
+@pytest.mark.parametrize("source", ["FacebookAI/roberta-base", "google/flan-t5-small"])
+def test_words_are_found_through_other_tokenizers(tmp_path, source):
+    save_encoder(tmp_path, "BertForTokenClassification", id2label={0: "B-X", 1: "S-Y"}, vocab_size=50_300)
+    (tmp_path / "tokenizer_config.json").unlink()
+    try:
+        shutil.copy(huggingface_hub.hf_hub_download(source, "tokenizer.json"), tmp_path)
+    except OSError as error:
+        pytest.skip(f"{source} cannot be downloaded: {error}")
+    findings = planish.load(tmp_path).predict("  Zoe\u0308 Müller,  of\nﬁnland 🌍 Ｘｙlophonist").findings
+    assert [found.text for found in findings] == ["Zoe\u0308", "Müller", ",", "of", "ﬁnland", "🌍", "Ｘｙlophonist"]
 
 
 def test_fillers_for_two_masks(command, tmp_path):
