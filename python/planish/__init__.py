@@ -4,7 +4,16 @@ from planish import _native
 from planish._compile import compile
 from planish._errors import BudgetError, Error, UsageError
 from planish._model import Model, load
-from planish._results import Differences, Finding, Generation, QuantizeReport, Scores, TaskResult, TensorInfo, Transcript
+from planish._results import (
+    Differences,
+    Finding,
+    Generation,
+    QuantizeReport,
+    Scores,
+    TaskResult,
+    TensorInfo,
+    Transcript,
+)
 from planish._tasks import evaluate, quantize, show_progress
 
 __version__: str = _native.version()

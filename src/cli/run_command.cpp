@@ -129,7 +129,8 @@ void run_command(const Common& common, const RunArguments& arguments) {
   Model model(arguments.model, {common.runtime, arguments.context});
   if (arguments.profile) model.start_profiling();
   const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
-                           : on_audio ? run_on_audio(model, arguments, common) : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
+                           : on_audio                                  ? run_on_audio(model, arguments, common)
+                           : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
                                                                        : run_on_text(model, arguments, common);
   if (arguments.profile) report_profile(model.profile(), profile_file);
   if (common.json) print_json(json);

@@ -5,8 +5,8 @@
 
 #include "base/file.h"
 #include "ir/graph.h"
-#include "models/head.h"
 #include "media/log_mel.h"
+#include "models/head.h"
 #include "planish/model.h"
 #include "text/tokenizer.h"
 
