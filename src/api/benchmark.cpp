@@ -82,6 +82,7 @@ Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptio
     reset_peak_resident_bytes();
     Engine engine(load_bundle(name, Contents::everything, options.runtime), threads);
     Workload workload{1, options.prompt_tokens, options.new_tokens, options.depth};
+    engine.require_language_model();
     engine.check_length(workload.longest_sequence(), "the sequence to time");
     const size_t first = report.results.size();
     for (const int64_t batch : options.batch_sizes) {

@@ -77,7 +77,7 @@ ModelInfo Model::info() const {
                  .threads = state_->threads.size(),
                  .parameters = bundle.facts.parameters,
                  .context = state_->context,
-                 .vocabulary = engine.is_language_model() ? engine.vocabulary() : 0,
+                 .vocabulary = engine.is_language_model() || engine.is_encoder_decoder() ? engine.vocabulary() : 0,
                  .bytes = bundle.bytes,
                  .has_tokenizer = engine.has_tokenizer(),
                  .has_chat_template = engine.has_chat_template(),
@@ -145,6 +145,11 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
       fail("the input is too long: it has {} tokens and the context holds {}. Shorten it.", length, state_->context);
     check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
   }
+  // A Gather would count a negative id, such as a label's -100, from the end of the table.
+  if (engine.is_encoder_decoder())
+    for (size_t index = 0; index < ordered.size(); ++index)
+      if (program.inputs[index].name.ends_with("input_ids") && ordered[index].dtype() == DType::i64)
+        check_token_ids<int64_t>(ordered[index].values<int64_t>(), engine.vocabulary());
 
   executor.profile_into(state_->profile.get());
   const Views results = executor.run(std::vector<TensorView>(ordered.begin(), ordered.end()));

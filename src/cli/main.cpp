@@ -207,6 +207,8 @@ class CommandLine {
         ->expected(0, 1)
         ->type_name("[FILE.json]");
     add_generation_options(command, run_);
+    for (const char* name : {"-n", "--top-k", "--top-p", "--min-p", "--repetition-penalty", "--stop", "--ignore-eos"})
+      audio->excludes(name);
   }
 
   void add_chat() {

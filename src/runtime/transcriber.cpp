@@ -16,9 +16,29 @@ namespace {
 constexpr int64_t kFramesPerTimestamp = 2;
 constexpr float kForbidden = -FLT_MAX;
 
-// "en" for "<|en|>", or for "EN".
+// Fine-tuned models name their language in English, and no file of theirs gives its code.
+constexpr std::string_view kLanguageCodes =
+    ",afrikaans=af,albanian=sq,amharic=am,arabic=ar,armenian=hy,assamese=as,azerbaijani=az,bashkir=ba,basque=eu,"
+    "belarusian=be,bengali=bn,bosnian=bs,breton=br,bulgarian=bg,burmese=my,cantonese=yue,castilian=es,catalan=ca,"
+    "chinese=zh,croatian=hr,czech=cs,danish=da,dutch=nl,english=en,estonian=et,faroese=fo,finnish=fi,flemish=nl,"
+    "french=fr,galician=gl,georgian=ka,german=de,greek=el,gujarati=gu,haitian=ht,haitian creole=ht,hausa=ha,"
+    "hawaiian=haw,hebrew=he,hindi=hi,hungarian=hu,icelandic=is,indonesian=id,italian=it,japanese=ja,javanese=jw,"
+    "kannada=kn,kazakh=kk,khmer=km,korean=ko,lao=lo,latin=la,latvian=lv,letzeburgesch=lb,lingala=ln,lithuanian=lt,"
+    "luxembourgish=lb,macedonian=mk,malagasy=mg,malay=ms,malayalam=ml,maltese=mt,mandarin=zh,maori=mi,marathi=mr,"
+    "moldavian=ro,moldovan=ro,mongolian=mn,myanmar=my,nepali=ne,norwegian=no,nynorsk=nn,occitan=oc,panjabi=pa,"
+    "pashto=ps,persian=fa,polish=pl,portuguese=pt,punjabi=pa,pushto=ps,romanian=ro,russian=ru,sanskrit=sa,serbian=sr,"
+    "shona=sn,sindhi=sd,sinhala=si,sinhalese=si,slovak=sk,slovenian=sl,somali=so,spanish=es,sundanese=su,swahili=sw,"
+    "swedish=sv,tagalog=tl,tajik=tg,tamil=ta,tatar=tt,telugu=te,thai=th,tibetan=bo,turkish=tr,turkmen=tk,"
+    "ukrainian=uk,urdu=ur,uzbek=uz,valencian=ca,vietnamese=vi,welsh=cy,yiddish=yi,yoruba=yo,";
+
+// "en" for "<|en|>", "EN" or "English".
 std::string language_code(const std::string& name) {
-  return lower_case(name.starts_with("<|") && name.ends_with("|>") ? name.substr(2, name.size() - 4) : name);
+  std::string word =
+      lower_case(name.starts_with("<|") && name.ends_with("|>") ? name.substr(2, name.size() - 4) : name);
+  const size_t entry = kLanguageCodes.find("," + word + "=");
+  if (entry == std::string_view::npos) return word;
+  const std::string_view rest = kLanguageCodes.substr(entry + word.size() + 2);
+  return std::string(rest.substr(0, rest.find(',')));
 }
 
 void forbid(std::span<float> logits, int64_t first, int64_t end) {
@@ -143,7 +163,7 @@ std::vector<TokenId> Transcriber::prompt_for(const TranscribeOptions& options, s
   }
   if (language.empty()) language = detect_language();
   if (!tokens_.languages.contains(language))
-    fail<UsageError>("'{}' is not the code of a language. Give --language one of: {}.", language.substr(0, 40),
+    fail<UsageError>("'{}' is no language that this model knows. Give --language one of: {}.", language.substr(0, 40),
                      fmt::join(std::views::keys(tokens_.languages), " "));
   return {tokens_.start, tokens_.languages.at(language),
           tokens_.tasks.at(options.translate ? "translate" : tokens_.task)};
@@ -157,7 +177,8 @@ std::vector<TokenId> Transcriber::decode(std::vector<TokenId> prompt, bool with_
     if (with_timestamps) keep_to_timestamp_rules(tokens_, generated, logits);
   };
   if (!with_timestamps) prompt.push_back(tokens_.no_timestamps);
-  const GenerateOptions greedy{.max_tokens = generator_.context() - std::ssize(prompt), .sampling = {.temperature = 0}};
+  const GenerateOptions greedy{.max_tokens = std::max<int64_t>(generator_.context() - std::ssize(prompt), 0),
+                               .sampling = {.temperature = 0}};
   Generation generation = generator_.generate(std::move(prompt), true, greedy, constrain);
   if (generation.stop_reason == StopReason::end_of_text)
     generation.ids.pop_back();

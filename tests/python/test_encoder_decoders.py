@@ -115,6 +115,16 @@ def test_t5_is_quantized_and_judged_on_its_own_answers(planish, tmp_path):
     assert "relative_attention_max_distance" in planish.error("inspect", tmp_path)
 
 
+def test_t5_knows_its_vocabulary(planish, tmp_path):
+    save_t5(tmp_path)
+    assert planish.json("inspect", tmp_path)["vocabulary"] == VOCABULARY
+    np.save(tmp_path / "ids.npy", [[1, 2]])
+    np.save(tmp_path / "labels.npy", [[1, -100]])
+    inputs = {"input_ids": "ids", "attention_mask": "ids", "decoder_input_ids": "labels"}
+    flags = [f"--input={name}={tmp_path}/{file}.npy" for name, file in inputs.items()]
+    assert "-100" in planish.error("run", tmp_path, *flags)
+
+
 def read_wav(path):
     with wave.open(str(path)) as file:
         return np.frombuffer(file.readframes(file.getnframes()), np.int16)
@@ -159,6 +169,19 @@ def test_whisper_on_a_chirp(planish, whisper, tmp_path):
     assert fallbacks(planish, WHISPER, "--audio", path) == []
 
 
+def test_a_fine_tuned_whisper_names_its_language_in_english(planish, whisper, tmp_path):
+    model, processor = whisper
+    sizes = {"d_model": 12, "encoder_layers": 1, "decoder_layers": 1, "max_target_positions": 6}
+    tuned = type(model)(transformers.WhisperConfig.from_dict(model.config.to_dict() | sizes))
+    tuned.generation_config = copy.deepcopy(model.generation_config)
+    tuned.generation_config.language = "hindi"
+    tuned.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    request = ["run", tmp_path, "--audio", write_wav(tmp_path / "a.wav", np.zeros(100))]
+    assert planish.json(*request)["language"] == "hi"
+    assert planish.json(*request, "--language", "Haitian Creole")["language"] == "ht"
+
+
 @pytest.mark.full
 def test_whisper_on_speech(planish, whisper, data_dir, tmp_path):
     clips = sorted((data_dir / "speech").glob("*.wav"))
@@ -177,7 +200,10 @@ def test_whisper_on_speech(planish, whisper, data_dir, tmp_path):
 
 def test_bad_requests_to_whisper(planish, whisper, tmp_path):
     path = write_wav(tmp_path / "a.wav", np.zeros(100))
-    assert "one of: af" in planish.error("run", WHISPER, "--audio", path, "--language", "german", status=2)
+    assert "one of: af" in planish.error("run", WHISPER, "--audio", path, "--language", "klingon", status=2)
+    assert "--stop" in planish.error("run", WHISPER, "--audio", path, "--stop", ".", status=2)
+    assert "context holds 2" in planish.error("run", WHISPER, "--audio", path, "--context", 2)
+    assert "language model" in planish.error("bench", WHISPER)
     assert "takes sound" in planish.error("run", WHISPER, "-p", "Hi", status=2)
     assert "holds no sound" in planish.error("run", WHISPER, "--audio", write_wav(path, np.zeros(0)))
     path.write_text("not a sound")
