@@ -11,7 +11,8 @@ namespace {
 enum ExitStatus { kFailed = 1, kBadUsage = 2, kMissedBudget = 3, kInterrupted = 130 };
 
 constexpr const char* kModelHelp =
-    "A .planish or .onnx file, a checkpoint folder, or a Hugging Face ID[@REVISION][:FILE]";
+    "A .planish, .gguf or .onnx file, a checkpoint or adapter, a Hugging Face ID[@REVISION][:FILE], "
+    "ollama:NAME[:TAG] or ngc:ORG[/TEAM]/NAME:VERSION";
 
 // Every output has a temporary name or none until it is whole, so stopping is always safe.
 void stop_on_signals() {

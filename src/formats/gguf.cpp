@@ -24,7 +24,7 @@ constexpr uint64_t kMaxGgufArray = 1 << 24;
 constexpr size_t kMaxGgufKeyBytes = 65535;
 constexpr size_t kMaxGgufNameBytes = 255;
 constexpr uint32_t kMaxGgufRank = 4;
-constexpr int kMaxGgufParts = 65535;
+constexpr int kMaxGgufParts = 1000;
 
 struct GgmlBlock {
   int64_t elements;
@@ -214,7 +214,7 @@ std::vector<std::string> gguf_part_names(const std::string& file_name) {
   int count = 0;
   std::from_chars(&file_name[stem + 10], &file_name[stem + 15], count);
   std::vector<std::string> names;
-  for (int part = 1; part <= count; ++part)
+  for (int part = 1; part <= count && count <= kMaxGgufParts; ++part)
     names.push_back(fmt::format("{}-{:05}-of-{:05}.gguf", file_name.substr(0, stem), part, count));
   return std::ranges::count(names, file_name) ? names : std::vector<std::string>{};
 }

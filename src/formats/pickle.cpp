@@ -8,7 +8,7 @@ namespace planish {
 namespace {
 
 // A checkpoint takes about 30 steps for each tensor.
-constexpr int64_t kMaxPickleSteps = 20'000'000;
+constexpr int64_t kMaxPickleSteps = 5'000'000;
 constexpr size_t kMaxGlobalLength = 256;
 constexpr size_t kMaxCallArguments = 16;
 

@@ -194,8 +194,10 @@ void HfModel::fetch(const std::vector<std::string>& files, uint64_t max_bytes) {
 
 std::vector<std::string> HfModel::weight_names() {
   if (!name_.file.empty()) return {name_.file};
-  // Weights that are all here must not wait for the network.
-  if (std::vector<std::string> cached = cached_weight_files(commit_); !cached.empty()) return cached;
+  // Safetensors that are all here must not wait for the network.
+  if (std::vector<std::string> cached = cached_weight_files(commit_);
+      !cached.empty() && !has_torch_extension(cached[0]))
+    return cached;
   for (const auto& [single, index] : kWeightLayouts) {
     if (exists(single)) return {single};
     if (!exists(index)) continue;

@@ -13,6 +13,8 @@
 namespace planish {
 namespace {
 
+constexpr size_t kMaxNgcFiles = 10'000;
+
 bool has_extension(const std::string& file, std::initializer_list<std::string_view> extensions) {
   return std::ranges::count(extensions, lower_case(Path(file).extension().string())) > 0;
 }
@@ -107,6 +109,8 @@ std::vector<NgcFile> read_ngc_listing(std::string_view text, const std::string& 
   const Json listing = parse_json(text, origin);
   if (!listing.contains("modelFiles") || !listing["modelFiles"].is_array())
     fail("{} has no modelFiles. Check NGC_CLI_API_URL, and that no login page is in the way.", origin);
+  if (listing["modelFiles"].size() > kMaxNgcFiles)
+    fail("{} has more than {} files. Check that it is the right model.", origin, kMaxNgcFiles);
   std::vector<NgcFile> files;
   for (const Json& entry : listing["modelFiles"]) {
     if (!entry.contains("path") || !entry["path"].is_string() || !entry.contains("sizeInBytes") ||

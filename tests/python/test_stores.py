@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import socket
 import subprocess
 import time
@@ -183,6 +184,84 @@ def test_what_a_modelfile_adds(planish, server, env, tmp_path):
     write_store(tmp_path / "store", server.files | {"adapter": b"GGUF"})
     assert "kind 'adapter'" in planish.error("inspect", OLLAMA, env=env)
     assert not server.requests
+
+
+GO_RENDERER = """package main
+import ("encoding/json"; "os"; "strings"; "text/template")
+func main() {
+    var job struct { Sources []string; Data map[string]any }
+    json.NewDecoder(os.Stdin).Decode(&job)
+    var texts []string
+    for _, source := range job.Sources {
+        var text strings.Builder
+        if err := template.Must(template.New("").Parse(source)).Execute(&text, job.Data); err != nil { panic(err) }
+        texts = append(texts, text.String())
+    }
+    json.NewEncoder(os.Stdout).Encode(texts)
+}"""
+
+
+def random_go_template(chance, depth=0):
+    """For the inside of a range over the messages, where $i and $n are declared."""
+
+    def action(words):
+        return chance.choice(["{{", "{{ ", "{{- "]) + words + chance.choice(["}}", " }}", " -}}"])
+
+    def inner():
+        return random_go_template(chance, depth + 1)
+
+    def test():
+        plain = ['eq $m.Role "user" `tool`', "gt $i $n", "not $.Tools", "$.System", "eq (len (slice $.Messages $i)) 1"]
+        return chance.choice(
+            [*plain, f"{chance.choice(['and', 'or'])} ({chance.choice(plain)}) ({chance.choice(plain)})"]
+        )
+
+    forms = [
+        lambda: chance.choice([" a\n", "\n\n  ", "{% é #}", "}} \\n"]),
+        lambda: action(
+            chance.choice(["$m.Content", "$i", "$n", '"\\t}}"', "$m.Role | len", "(index $.Messages 1).Role"])
+        ),
+        lambda: action(chance.choice(["$n = $i", "$n := 2", 'or $m.Thinking "-"'])),
+        lambda: action(f"if {test()}") + action(chance.choice(["break", "continue", "$i"])) + action("end"),
+        lambda: (
+            action(f"if {test()}")
+            + inner()
+            + action(f"else if {test()}")
+            + inner()
+            + action("else")
+            + inner()
+            + action("end")
+        ),
+        lambda: (
+            action(f"with $m.{chance.choice(['Role', 'Thinking'])}")
+            + action(".")
+            + inner()
+            + action("else")
+            + inner()
+            + action("end")
+        ),
+        lambda: action("range $i, $m := slice $.Messages 1 3") + action(".Role") + inner() + action("end"),
+    ]
+    return "".join(chance.choice(forms[: 3 if depth > 2 else None])() for _ in range(3))
+
+
+@pytest.mark.full
+def test_templates_match_go(planish, server, env, tmp_path):
+    chance = random.Random(1)
+    sources = [
+        "{{ $n := 0 }}{{ range $i, $m := .Messages }}" + random_go_template(chance) + "{{ end }}." for _ in range(60)
+    ]
+    messages = [{"role": role, "content": f"{role[0]}!"} for role in ("system", "user", "assistant", "user")]
+    turns = [{"Role": each["role"], "Content": each["content"], "Thinking": ""} for each in messages]
+    job = json.dumps({"Sources": sources, "Data": {"System": "s!", "Tools": [], "Messages": turns}})
+    (tmp_path / "main.go").write_text(GO_RENDERER)
+    expected = json.loads(
+        program("go")("run", tmp_path / "main.go", input=job, env=os.environ | {"GOPROXY": "off"}).stdout
+    )
+    for source, text in zip(sources, expected, strict=True):
+        layers = {"template": source.encode(), "messages": json.dumps(messages[:3]).encode()}
+        write_store(tmp_path / "store", server.files | layers)
+        assert planish.json("tokenize", OLLAMA, "--chat", "-p", "u!", env=env)["text"] == text, source
 
 
 @pytest.mark.full
