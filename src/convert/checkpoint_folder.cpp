@@ -14,7 +14,7 @@ CheckpointFolder::CheckpointFolder(std::string model, ModelLocation location)
 
 std::optional<Path> CheckpointFolder::find(const std::string& name) {
   fetch_beside(model_, name, Need::optional);
-  const Path file = path_ / name;
+  Path file = path_ / name;
   if (!exists(file)) return std::nullopt;
   if (!std::ranges::count(files_, file)) files_.push_back(file);
   return file;

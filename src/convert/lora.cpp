@@ -198,7 +198,7 @@ LoraAdapter::LoraAdapter(std::string model, ModelLocation location)
 
 std::string LoraAdapter::base() const {
   const char* key = "base_model_name_or_path";
-  const std::string name = config_.text(key, "");
+  std::string name = config_.text(key, "");
   if (std::error_code ignored; !location_.is_downloaded && is_directory(Path(name), ignored)) return name;
   if (!is_repository_id(name))
     config_.refuse(key, location_.is_downloaded

@@ -176,6 +176,7 @@ class TorchReader {
   std::vector<int64_t> counts_of(const Pickled& list) const {
     require(list.kind == Pickled::Kind::sequence && list.items.size() <= kMaxTorchRank);
     std::vector<int64_t> counts;
+    counts.reserve(list.items.size());
     for (const Pickled* item : list.items) counts.push_back(count_of(*item));
     return counts;
   }

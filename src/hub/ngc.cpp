@@ -42,8 +42,9 @@ std::string hex_of_base64(std::string_view text) {
 
 Checksum listed_checksum(const Json& entry, const std::string& origin) {
   for (const char* key : {"sha256_base64", "sha256"}) {
-    if (!entry.contains(key) || !entry[key].is_string() || entry[key] == "") continue;
+    if (!entry.contains(key) || !entry[key].is_string()) continue;
     const std::string text = entry[key];
+    if (text.empty()) continue;
     const std::string hex = is_hex(lower_case(text), 64) ? lower_case(text) : hex_of_base64(text);
     if (!is_hex(hex, 64)) fail("{} has a {} that is no SHA-256. Try again later.", origin, key);
     return {Checksum::Kind::sha256, hex};

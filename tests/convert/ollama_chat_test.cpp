@@ -38,6 +38,10 @@ TEST(OllamaChat, RepeatsATemplateOfOneExchange) {
   EXPECT_EQ(go_rendered("{% {{ .Prompt }} #}"), "^{% a\n\nb #}c{% d #}");
 }
 
+TEST(OllamaChat, AVariableEndsWithItsBranch) {
+  EXPECT_EQ(go_rendered("{{ $n := 1 }}{{ if not .Messages }}{{ $n := 2 }}{{ else }}{{ $n }}{{ end }}"), "^1");
+}
+
 TEST(OllamaChat, NamesWhatItLacks) {
   EXPECT_THAT(error_of([] { go_rendered(R"({{ printf "%q" .Prompt }})"); }), HasSubstr("lacks the function printf"));
   EXPECT_THAT(error_of([] { go_rendered(R"({{ template "x" }})"); }), HasSubstr("has no template"));

@@ -68,6 +68,8 @@ class GoTranslator {
     std::map<std::string, std::string> variables;
     /// Opened by an `else if`, so that it ends with the block around it.
     bool is_chained = false;
+    /// Those that its first action declares, which alone reach its `else`.
+    std::map<std::string, std::string> leading_variables;
   };
 
   [[noreturn]] void malformed() const {
@@ -162,6 +164,7 @@ class GoTranslator {
       statement("if " + value);
     }
     if (!names.empty()) block.variables[names.back()] = keep(keyword == "range" ? block.dot : value);
+    block.leading_variables = block.variables;
     blocks_.push_back(block);
   }
 
@@ -172,6 +175,7 @@ class GoTranslator {
     if (next_is("define") || next_is("block") || next_is("template")) fail("planish has no {}", take());
     if (accept("else")) {
       statement("else");
+      blocks_.back().variables = blocks_.back().leading_variables;
       blocks_.back().dot = blocks_[blocks_.size() - 2].dot;
       if (next_is("if") || next_is("with")) open(take(), true);
     } else if (accept("end")) {
