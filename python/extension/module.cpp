@@ -65,6 +65,7 @@ class Keywords {
     read("backend", runtime.backend);
     read("trust_remote_code", runtime.trust_remote_code);
     read("task", runtime.task);
+    read("base", runtime.base);
   }
 
  private:

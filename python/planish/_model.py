@@ -67,7 +67,7 @@ class Model:
         self._source = os.path.join(os.getcwdb(), _source) if os.path.exists(_source) else _source
         self._stamps = {os.path.abspath(file): _stamp(file) for file in info["files"]}
         self._is_trusted = bool(_options["trust_remote_code"])
-        self._chosen_task = _options["task"]
+        self._choices = {name: _options[name] for name in ("task", "base")}
         self._optional_inputs = {"attention_mask", "token_type_ids"} if info["task"] else set()
         self._lock = threading.RLock()
         self._is_busy = False
@@ -205,6 +205,7 @@ def load(
     model: PathName,
     *,
     task: str | None = None,
+    base: PathName | None = None,
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
@@ -213,5 +214,11 @@ def load(
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name."""
     source = path_bytes(model, "the model")
     return Model(
-        source, task=task, context=context, threads=threads, backend=backend, trust_remote_code=trust_remote_code
+        source,
+        task=task,
+        base=None if base is None else path_bytes(base, "the base"),
+        context=context,
+        threads=threads,
+        backend=backend,
+        trust_remote_code=trust_remote_code,
     )

@@ -24,8 +24,10 @@ def _source_of(model: PathName | Model) -> bytes:
     return path_bytes(model, "the model")
 
 
-def _task_of(model: PathName | Model, task: str | None) -> object:
-    return model._chosen_task if isinstance(model, Model) and task is None else task
+def _choices_of(model: PathName | Model, task: str | None) -> dict[str, object]:
+    """A loaded model is opened again with the task and the base that it was loaded with."""
+    choices = model._choices if isinstance(model, Model) else {"task": None, "base": None}
+    return choices if task is None else choices | {"task": task}
 
 
 def _all_trusted(*models: PathName | Model | None) -> bool:
@@ -96,7 +98,7 @@ def quantize(
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
             exclude=string_list(exclude),
             requantize=requantize,
-            task=_task_of(model, task),
+            **_choices_of(model, task),
             threads=threads,
             backend=backend,
             trust_remote_code=trust_remote_code or _all_trusted(model),
@@ -130,7 +132,7 @@ def evaluate(
             skip=skip,
             limit=limit,
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
-            task=_task_of(model, task),
+            **_choices_of(model, task),
             threads=threads,
             backend=backend,
             trust_remote_code=trust_remote_code or _all_trusted(model, reference),

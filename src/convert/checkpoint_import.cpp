@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/progress.h"
 #include "convert/audio_config.h"
 #include "convert/checkpoint_folder.h"
@@ -58,6 +59,19 @@ void read_generation_settings(CheckpointFolder& folder, ModelFacts& facts) {
   }
   if (const std::optional<Path> file = folder.find("generation_config.json"))
     facts.generation_config = read_text_file(*file, kMaxAssetBytes);
+}
+
+void read_speech_settings(CheckpointFolder& folder, const Shape& features, ModelFacts& facts) {
+  folder.find("processor_config.json");
+  folder.find("preprocessor_config.json");
+  facts.framing = framing_of_checkpoint(folder.path(), *features[1].known(), *features[2].known());
+  if (facts.generation_config.empty()) return;
+  // Older fine-tuned models fix their language in config.json alone.
+  const char* key = "forced_decoder_ids";
+  Json generation = parse_json(facts.generation_config, "generation_config.json");
+  if (!generation[key].is_null()) return;
+  generation[key] = read_json(folder.path() / "config.json")[key];
+  facts.generation_config = json_text(generation);
 }
 
 Bundle convert_with_framework(CheckpointFolder& folder, const Config& config, Contents contents, bool trusts_code) {
@@ -126,11 +140,8 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
   bundle.graph = blueprint.build(checkpoint);
   checkpoint.finish();
   bundle.facts.decoder_start = blueprint.decoder_start;
-  if (const Value* input = bundle.graph.inputs()[0]; input->name == "input_features") {
-    folder.find("processor_config.json");
-    folder.find("preprocessor_config.json");
-    bundle.facts.framing = framing_of_checkpoint(folder.path(), *input->shape()[1].known(), *input->shape()[2].known());
-  }
+  if (const Value* input = bundle.graph.inputs()[0]; input->name == "input_features")
+    read_speech_settings(folder, input->shape(), bundle.facts);
   std::ranges::copy(folder.files(), std::back_inserter(bundle.files));
   record_source(location, bundle);
   return bundle;

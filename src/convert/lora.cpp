@@ -126,7 +126,13 @@ class BaseWeights {
 
  private:
   static std::string inner(const std::string& name) { return name.substr(name.find('.') + 1); }
+  // The name that transformers gives a stored tensor as it loads it, and so the one that peft saves.
   static std::string modern(const std::string& name) {
+    for (const auto& [stored, loaded] :
+         {std::pair<std::string, std::string>{"language_model.model.", "model.language_model."},
+          {"language_model.lm_head.", "lm_head."},
+          {"vision_tower.vision_model.", "model.vision_tower."}})
+      if (name.starts_with(stored)) return loaded + name.substr(stored.size());
     if (name.ends_with(".gamma")) return name.substr(0, name.size() - 5) + "weight";
     return name.ends_with(".beta") ? name.substr(0, name.size() - 4) + "bias" : name;
   }

@@ -180,6 +180,9 @@ def test_a_fine_tuned_whisper_names_its_language_in_english(planish, whisper, tm
     request = ["run", tmp_path, "--audio", write_wav(tmp_path / "a.wav", np.zeros(100))]
     assert planish.json(*request)["language"] == "hi"
     assert planish.json(*request, "--language", "Haitian Creole")["language"] == "ht"
+    edit_json(tmp_path / "generation_config.json", drop=["language", "forced_decoder_ids"])
+    edit_json(tmp_path / "config.json", forced_decoder_ids=[[1, tuned.generation_config.lang_to_id["<|sw|>"]]])
+    assert planish.json(*request)["language"] == "sw"
 
 
 @pytest.mark.full

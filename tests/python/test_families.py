@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import onnxruntime
+import peft
 import pytest
 import torch
 import transformers
@@ -130,6 +131,12 @@ def test_the_text_of_a_gemma3_that_sees_images(planish, tmp_path):
     model.model.language_model.load_state_dict(reference_model(tmp_path).model.state_dict())
     model.save_pretrained(tmp_path)
     check_logits(planish, tmp_path, random_ids(1, 120), model)
+
+    # An adapter has the names of the loaded model, which are not those of the file.
+    settings = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    tuned = peft.get_peft_model(reference_model(tmp_path), settings).eval()
+    tuned.save_pretrained(tmp_path / "adapter")
+    check_logits(planish, tmp_path / "adapter", random_ids(1, 20), tuned)
 
 
 @pytest.mark.parametrize("name", ["gemma2", "gemma3", "phi3 longrope", "mixtral", "qwen2 moe", "qwen3 moe"])

@@ -12,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import peft
 import pytest
 import torch
-from tiny_models import random_ids, reference_logits, reference_model
+from test_encoder_decoders import write_wav
+from tiny_models import edit_json, random_ids, reference_logits, reference_model
 
 import planish
 
@@ -284,3 +286,16 @@ def test_a_saved_model_runs_alike_and_a_changed_source_is_noticed(tiny_model, tm
     planish.quantize(tiny_model, path, method="rtn")
     with pytest.raises(planish.Error, match="has changed since"):
         planish.evaluate(saved)
+
+
+def test_a_loaded_adapter_keeps_its_base(tiny_model, tmp_path):
+    peft.get_peft_model(reference_model(tiny_model), peft.LoraConfig(r=2)).save_pretrained(tmp_path)
+    edit_json(tmp_path / "adapter_config.json", base_model_name_or_path=str(tmp_path / "gone"))
+    scores = planish.evaluate(planish.load(tmp_path, base=tiny_model), reference=tiny_model, limit=1)
+    assert scores.kl == 0 and scores.token_differences.differing == 0 < scores.token_differences.compared
+
+
+def test_transcription_is_that_of_the_command(command, hub_model, tmp_path):
+    whisper, path = hub_model("openai/whisper-tiny"), write_wav(tmp_path / "a.wav", np.zeros(100))
+    printed = command.json("run", whisper, "--audio", path, "--language", "en")
+    assert dataclasses.asdict(planish.load(whisper).transcribe(path, language="en")) == printed
