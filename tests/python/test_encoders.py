@@ -68,6 +68,13 @@ def test_timms_resnets(command, tmp_path, name):
     assert_close(planish.load(tmp_path).run(x)["logits"], module(x))
 
 
+def test_a_timm_resnet_with_another_pooling_is_not_run_as_the_usual_one(command, tmp_path):
+    arguments = {"num_classes": 3, "global_pool": "max"}
+    timm.models.save_for_hf(timm.create_model("resnet18", **arguments), tmp_path, {}, arguments, True)
+    edit_json(tmp_path / "config.json", drop=["global_pool"])  # timm builds the model from model_args alone
+    assert '"resnet18" model' in command.error("inspect", tmp_path, env=WITHOUT_PACKAGE)
+
+
 @pytest.mark.parametrize("name", ["RobertaForMaskedLM", "ViTForImageClassification", "ResNetForImageClassification"])
 def test_half_precision_weights_under_their_names_in_memory(command, tmp_path, name):
     module = save_encoder(tmp_path, name).bfloat16()

@@ -186,9 +186,11 @@ Blueprint describe_resnet(const Config& config, const std::string& task) {
 bool is_timm_resnet(const Config& config) {
   if (!config.has("pretrained_cfg") || config.has("model_type")) return false;
   const std::vector<int64_t> size = config.section("pretrained_cfg").integers("input_size");
+  const Config arguments = config.section("model_args");
   return timm_resnets().contains(config.text("architecture")) &&
-         config.section("model_args").has_no_keys_but({"num_classes", "in_chans", "global_pool"}) &&
-         config.text("global_pool", "avg") == "avg" && !size.empty() && size[0] == 3;
+         arguments.has_no_keys_but({"num_classes", "in_chans", "global_pool"}) &&
+         arguments.text("global_pool", "avg") == "avg" && config.text("global_pool", "avg") == "avg" && !size.empty() &&
+         size[0] == 3;
 }
 
 Blueprint describe_timm_resnet(const Config& config, const std::string& task) {
