@@ -99,6 +99,28 @@ def test_families_match_transformers(planish, tmp_path, name):
     np.testing.assert_allclose(planish.logits(write_gguf(tmp_path, tmp_path / "m.gguf"), IDS), expected, atol=2e-4)
 
 
+@pytest.mark.parametrize("sees_images", [False, True])
+def test_gemma3_as_ollama_converts_it(planish, tmp_path, sees_images):
+    full = {"rope_theta": 1e6} | ({"rope_type": "linear", "factor": 8.0} if sees_images else {"rope_type": "default"})
+    ropes = {"full_attention": full, "sliding_attention": {"rope_type": "default", "rope_theta": 1e4}}
+    settings = FAMILIES["gemma3"][1] | {"vocab_size": VOCABULARY + 1, "rope_parameters": ropes, "rms_norm_eps": 1e-6}
+    expected = reference_logits(reference_model(save_tiny_model(tmp_path, "gemma3_text", **settings)), IDS)
+    keys = dict.fromkeys(["rope.freq_base", "rope.dimension_count", "rope.scaling.type", "rope.scaling.factor"])
+    if sees_images:
+        keys |= {"attention.layer_norm_rms_epsilon": None, "mm.tokens_per_image": 256}
+    else:
+        keys |= {"rope.global.freq_base": 1e6, "rope.local.freq_base": 1e4, "final_logit_softcapping": 30.0}
+    path = write_gguf(tmp_path, tmp_path / "m.gguf", keys={f"gemma3.{key}": value for key, value in keys.items()})
+    np.testing.assert_allclose(planish.logits(path, IDS), expected, atol=2e-4)
+
+
+def test_gemma_puts_no_space_before_a_text(planish, tmp_path):
+    keys = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a"], "token_type": [2, 3, 3, 1, 1]}
+    keys = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    path = write_gguf(save_family(tmp_path, "gemma3"), tmp_path / "m.gguf", keys=keys)
+    assert planish.json("tokenize", path, "-p", "a a")["ids"] == [4, 3, 4]
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("llama", "F16"), ("llama", "BF16"), ("llama", "Q4_1"), ("mixtral", "Q8_0"), ("phi3", "Q5_0"), ("gpt2", "Q4_0")],
@@ -121,6 +143,11 @@ def test_alignment_and_padding(planish, llama, expected, tmp_path, alignment):
     np.testing.assert_allclose(planish.logits(path, IDS), expected, atol=2e-4)
 
 
+def test_ollamas_key_for_the_size_of_a_head(planish, llama, expected, tmp_path):
+    path = write_gguf(llama, tmp_path / "m.gguf", keys={"llama.attention.head_dim": 32})
+    np.testing.assert_allclose(planish.logits(path, IDS), expected, atol=2e-4)
+
+
 def test_split_files(planish, llama, expected, tmp_path):
     write_gguf(llama, tmp_path / "m.gguf", split=12)
     first, second, third = sorted(tmp_path.iterdir())
@@ -140,6 +167,14 @@ def test_text_and_chat(planish, llama, tmp_path):
     write_gguf(llama, path, keys=keys | {"tokenizer.chat_template": "{{ bos_token }}!"})
     for flags in [], ["--chat"]:
         assert planish.json("tokenize", path, "-p", "!", *flags)["ids"] == [END, 0]
+
+
+def test_generation_stops_at_any_listed_end(planish, llama, tmp_path):
+    path = write_gguf(llama, tmp_path / "m.gguf")
+    flags = "--raw", "-p", "Hi", "-n", 4, "--temperature", 0
+    ids = planish.json("run", path, *flags)["ids"]
+    write_gguf(llama, path, keys={"tokenizer.ggml.eos_token_ids": [END, ids[0]]})
+    assert len(planish.json("run", path, *flags)["ids"]) <= 1 < len(ids)
 
 
 def test_sentencepiece(planish, llama, tmp_path):

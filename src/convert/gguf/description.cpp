@@ -71,20 +71,24 @@ class ConfigTranslator {
     config_["num_key_value_heads"] = number("attention.head_count_kv", heads_);
     config_["head_dim"] = head_size_ = number("attention.key_length", std::floor(width_ / heads_));
     require("attention.value_length", head_size_);
+    require("attention.head_dim", head_size_);  // Ollama's converter repeats it
     require("attention.causal", 1);
     // Mixtures may state none.
     config_["intermediate_size"] = config_["n_inner"] = std::max(number("feed_forward_length", 1), 1.0);
     if (architecture_ == "gpt2")
       copy("attention.layer_norm_epsilon", "layer_norm_epsilon");
+    else if (architecture_ == "gemma3")
+      config_["rms_norm_eps"] = number("attention.layer_norm_rms_epsilon", 1e-6);
     else
       copy("attention.layer_norm_rms_epsilon", "rms_norm_eps");
   }
 
   void add_rope() {
-    // Ollama's own converter has other names for Gemma 3's.
-    config_["rope_theta"] = number("rope.global.freq_base", number("rope.freq_base", 10000));
+    // Ollama's own converter has other names for Gemma 3's, and writes none for those that see images (4B to 27B).
+    const bool is_implied = architecture_ == "gemma3" && !find("rope.global.freq_base") && !find("rope.freq_base");
+    config_["rope_theta"] = number("rope.global.freq_base", number("rope.freq_base", is_implied ? 1e6 : 10000));
     const double trained = number("rope.scaling.original_context_length", at("context_length").number());
-    const double factor = number("rope.scaling.factor", number("rope.scale_linear", 0));
+    const double factor = number("rope.scaling.factor", number("rope.scale_linear", is_implied ? 8 : 0));
     const std::string type(find("rope.scaling.type") ? at("rope.scaling.type").text() : "linear");
     Json& scaling = config_["rope_scaling"];
     if (architecture_ != "phi3")
@@ -133,6 +137,9 @@ class ConfigTranslator {
     };
     cap("attn_logit_softcapping", is_second ? 50 : 0);
     cap("final_logit_softcapping", is_second ? 30 : 0);
+    // The converter of Ollama's that wrote this key put in Gemma 2's cap where the model has none.
+    if (!is_second && find("rope.global.freq_base") && config_["final_logit_softcapping"] == 30)
+      config_["final_logit_softcapping"] = nullptr;
     if (is_second)
       require("rope.freq_base_swa", config_["rope_theta"]);
     else

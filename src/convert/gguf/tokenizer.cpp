@@ -124,7 +124,8 @@ class TokenizerTranslator {
     };
     Json normalizers = Json::array({replace(" ", kSpaceMark)});
     Json decoders = Json::array({replace(kSpaceMark, " "), Json{{"type", "ByteFallback"}}, Json{{"type", "Fuse"}}});
-    if (flag("add_space_prefix", true)) {
+    // Ollama's converter leaves the key out, and no Gemma has the prefix.
+    if (flag("add_space_prefix", !file_.text("general.architecture", "").starts_with("gemma"))) {
       normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpaceMark}});
       decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
     }
@@ -170,14 +171,18 @@ class TokenizerTranslator {
     if (const std::optional<int64_t> id = special("bos")) result_.start_tokens.push_back(*id);
     for (const char* name : {"eos", "eot", "eom"})
       if (const std::optional<int64_t> id = special(name)) result_.stop_tokens.push_back(*id);
-    const std::vector<int64_t> stated = result_.stop_tokens;
+    if (const GgufValue* ends = file_.find("tokenizer.ggml.eos_token_ids"))  // Ollama's
+      for (const double id : ends->numbers())
+        if (id >= 0 && id < static_cast<double>(tokens_.size()))
+          result_.stop_tokens.push_back(static_cast<int64_t>(id));
+    const std::unordered_set<int64_t> stated(result_.stop_tokens.begin(), result_.stop_tokens.end());
     const std::vector<double> types = for_each_token("token_type");
     Json& added = root_["added_tokens"] = Json::array();
     for (int64_t id = 0; id < std::ssize(tokens_); ++id) {
       const std::string_view text = tokens_[id];
       const bool is_control = types[id] == kControlToken || types[id] == kUnknownToken || ends_a_turn(text);
       if (!is_control && types[id] != kUserToken) continue;
-      if (ends_a_turn(text) && !std::ranges::count(stated, id)) result_.stop_tokens.push_back(id);
+      if (ends_a_turn(text) && !stated.contains(id)) result_.stop_tokens.push_back(id);
       const bool strips = is_phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
       added.push_back({{"id", id},
                        {"content", token(id)},
