@@ -32,7 +32,7 @@ std::vector<MelFilter> mel_filters(const Framing& framing, int64_t bins) {
   for (double mel = 0; MelFilter & filter : filters) {
     const double low = hertz_at(mel), peak = hertz_at(mel + step), high = hertz_at(mel + 2 * step);
     for (int64_t index = 0; index <= last; ++index) {
-      const double hertz = static_cast<double>(index * (framing.rate / 2)) / static_cast<double>(last);
+      const double hertz = static_cast<double>(index * framing.rate) / static_cast<double>(2 * last);
       if (hertz <= low)
         filter.first = index + 1;
       else if (hertz < high)

@@ -38,5 +38,25 @@ TEST(StoredFiles, Format1Network) {
               testing::Pointwise(testing::FloatNear(0.003F), {0.1611F, -0.2435F, -0.0340F}));
 }
 
+// planish rounded nothing in these, so the numbers are transformers', to the four places shown.
+void expect_exact_logits(const char* file, const std::vector<float>& expected) {
+  Model model(stored_file(file));
+  const Tensor ids = make_tensor(DType::i64, {1, 8}, std::vector<int64_t>{10, 20, 30, 40, 50, 60, 70, 80});
+  std::map<std::string, Tensor> inputs;
+  for (const TensorInfo& input : model.info().inputs) inputs[input.name] = ids;
+  const Tensor logits = model.run(inputs).at("logits");
+  const std::span<const float> last = logits.values<float>().last(logits.shape().back()).first(expected.size());
+  EXPECT_THAT(std::vector(last.begin(), last.end()), testing::Pointwise(testing::FloatNear(1e-4F), expected)) << file;
+}
+
+TEST(StoredFiles, Format1Families) {
+  expect_exact_logits("format1-packed-experts.planish", {0.8113F, -0.6910F, -0.0939F, -0.7833F});
+  expect_exact_logits("format1-longrope.planish", {-0.3662F, -0.1344F, 0.2609F, -0.4280F});
+  expect_exact_logits("format1-t5.planish", {-0.0442F, 0.1293F, -0.1807F, 0.0541F});
+  const Finding best = Model(stored_file("format1-classifier.planish")).predict({.text = "a b"}).findings.at(0);
+  EXPECT_EQ(best.label, "yes");
+  EXPECT_NEAR(best.score, 0.5736, 1e-4);
+}
+
 }  // namespace
 }  // namespace planish
