@@ -92,7 +92,7 @@ def test_eval_agrees_with_scores_from_the_logits(planish, tiny_model, tiny_file,
 
 def test_eval_refuses_models_that_tokenize_differently(planish, tiny_model, editable_model):
     edit_json(editable_model / "tokenizer.json", normalizer={"type": "Lowercase"})
-    assert "cannot be compared" in planish.error("eval", editable_model, "--reference", tiny_model, "--limit", 1)
+    assert "cannot be compared" in planish.error("eval", editable_model, tiny_model, "--limit", 1)
 
 
 def test_bench_reports_each_model_and_batch(planish, tiny_model, tiny_file, tmp_path):

@@ -49,9 +49,12 @@ class WeightRenamer {
     rename_module("output", spec_.head);
     for (size_t index = 0; index < spec_.stack.attention.layers.size(); ++index)
       rename_layer(fmt::format("blk.{}.", index), fmt::format("{}{}{}.", root_, spec_.stack.layer_prefix, index));
+    used_.insert("rope_freqs.weight");
+    if (file_.tensors().contains("rope_factors_long.weight"))
+      used_.insert({"rope_factors_long.weight", "rope_factors_short.weight"});
     // Ollama keeps a model's vision tower in the same file.
     for (const auto& [name, tensor] : file_.tensors())
-      if (!used_.contains(name) && !name.starts_with("rope_") && !name.starts_with("v.") && !name.starts_with("mm."))
+      if (!used_.contains(name) && !name.starts_with("v.") && !name.starts_with("mm."))
         fail(
             "{} has the tensor {}, for which planish has no use, and running without it would be wrong. Use the "
             "model's checkpoint.",
