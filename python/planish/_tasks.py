@@ -26,7 +26,7 @@ def _source_of(model: PathName | Model) -> bytes:
 
 def _choices_of(model: PathName | Model, task: str | None) -> dict[str, object]:
     """A loaded model is opened again with the task and the base that it was loaded with."""
-    choices = model._choices if isinstance(model, Model) else {"task": None, "base": None}
+    choices: dict[str, object] = model._choices if isinstance(model, Model) else {"task": None, "base": None}
     return choices if task is None else choices | {"task": task}
 
 
