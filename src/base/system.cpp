@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -49,6 +51,17 @@ std::string proc_field(const char* file, std::string_view key) {
   return "";
 }
 
+std::vector<int> allowed_cpus() {
+  constexpr int kMostCpus = 8192;  // Linux's own limit; the call fails if the mask is smaller than the kernel's
+  std::array<cpu_set_t, kMostCpus / CPU_SETSIZE> mask{};
+  const bool is_known = sched_getaffinity(0, sizeof mask, mask.data()) == 0;
+  const auto online = static_cast<int>(std::thread::hardware_concurrency());
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < kMostCpus; ++cpu)
+    if (is_known ? CPU_ISSET_S(cpu, sizeof mask, mask.data()) : cpu < online) cpus.push_back(cpu);
+  return cpus;
+}
+
 }  // namespace
 
 std::string_view planish_version() { return PLANISH_VERSION; }
@@ -80,12 +93,21 @@ std::optional<int> cgroup_cpu_quota(const Path& root) {
   return least;
 }
 
+int physical_cores(const std::vector<int>& cpus, const Path& root) {
+  std::set<std::string> cores;
+  for (const int cpu : cpus) {
+    const std::string name = "cpu" + std::to_string(cpu);
+    std::string siblings;
+    std::ifstream(root / "sys/devices/system/cpu" / name / "topology/thread_siblings_list") >> siblings;
+    cores.insert(siblings.empty() ? name : siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+// A core's second thread shares its vector units, and every job would wait for the slower of the two.
 int default_thread_count() {
-  cpu_set_t allowed;
-  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                       ? CPU_COUNT(&allowed)
-                       : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, std::min(cpus, cgroup_cpu_quota().value_or(cpus)));
+  const int cores = physical_cores(allowed_cpus());
+  return std::max(1, std::min(cores, cgroup_cpu_quota().value_or(cores)));
 }
 
 uint64_t memory_limit(const Path& root) {

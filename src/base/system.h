@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 
@@ -17,8 +18,11 @@ std::optional<std::string> environment(const char* name);
 /// $HOME or, as services have none, the account's folder.
 Path home_folder();
 
-/// The least of the CPUs that this process may use and its container's quota; at least 1.
+/// The least of the physical cores that this process may use and its container's quota; at least 1.
 int default_thread_count();
+
+/// How many cores these logical CPUs are on. One whose topology is hidden counts as a core.
+int physical_cores(const std::vector<int>& cpus, const Path& root = "/");
 
 /// The tightest CPU quota on this process's cgroup (v1 or v2) and its ancestors, rounded down; at least 1.
 /// `root` stands for "/", so that tests can supply their own /proc and /sys.

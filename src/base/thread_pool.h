@@ -11,7 +11,7 @@
 namespace planish {
 
 /// Threads that spin briefly between jobs and then sleep. Each starts on its own run of consecutive tasks, which
-/// keeps memory streams long, and then takes from the others. A job never waits for a thread that did not join it.
+/// keeps memory streams long, and then takes from the others. A job never waits for a thread that took no task.
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
@@ -38,29 +38,12 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void*, int64_t, int);
-  struct alignas(64) Range {
-    std::atomic<int64_t> next{0};
-    int64_t end = 0;
-  };
+  class Crew;
 
   void run(int64_t count, const void* body, Call call);
-  void work(int thread) noexcept;
-  void serve(int thread);
-  uint32_t await_job(uint32_t last);
-  void stop();
 
   int size_;
-  std::vector<Range> ranges_;
-  std::vector<std::thread> workers_;
-  std::mutex turn_;
-  std::mutex failure_mutex_;
-  std::exception_ptr failure_;
-
-  alignas(64) std::atomic<uint32_t> epoch_{0};  // odd while a job is open
-  std::atomic<bool> stopping_{false};
-  const void* body_ = nullptr;
-  Call call_ = nullptr;
-  alignas(64) std::atomic<int> joined_{0};
+  std::unique_ptr<Crew> crew_;
 };
 
 }  // namespace planish

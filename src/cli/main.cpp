@@ -67,7 +67,7 @@ class CommandLine {
     CLI::App* command = app_.add_subcommand(name, summary);
     command->add_option("MODEL", models, kModelHelp)->required()->type_name("");
     const char* group = "Every command";
-    command->add_option("--threads", common_.runtime.threads, "By default, all that affinity and the CPU quota allow")
+    command->add_option("--threads", common_.runtime.threads, "By default, one for each physical core that may be used")
         ->group(group);
     command->add_option("--backend", common_.runtime.backend, "auto or cpu")->group(group);
     command->add_flag("--trust-remote-code", common_.runtime.trust_remote_code, "Allow a model's files to run code")

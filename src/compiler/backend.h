@@ -18,6 +18,20 @@ struct KernelCall {
   ThreadPool& threads;
 };
 
+/// What one call must do at the least. A multiply-add is two operations.
+struct Work {
+  double float_operations = 0;
+  double integer_operations = 0;
+  double bytes = 0;
+};
+
+/// The most that the machine was measured to do. Zero means unknown.
+struct Peaks {
+  double float_operations_per_s = 0;
+  double integer_operations_per_s = 0;
+  double bytes_per_s = 0;
+};
+
 /// The code for one node. It keeps no state between calls, so a Program can be shared.
 class Kernel {
  public:
@@ -27,6 +41,8 @@ class Kernel {
   virtual void run(const KernelCall& call) const = 0;
   /// False if the node's types already prove that the operands fit each other.
   virtual bool needs_shapes_checked() const { return false; }
+  /// For the profile, after `run`. By default, the bytes of the operands and results that have data.
+  virtual Work work(const KernelCall& call) const;
 };
 
 /// A back end belongs to one model, and keeps the packed weights that the model's Programs share.
@@ -39,6 +55,8 @@ class Backend {
   virtual bool supports(const Node& node) const = 0;
   /// Only for a node that it supports.
   virtual std::unique_ptr<Kernel> make_kernel(const Node& node) = 0;
+  /// Times the machine on these threads. Called only when a profile is asked for.
+  virtual Peaks measure_peaks(ThreadPool& /*threads*/) const { return {}; }
 };
 
 /// Has no kernels, so everything runs as it is defined. It is the oracle for the others.

@@ -47,6 +47,16 @@ TEST(Cgroups, MemoryIsTheLeastLimit) {
   EXPECT_EQ(memory_limit(root.path()), 1'000'000);
 }
 
+TEST(Threads, TheThreadsOfOneCoreCountOnce) {
+  const TemporaryFolder root;
+  EXPECT_EQ(physical_cores({0, 1, 2}, root.path()), 3);
+  for (int cpu = 0; const char* siblings : {"0,2\n", "1,3\n", "0,2\n", "1,3\n", "4\n"})
+    root.write("sys/devices/system/cpu/cpu" + std::to_string(cpu++) + "/topology/thread_siblings_list", siblings);
+  EXPECT_EQ(physical_cores({0, 1, 2, 3, 4}, root.path()), 3);
+  EXPECT_EQ(physical_cores({0, 2}, root.path()), 1);
+  EXPECT_EQ(physical_cores({2, 3}, root.path()), 2);
+}
+
 TEST(Threads, TheDefaultCountObeysAffinity) {
   cpu_set_t before;
   ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
