@@ -27,6 +27,9 @@ struct GenerateOptions {
   bool ignore_end_of_text = false;
   /// Called with each piece of text as it becomes certain. Every piece is valid UTF-8.
   std::function<void(std::string_view)> on_text;
+  /// Checks several proposed tokens in one step, where that pays: those that would repeat an earlier passage, and a
+  /// draft's. Each token is still drawn from the model's own distribution, with the same random numbers.
+  bool speculate = true;
 };
 
 enum class StopReason : uint8_t { end_of_text, stop_string, max_tokens, context_full };
@@ -40,6 +43,9 @@ struct Generation {
   /// 0 if there was too little to time.
   double prompt_tokens_per_s = 0;
   double decode_tokens_per_s = 0;
+  /// Of speculation. Each accepted token saved a step.
+  int64_t proposed_tokens = 0;
+  int64_t accepted_tokens = 0;
 };
 
 struct TranscribeOptions {

@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "planish/generation.h"
+#include "planish/profile.h"
 #include "planish/task.h"
 #include "planish/tensor.h"
 
 namespace planish {
 
 struct RuntimeOptions {
-  int threads = 0;  ///< 0 for all that affinity and the container's quota allow.
+  int threads = 0;  ///< 0 for one on each physical core that affinity and the container's quota allow.
   std::string backend = "auto";
   /// Allows formats whose loader may run code that the file holds, such as pickles.
   bool trust_remote_code = false;
@@ -28,6 +29,8 @@ struct LoadOptions {
   int64_t context = 0;
   /// Loads no weights, and fetches none. Only the methods on text work then.
   bool tokenizer_only = false;
+  /// A small language model with the same tokenizer, which proposes tokens: see GenerateOptions::speculate.
+  std::string draft;
 };
 
 struct Message {
@@ -77,13 +80,6 @@ struct SaveOptions {
   int64_t opset = 0;  ///< For ONNX. 0 for 17, or the lowest above that which can hold the model.
 };
 
-struct OperatorTime {
-  std::string name;
-  bool is_fallback = false;  ///< A slow reference kernel stood in for a missing one.
-  int64_t calls = 0;
-  double seconds = 0;
-};
-
 /// A loaded model. Use one from one thread at a time; separate ones are independent.
 class PLANISH_API Model {
  public:
@@ -121,10 +117,13 @@ class PLANISH_API Model {
   /// written.
   uint64_t save(const std::string& path, const SaveOptions& options = {}) const;
 
-  /// From now on, every run adds to profile().
+  /// Measures peaks(). From then on, every run adds to profile() and trace().
   void start_profiling();
   /// The slowest first.
   std::vector<OperatorTime> profile() const;
+  /// The first 100,000 calls, in order.
+  std::vector<OperatorCall> trace() const;
+  MachinePeaks peaks() const;
 
   enum class Stage : uint8_t { graph, optimized, program };
   /// For people to read. The last two show what generation runs.

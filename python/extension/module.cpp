@@ -88,6 +88,7 @@ std::unique_ptr<Model> load_model(const nb::bytes& name, const Keywords& keyword
   LoadOptions options;
   keywords.read(options.runtime);
   keywords.read("context", options.context);
+  keywords.read("draft", options.draft);
   return long_call([&, path = bytes_of(name)] { return std::make_unique<Model>(path, options); });
 }
 
@@ -131,6 +132,7 @@ nb::dict generate_text(Model& model, const nb::kwargs& values) {
   keywords.read("seed", options.sampling.seed);
   keywords.read("stop", options.stop);
   keywords.read("ignore_eos", options.ignore_end_of_text);
+  keywords.read("speculate", options.speculate);
   const nb::object on_text = values["on_text"];
   if (!on_text.is_none()) options.on_text = [&](std::string_view piece) { call_back([&] { on_text(piece); }); };
 
@@ -154,6 +156,8 @@ nb::dict generate_text(Model& model, const nb::kwargs& values) {
   fields["stop_reason"] = kReasons.at(static_cast<size_t>(result.stop_reason));
   fields["prompt_tokens_per_s"] = result.prompt_tokens_per_s;
   fields["decode_tokens_per_s"] = result.decode_tokens_per_s;
+  fields["proposed_tokens"] = result.proposed_tokens;
+  fields["accepted_tokens"] = result.accepted_tokens;
   return fields;
 }
 

@@ -139,6 +139,7 @@ class Model:
         seed: int | None = None,
         stop: str | Iterable[str] | None = None,
         ignore_eos: bool = False,
+        speculate: bool = True,
         template_variables: Mapping[str, Any] | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> Generation:
@@ -162,6 +163,7 @@ class Model:
                 seed=seed,
                 stop=string_list(stop),
                 ignore_eos=ignore_eos,
+                speculate=speculate,
                 template_variables=json.dumps(dict(template_variables)) if template_variables else None,
                 on_text=on_text,
             )
@@ -206,17 +208,22 @@ def load(
     *,
     task: str | None = None,
     base: PathName | None = None,
+    draft: PathName | None = None,
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
     trust_remote_code: bool = False,
 ) -> Model:
-    """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name."""
+    """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name.
+
+    `draft` is a small language model with the same tokenizer, which proposes tokens to `Model.generate`.
+    """
     source = path_bytes(model, "the model")
     return Model(
         source,
         task=task,
         base=None if base is None else path_bytes(base, "the base"),
+        draft=None if draft is None else path_bytes(draft, "the draft"),
         context=context,
         threads=threads,
         backend=backend,

@@ -24,6 +24,8 @@ class Generation:
     stop_reason: Literal["end_of_text", "stop_string", "max_tokens", "context_full"]
     prompt_tokens_per_s: float
     decode_tokens_per_s: float
+    proposed_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

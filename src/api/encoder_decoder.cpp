@@ -63,7 +63,7 @@ Generation EncoderDecoder::answer(std::vector<TokenId> prompt, const GenerateOpt
   check_token_ids<TokenId>(prompt, engine_.vocabulary());
   const Stopwatch watch;
   const std::array inputs{token_row(prompt), full_mask(prompt.size())};
-  generator_->attend_to(encoder_.run(std::array{TensorView(inputs[0]), TensorView(inputs[1])}));
+  generator_->attend_to(encoder_.run(std::array{TensorView(inputs[0]), TensorView(inputs[1])}), prompt);
   const double speed = static_cast<double>(prompt.size()) / watch.seconds();
   Generation generation =
       generator_->generate({static_cast<TokenId>(engine_.bundle().facts.decoder_start)}, true, options);

@@ -4,8 +4,18 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "compiler/compile.h"
+#include "ops/experts.h"
 
 namespace planish {
+namespace {
+
+// What a further token adds to a step of decoding. It shares the reading of the weights, unless it has its own experts.
+double row_cost_of(const Graph& model) {
+  const auto routes = [](const Node& node) { return node.op.as<Dispatch>() != nullptr; };
+  return std::ranges::any_of(model.nodes(), routes) ? 0.7 : 0.35;
+}
+
+}  // namespace
 
 Engine::Engine(Bundle bundle, ThreadPool& threads, const cpu::Isa& isa)
     : bundle_(std::move(bundle)), threads_(threads), backend_(threads, isa) {}
@@ -92,8 +102,7 @@ void Engine::check_memory(int64_t pages) {
   const Program& program = *paged_program();
   const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::bytes_per_page(program));
   std::vector<int64_t> sizes(program.symbols.size(), 1);
-  sizes[std::ranges::find(program.symbols, *program.inputs[kPagedTokens].type.shape[1].as_symbol()) -
-        program.symbols.begin()] = Decoder::kPromptChunk;
+  sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = Decoder::kPromptChunk;
   uint64_t scratch = 0;
   for (const Dim& bytes : program.buffers) scratch += BoundDim(bytes, program.symbols).evaluate(sizes);
   // Integer weights are repacked in memory. Float ones stay mapped, and can be read from the disk again.
@@ -116,7 +125,7 @@ std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {
 std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
   const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
   return std::make_unique<Generator>(paged_program(), threads_, text, context, bundle_.facts.stop_tokens,
-                                     length_boundary(bundle_.graph));
+                                     length_boundary(bundle_.graph), row_cost_of(bundle_.graph));
 }
 
 }  // namespace planish

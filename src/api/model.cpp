@@ -1,10 +1,12 @@
 #include "planish/model.h"
 
+#include "api/draft.h"
 #include "api/encoder_decoder.h"
 #include "api/export.h"
 #include "api/predict.h"
 #include "compiler/compile.h"
 #include "runtime/inputs.h"
+#include "runtime/profile.h"
 #include "runtime/sampler.h"
 
 namespace planish {
@@ -34,8 +36,13 @@ struct Model::State {
   Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
     if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);
-    engine.check_memory(
-        KvCache::pages_for(std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens))));
+    const int64_t longest = std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens));
+    engine.check_memory(KvCache::pages_for(longest));
+    if (draft && options.speculate) {
+      DraftModel& small = draft->model_for(longest);
+      small.decoder().executor().profile_into(profile.get());
+      generator->use_draft(&small);
+    }
     generator->decoder().executor().profile_into(profile.get());
     return generator->generate(std::move(prompt), is_reply, options);
   }
@@ -49,6 +56,7 @@ struct Model::State {
   ThreadPool threads;
   Engine engine;
   int64_t context;
+  std::optional<Draft> draft;
   std::unique_ptr<Generator> generator;
   std::optional<EncoderDecoder> both_parts;
   std::unique_ptr<Profile> profile;
@@ -60,6 +68,8 @@ Model::Model(const std::string& name, const LoadOptions& options) {
     fail<UsageError>("the context is {}, but must be positive, or 0 for the model's.", options.context);
   state_ = std::make_unique<State>(name, options);
   if (options.context && !options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
+  if (!options.draft.empty() && !options.tokenizer_only)
+    state_->draft.emplace(options.draft, options.runtime, state_->engine, state_->context);
 }
 
 Model::Model(Model&&) noexcept = default;
@@ -163,14 +173,21 @@ uint64_t Model::save(const std::string& path, const SaveOptions& options) const 
   return save_bundle(state_->engine.bundle(), path, options);
 }
 
-void Model::start_profiling() { state_->profile = std::make_unique<Profile>(); }
+void Model::start_profiling() {
+  state_->profile = std::make_unique<Profile>(state_->engine.backend().measure_peaks(state_->threads));
+}
 
 std::vector<OperatorTime> Model::profile() const {
-  std::vector<OperatorTime> times;
-  if (state_->profile)
-    for (const Profile::Entry& entry : state_->profile->entries())
-      times.push_back({entry.name, entry.is_fallback, entry.calls, entry.seconds});
-  return times;
+  return state_->profile ? state_->profile->operators() : std::vector<OperatorTime>();
+}
+
+std::vector<OperatorCall> Model::trace() const {
+  return state_->profile ? state_->profile->calls() : std::vector<OperatorCall>();
+}
+
+MachinePeaks Model::peaks() const {
+  const Peaks peaks = state_->profile ? state_->profile->peaks() : Peaks();
+  return {peaks.float_operations_per_s, peaks.integer_operations_per_s, peaks.bytes_per_s};
 }
 
 std::string Model::describe(Stage stage) {

@@ -34,6 +34,11 @@ int checked_thread_count(int threads) {
   return threads ? threads : std::min(default_thread_count(), ThreadPool::kMaxThreads);
 }
 
+}  // namespace
+
+// Named, since a class of the header has members of these types.
+namespace pool_parts {
+
 /// Where one thread waits. Waking it while it spins costs one read of a line that nobody writes.
 class alignas(kApart) Waiter {
  public:
@@ -89,7 +94,12 @@ struct JobTickets {
   Ticket lane_start(int lane) const { return first + (end - first) * lane / lanes; }
 };
 
-}  // namespace
+}  // namespace pool_parts
+
+using pool_parts::JobTickets;
+using pool_parts::Ticket;
+using pool_parts::TicketCounter;
+using pool_parts::Waiter;
 
 /// To start a job the caller writes one cache line. Threads form groups of about the square root of their number: a
 /// group shares one counter of finished tasks, and one mark that spares the other groups a search of its lanes.

@@ -9,7 +9,7 @@
 namespace planish::cli {
 
 void chat_command(const Common& common, const RunArguments& arguments) {
-  Model model(arguments.model, {common.runtime, arguments.context});
+  Model model(arguments.model, {.runtime = common.runtime, .context = arguments.context, .draft = arguments.draft});
   const ModelInfo info = model.info();
   model.tokenize("");  // a tokenizer that cannot be used has the better error
   if (!info.has_chat_template)
@@ -22,6 +22,8 @@ void chat_command(const Common& common, const RunArguments& arguments) {
   const Conversation opening = conversation_of(arguments.prompt);
   std::vector<Message> messages = opening.messages;
   std::string reply;
+  int64_t proposed = 0;
+  int64_t accepted = 0;
   GenerateOptions options = arguments.generation;
   options.on_text = [&](std::string_view piece) {
     reply += piece;
@@ -40,7 +42,10 @@ void chat_command(const Common& common, const RunArguments& arguments) {
     messages.push_back({"user", line});
     reply.clear();
     try {
-      if (model.chat(messages, options, opening.variables).stop_reason == StopReason::context_full)
+      const Generation result = model.chat(messages, options, opening.variables);
+      proposed += result.proposed_tokens;
+      accepted += result.accepted_tokens;
+      if (result.stop_reason == StopReason::context_full)
         fmt::print(stderr, "\nwarning: the context of {} tokens is full; /clear starts afresh", info.context);
     } catch (const Interrupted&) {
       if (!is_interactive || must_exit) throw;
@@ -57,7 +62,7 @@ void chat_command(const Common& common, const RunArguments& arguments) {
   if (!common.json) return;
   OrderedJson transcript = OrderedJson::array();
   for (const Message& message : messages) transcript.push_back({{"role", message.role}, {"content", message.content}});
-  print_json({{"messages", transcript}});
+  print_json({{"messages", transcript}, {"proposed_tokens", proposed}, {"accepted_tokens", accepted}});
 }
 
 }  // namespace planish::cli

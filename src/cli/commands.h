@@ -46,6 +46,7 @@ struct RunArguments {
   bool raw = false;
   GenerateOptions generation;
   int64_t context = 0;
+  std::string draft;
   bool has_temperature = false;
   std::string audio;
   TranscribeOptions transcription;

@@ -133,6 +133,14 @@ class CommandLine {
     add("--stop", options.stop, "End before this text; may be repeated")->allow_extra_args(false);
     add("--context", arguments.context, "The most tokens in all; by default the model's limit");
     command->add_flag("--ignore-eos", options.ignore_end_of_text, "Go on past the end-of-text token")->group(group);
+    CLI::Option* draft =
+        add("--draft", arguments.draft, "A small model with the same tokenizer, to propose tokens")->type_name("MODEL");
+    command
+        ->add_flag_callback(
+            "--no-speculation", [&options] { options.speculate = false; },
+            "Check no proposed tokens: take one step for each")
+        ->group(group)
+        ->excludes(draft);
   }
 
   void add_quantize() {
@@ -204,12 +212,13 @@ class CommandLine {
     command
         ->add_option_function<std::string>(
             "--profile", [this](const std::string& file) { run_.profile = file; },
-            "Show the time by operator, and save it if a file is named")
+            "Show each operator's time and share of the machine's peak; a file gets a Chrome trace too")
         ->expected(0, 1)
         ->type_name("[FILE.json]");
     add_generation_options(command, run_);
     for (const char* name : {"-n", "--top-k", "--top-p", "--min-p", "--repetition-penalty", "--stop", "--ignore-eos"})
       audio->excludes(name);
+    command->get_option("--draft")->excludes("--input");
   }
 
   void add_chat() {

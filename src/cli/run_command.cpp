@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "cli/output.h"
+#include "cli/profile_report.h"
 #include "cli/prompt.h"
 #include "cli/run_task.h"
 #include "formats/npy.h"
@@ -33,16 +34,21 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   if (result.stop_reason == StopReason::context_full)
     fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
   if (!common.json && !common.quiet)
-    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s]\n", info.backend,
+    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
                info.threads, result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
-               result.decode_tokens_per_s);
+               result.decode_tokens_per_s,
+               result.proposed_tokens == 0 ? ""
+                                           : fmt::format(", {} of {} proposed tokens accepted", result.accepted_tokens,
+                                                         result.proposed_tokens));
   return {{"text", result.text},
           {"ids", result.ids},
           {"prompt_ids", result.prompt_ids},
           {"stop_reason", reason_name(result.stop_reason)},
           {"backend", info.backend},
           {"prompt_tokens_per_s", result.prompt_tokens_per_s},
-          {"decode_tokens_per_s", result.decode_tokens_per_s}};
+          {"decode_tokens_per_s", result.decode_tokens_per_s},
+          {"proposed_tokens", result.proposed_tokens},
+          {"accepted_tokens", result.accepted_tokens}};
 }
 
 OrderedJson run_on_audio(Model& model, const RunArguments& arguments, const Common& common) {
@@ -70,32 +76,14 @@ OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Co
     write_npz(arguments.output, outputs);
     json["output"] = arguments.output;
   }
+  OrderedJson::object_t described;  // appended to, since a look-up by name reads all that it holds
   for (const auto& [name, tensor] : outputs) {
-    json["outputs"][name] = {{"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}};
+    described.emplace_back(name, OrderedJson{{"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}});
     if (!common.json)
       print(fmt::format("{}: {}{}\n", one_line(name), name_of(tensor.dtype()), shape_text(tensor.shape())));
   }
+  json["outputs"] = std::move(described);
   return json;
-}
-
-void report_profile(const std::vector<OperatorTime>& times, std::optional<OutputFile>& file) {
-  double total = 0;
-  for (const OperatorTime& time : times) total += time.seconds;
-  OrderedJson json{{"seconds", total}, {"operators", OrderedJson::array()}};
-  std::vector<std::vector<std::string>> rows{{"Operator", "Calls", "ms", "Share"}};
-  for (const OperatorTime& time : times) {
-    json["operators"].push_back({{"name", time.name},
-                                 {"calls", time.calls},
-                                 {"seconds", time.seconds},
-                                 {"share", time.seconds / total},
-                                 {"fallback", time.is_fallback}});
-    rows.push_back({time.name + (time.is_fallback ? " (fallback)" : ""), grouped(time.calls),
-                    fmt::format("{:.2f}", 1e3 * time.seconds), fmt::format("{:.1f}%", 100 * time.seconds / total)});
-  }
-  fmt::print(stderr, "{}", table_text(rows));
-  if (!file) return;
-  file->append(json_text(json, 2) + "\n");
-  file->commit();
 }
 
 }  // namespace
@@ -123,16 +111,19 @@ void run_command(const Common& common, const RunArguments& arguments) {
   for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
     require_distinct(output, {arguments.model}, common.runtime, sources);
+  if (!arguments.draft.empty())
+    require_distinct(profile_path, {arguments.draft}, {.trust_remote_code = common.runtime.trust_remote_code});
 
   std::optional<OutputFile> profile_file;
   if (!profile_path.empty()) profile_file.emplace(profile_path);
-  Model model(arguments.model, {common.runtime, arguments.context});
+  Model model(arguments.model, {.runtime = common.runtime, .context = arguments.context, .draft = arguments.draft});
   if (arguments.profile) model.start_profiling();
   const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
                            : on_audio                                  ? run_on_audio(model, arguments, common)
                            : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
                                                                        : run_on_text(model, arguments, common);
-  if (arguments.profile) report_profile(model.profile(), profile_file);
+  if (arguments.profile) show_profile(model);
+  if (profile_file) save_profile(model, *profile_file);
   if (common.json) print_json(json);
 }
 

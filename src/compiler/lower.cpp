@@ -45,11 +45,6 @@ bool is_view(const Node& node) {
   return node.op.traits().is_view && (!node.inputs[0]->constant || node.inputs[0]->type.encoding.is_plain());
 }
 
-const Value* memory_owner(const Value* value) {
-  while (value->producer && is_view(*value->producer)) value = value->producer->inputs[0];
-  return value;
-}
-
 std::string label_of(const Node& node) {
   for (const Value* input : node.inputs)
     if (input && input->constant && input->type.rank() > 1) return input->name;
@@ -59,9 +54,11 @@ std::string label_of(const Node& node) {
 class Lowering {
  public:
   Lowering(const Graph& graph, Backend& backend) : backend_(backend) {
-    for (const Node& node : graph.nodes())
+    for (const Node& node : graph.nodes()) {
+      if (is_view(node)) owner_of_view_.emplace(node.outputs[0], memory_owner(node.inputs[0]));
       for (const Value* input : node.inputs)
         if (input) last_reader_[memory_owner(input)] = &node;
+    }
     for (const Output& output : graph.outputs()) last_reader_[memory_owner(output.value)] = nullptr;
 
     add_inputs(graph.inputs());
@@ -79,13 +76,19 @@ class Lowering {
   Program take() { return std::move(program_); }
 
  private:
+  const Value* memory_owner(const Value* value) const {
+    const auto found = owner_of_view_.find(value);
+    return found == owner_of_view_.end() ? value : found->second;
+  }
+
+  /// Whether it is new.
+  bool add_symbol(const std::string& name) { return program_.symbols.emplace(name, program_.symbols.size()).second; }
+
   void add_inputs(const Values& inputs) {
     for (size_t input = 0; input < inputs.size(); ++input) {
       for (size_t axis = 0; axis < inputs[input]->shape().size(); ++axis) {
         const std::string* symbol = inputs[input]->shape()[axis].as_symbol();
-        if (!symbol || std::ranges::count(program_.symbols, *symbol)) continue;
-        program_.symbols.push_back(*symbol);
-        program_.symbol_sources.push_back({input, axis});
+        if (symbol && add_symbol(*symbol)) program_.symbol_sources.push_back({input, axis});
       }
     }
     for (const Value* input : inputs)
@@ -96,10 +99,8 @@ class Lowering {
   int add_slot(const Value* value, Slot::Storage storage, size_t index) {
     Slot slot{storage, index, value->constant ? value->constant->codes().dtype() : value->type.dtype};
     for (const Dim& dim : value->shape()) {
-      if (dim.as_symbol() && dim.has_unknown() && !std::ranges::count(program_.symbols, *dim.as_symbol())) {
-        slot.binds.emplace_back(program_.symbols.size(), slot.shape.size());
-        program_.symbols.push_back(*dim.as_symbol());
-      }
+      if (dim.as_symbol() && dim.has_unknown() && add_symbol(*dim.as_symbol()))
+        slot.binds.emplace_back(program_.symbols.size() - 1, slot.shape.size());
       slot.is_late |= program_.is_late(dim);
       slot.shape.emplace_back(dim, program_.symbols);
     }
@@ -171,6 +172,7 @@ class Lowering {
   Backend& backend_;
   Program program_;
   std::unordered_map<const Value*, int> slots_;
+  std::unordered_map<const Value*, const Value*> owner_of_view_;
   std::unordered_map<const Value*, const Node*> last_reader_;  // null once there is nothing to give back
   std::map<Dim::Terms, std::vector<size_t>> spare_buffers_;
   std::vector<size_t> spare_late_buffers_;

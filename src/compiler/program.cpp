@@ -4,12 +4,13 @@
 
 namespace planish {
 
-BoundDim::BoundDim(const Dim& dim, const std::vector<std::string>& symbols) {
+BoundDim::BoundDim(const Dim& dim, const SymbolIndices& symbols) {
   for (const auto& [names, factor] : dim.terms()) {
     Product& term = terms_.emplace_back(Product{factor});
     for (const std::string& name : names) {
-      term.symbols.push_back(std::ranges::find(symbols, name) - symbols.begin());
-      if (term.symbols.back() == symbols.size()) fail("the size '{}' is not the length of any input's axis", name);
+      const auto found = symbols.find(name);
+      if (found == symbols.end()) fail("the size '{}' is not the length of any input's axis", name);
+      term.symbols.push_back(found->second);
     }
   }
 }
@@ -27,10 +28,10 @@ int64_t BoundDim::evaluate(std::span<const int64_t> sizes) const {
 }
 
 bool Program::is_late(const Dim& dim) const {
-  const auto early = std::span(symbols).first(symbol_sources.size());
   for (const auto& [names, factor] : dim.terms())
     for (const std::string& name : names)
-      if (!std::ranges::count(early, name)) return true;
+      if (const auto found = symbols.find(name); found == symbols.end() || found->second >= symbol_sources.size())
+        return true;
   return false;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,11 +10,13 @@
 
 namespace planish {
 
+using SymbolIndices = std::map<std::string, size_t>;
+
 /// A Dim whose symbols have become indices, so that binding a run looks up no names.
 class BoundDim {
  public:
   /// Throws if `dim` uses a symbol that is not in the list.
-  BoundDim(const Dim& dim, const std::vector<std::string>& symbols);
+  BoundDim(const Dim& dim, const SymbolIndices& symbols);
   int64_t evaluate(std::span<const int64_t> sizes) const;
 
  private:
@@ -76,8 +79,8 @@ struct Program {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// First those that the inputs bind, each with its source, and then those that launches bind.
-  std::vector<std::string> symbols;
+  /// Numbered from those that the inputs bind, each with its source, to those that launches bind.
+  SymbolIndices symbols;
   std::vector<SymbolSource> symbol_sources;
   std::vector<Constant> constants;
   std::vector<Slot> slots;

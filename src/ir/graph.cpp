@@ -33,8 +33,13 @@ Types infer_checked(const Op& op, const Values& inputs) {
   }
 }
 
+// Passes go forwards or backwards, so the user is near one end of what may be a long list.
 void forget_use(Value* value, const Node& user) {
-  if (value) value->users.erase(std::ranges::find(value->users, &user));
+  if (!value) return;
+  auto front = value->users.begin();
+  auto back = value->users.end() - 1;
+  for (; *front != &user && *back != &user; ++front) --back;
+  value->users.erase(*back == &user ? back : front);
 }
 
 bool interchangeable(const Value& a, const Value& b) { return a.type.dtype == b.type.dtype && a.shape() == b.shape(); }
@@ -155,15 +160,18 @@ void Graph::remove_if_unused(Node& node) {
 }
 
 void Graph::remove_unused() {
+  std::unordered_set<const Value*> outputs;
+  for (const Output& output : outputs_) outputs.insert(output.value);
+  const auto is_used = [&](const Value* value) { return !value->users.empty() || outputs.contains(value); };
   for (auto after = nodes_.end(); after != nodes_.begin();) {
-    if (is_needed(*std::prev(after)))
+    Node& node = *std::prev(after);
+    if (std::ranges::any_of(node.outputs, is_used) || node.op.traits().writes_state)
       --after;
     else
-      erase(*std::prev(after));
+      erase(node);
   }
-  values_.remove_if([&](const Value& value) {
-    return !value.producer && value.users.empty() && !is_output(&value) && !std::ranges::count(inputs_, &value);
-  });
+  values_.remove_if(
+      [&](const Value& value) { return !value.producer && !is_used(&value) && !std::ranges::count(inputs_, &value); });
 }
 
 Graph Graph::slice(const Values& further_inputs, const std::vector<Output>& outputs) const {

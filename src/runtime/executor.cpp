@@ -1,9 +1,9 @@
 #include "runtime/executor.h"
 
 #include "base/error.h"
-#include "base/progress.h"
 #include "compiler/compile.h"
 #include "runtime/control_flow.h"
+#include "runtime/profile.h"
 
 namespace planish {
 namespace {
@@ -14,21 +14,6 @@ namespace {
 }
 
 }  // namespace
-
-void Profile::add(const Launch& launch, double seconds) {
-  const std::string name = launch.name();
-  Entry& entry = entries_.try_emplace({name, launch.is_fallback}, Entry{name, launch.is_fallback}).first->second;
-  ++entry.calls;
-  entry.seconds += seconds;
-}
-
-std::vector<Profile::Entry> Profile::entries() const {
-  std::vector<Entry> sorted;
-  sorted.reserve(entries_.size());
-  for (const auto& [key, entry] : entries_) sorted.push_back(entry);
-  std::ranges::sort(sorted, std::greater{}, &Entry::seconds);
-  return sorted;
-}
 
 Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     : program_(std::move(program)),
@@ -192,9 +177,10 @@ void Executor::run_launch(size_t index) {
   const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_), scratch_, threads_};
   if (std::ranges::all_of(call.outputs, [](const TensorView& output) { return output.size() == 0; })) return;
   if (!profile_) return launch.kernel->run(call);
-  const Stopwatch watch;
+  const double start = profile_->now();
   launch.kernel->run(call);
-  profile_->add(launch, watch.seconds());
+  const double seconds = profile_->now() - start;
+  profile_->add(launch, start, seconds, launch.kernel->work(call));
 }
 
 Views Executor::run(Views inputs) {

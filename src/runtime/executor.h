@@ -6,23 +6,7 @@
 
 namespace planish {
 
-/// Time by kernel, summed over runs.
-class Profile {
- public:
-  struct Entry {
-    std::string name;
-    bool is_fallback = false;
-    int64_t calls = 0;
-    double seconds = 0;
-  };
-
-  void add(const Launch& launch, double seconds);
-  /// The slowest first.
-  std::vector<Entry> entries() const;
-
- private:
-  std::map<std::pair<std::string, bool>, Entry> entries_;
-};
+class Profile;
 
 /// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has new shapes to check.
 class Executor {

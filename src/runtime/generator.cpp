@@ -7,26 +7,35 @@
 namespace planish {
 
 Generator::Generator(std::shared_ptr<const Program> paged, ThreadPool& threads, Tokenizer tokenizer, int64_t context,
-                     std::vector<int64_t> stop_tokens, int64_t boundary)
+                     std::vector<int64_t> stop_tokens, int64_t boundary, double row_cost)
     : decoder_(std::move(paged), threads, KvCache::pages_for(context)),
       tokenizer_(std::move(tokenizer)),
       context_(context),
       boundary_(boundary),
+      row_cost_(row_cost),
       stop_tokens_(std::move(stop_tokens)) {
   if (const std::optional<TokenId> end = tokenizer_.eos()) stop_tokens_.push_back(*end);
   for (TokenId id = 0; id < decoder_.vocabulary(); ++id)
     if (!tokenizer_.has_token(id)) padding_.push_back(id);
 }
 
-void Generator::attend_to(Views encoded) {
+void Generator::attend_to(Views encoded, std::span<const TokenId> source) {
+  source_.assign(source.begin(), source.end());
   decoder_.cache().truncate(sequence_, 0);
   decoder_.attend_to(encoded);
 }
 
-Logits Generator::read_next(TokenId token) {
-  if (sequence_.length() != boundary_) return decoder_.feed(sequence_, std::span(&token, 1));
+int64_t Generator::room_for_proposals() const {
+  // A step that crossed the boundary would give its first tokens the logits of a longer text.
+  const int64_t end = sequence_.length() <= boundary_ ? std::min(boundary_, context_) : context_;
+  return std::max<int64_t>(end - sequence_.length() - 1, 0);
+}
+
+Logits Generator::read_next(std::span<const TokenId> tokens) {
+  if (sequence_.length() != boundary_) return decoder_.step({&sequence_, tokens, std::ssize(tokens)});
+  PLANISH_CHECK(tokens.size() == 1);
   std::vector<TokenId> all = sequence_.tokens;
-  all.push_back(token);
+  all.push_back(tokens[0]);
   decoder_.cache().truncate(sequence_, 0);
   sequence_.planned_length = std::ssize(all);
   return decoder_.feed(sequence_, all);
@@ -70,24 +79,41 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
   };
 
   Logits logits = read_prompt(generation);
+  int64_t row = 0;  // of the logits for the next token
   std::vector<float> allowed;
   const Stopwatch watch;
+  std::optional<Speculation> speculation;
+  if (options.speculate)
+    speculation.emplace(row_cost_, source_, generation.prompt_ids, draft_, options.sampling.repetition_penalty);
   while (std::ssize(generation.ids) < options.max_tokens) {
-    if (!generation.ids.empty()) {
-      if (sequence_.length() == context_) {
+    // The sequence holds the text but for its last token, and then perhaps proposals, each with its row of logits.
+    const int64_t length = std::ssize(generation.prompt_ids) + std::ssize(generation.ids);
+    if (row + 1 < logits.rows && sequence_.tokens[length - 1] == generation.ids.back()) {
+      ++row;
+      ++generation.accepted_tokens;
+    } else if (!generation.ids.empty()) {
+      if (length > context_) {
         generation.stop_reason = StopReason::context_full;
         break;
       }
-      logits = read_next(generation.ids.back());
+      decoder_.cache().truncate(sequence_, length - 1);
+      const int64_t most = std::min(room_for_proposals(), options.max_tokens - std::ssize(generation.ids) - 1);
+      std::vector<TokenId> tokens = speculation ? speculation->propose(most) : std::vector<TokenId>();
+      generation.proposed_tokens += std::ssize(tokens);
+      tokens.insert(tokens.begin(), generation.ids.back());
+      logits = read_next(tokens);
+      row = 0;
     }
-    std::span<const float> scores = logits[0];
+    std::span<const float> scores = logits[row];
     if (constrain) {
       require_finite(scores);
       allowed.assign(scores.begin(), scores.end());
       constrain(generation.ids, allowed);
       scores = allowed;
     }
-    const TokenId token = generation.ids.emplace_back(sampler.sample(scores, sequence_.tokens));
+    const TokenId token =
+        generation.ids.emplace_back(sampler.sample(scores, std::span(sequence_.tokens).first(length)));
+    if (speculation) speculation->follow(token);
     if (!options.ignore_end_of_text && std::ranges::count(stop_tokens_, token)) {
       generation.stop_reason = StopReason::end_of_text;
       break;

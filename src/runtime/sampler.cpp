@@ -27,6 +27,14 @@ void require_finite(std::span<const float> logits) {
         "quantized model's f16 KV cache overflowed: quantize it with --activations float.");
 }
 
+void penalize_repeats(std::span<const float> logits, std::span<const TokenId> history, double penalty,
+                      std::vector<float>& scores) {
+  scores.assign(logits.begin(), logits.end());
+  const auto factor = static_cast<float>(penalty);
+  if (factor == 1) return;
+  for (const TokenId id : history) scores[id] = logits[id] < 0 ? logits[id] * factor : logits[id] / factor;
+}
+
 Sampler::Sampler(const Sampling& settings, std::vector<TokenId> banned)
     : settings_(settings),
       banned_(std::move(banned)),
@@ -64,10 +72,7 @@ void Sampler::keep_likeliest() {
 
 TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> history) {
   require_finite(logits);
-  scores_.assign(logits.begin(), logits.end());
-  const auto penalty = static_cast<float>(settings_.repetition_penalty);
-  if (penalty != 1)
-    for (const TokenId id : history) scores_[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  penalize_repeats(logits, history, settings_.repetition_penalty, scores_);
   for (const TokenId id : banned_) scores_[id] = -INFINITY;
   const auto best = std::ranges::max_element(scores_);
   if (settings_.temperature == 0) return static_cast<TokenId>(best - scores_.begin());

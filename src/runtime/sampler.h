@@ -12,6 +12,10 @@ namespace planish {
 /// Throws if a logit is NaN or infinite, rather than let it pass for a prediction.
 void require_finite(std::span<const float> logits);
 
+/// Fills `scores` with the logits, those of the tokens in `history` lowered by the repetition penalty.
+void penalize_repeats(std::span<const float> logits, std::span<const TokenId> history, double penalty,
+                      std::vector<float>& scores);
+
 class Sampler {
  public:
   /// `banned` are never chosen. Throws UsageError for settings out of range.

@@ -178,7 +178,8 @@ std::vector<TokenId> Transcriber::decode(std::vector<TokenId> prompt, bool with_
   };
   if (!with_timestamps) prompt.push_back(tokens_.no_timestamps);
   const GenerateOptions greedy{.max_tokens = std::max<int64_t>(generator_.context() - std::ssize(prompt), 0),
-                               .sampling = {.temperature = 0}};
+                               .sampling = {.temperature = 0},
+                               .speculate = false};  // speech has no text to quote
   Generation generation = generator_.generate(std::move(prompt), true, greedy, constrain);
   if (generation.stop_reason == StopReason::end_of_text)
     generation.ids.pop_back();

@@ -1,5 +1,6 @@
 """The commands that run a model: run, chat, eval, bench and inspect."""
 
+import itertools
 import json
 
 import numpy as np
@@ -117,6 +118,30 @@ def test_no_family_needs_a_fallback(planish, tmp_path, family):
         operators = json.loads((tmp_path / "profile.json").read_text())["operators"]
         assert sum(each["share"] for each in operators) == pytest.approx(1)
         assert not any(each["fallback"] for each in operators)
+
+
+def test_a_profile_is_a_chrome_trace(planish, tiny_file, tmp_path):
+    result = planish("run", tiny_file, "-p", "Hello", "-n", 5, "--profile", tmp_path / "profile.json")
+    profile = json.loads((tmp_path / "profile.json").read_text())
+    events = profile["traceEvents"]
+    assert next(iter(profile)) == "traceEvents"
+    assert "Of peak" in result.stderr
+    assert {(event["ph"], event["pid"], event["tid"]) for event in events} == {("X", 1, 1)}
+    assert all(0 <= a["ts"] <= a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(events))
+    assert any("layers.1." in event["args"]["label"] for event in events)
+    assert profile["untraced_calls"] == 0
+    peaks = {"bytes": profile["peaks"]["bytes_per_s"]} | {
+        kind: profile["peaks"][f"{kind}_per_s"] for kind in ("float_operations", "integer_operations")
+    }
+    for operator in profile["operators"]:
+        durations = [event["dur"] for event in events if event["name"] == operator["name"]]
+        assert len(durations) == operator["calls"]
+        assert sum(durations) == pytest.approx(1e6 * operator["seconds"], abs=1e-3 * len(durations))
+        assert operator["bytes"] > 0
+        # Each call is bound by one peak, so the whole lies between the slowest kind of work and the sum of the kinds.
+        at_peak = [operator[kind] / peak if peak else 0 for kind, peak in peaks.items()]
+        least_seconds = (operator["share_of_peak"] or 0) * operator["seconds"]
+        assert max(at_peak) * (1 - 1e-9) <= least_seconds <= sum(at_peak) * (1 + 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,67 @@
+#include "api/draft.h"
+
+#include "base/progress.h"
+
+namespace planish {
+namespace {
+
+// A larger draft cannot pay. Counting it as this large still uses it where it is nearly always right, as was asked.
+constexpr double kCostliestDraft = 0.5;
+
+Bundle load_draft(const std::string& name, RuntimeOptions runtime, const Engine& target) {
+  if (!target.is_language_model())
+    fail<UsageError>("a draft proposes tokens for a decoder-only language model, which {} is not. Leave out --draft.",
+                     target.bundle().name);
+  runtime.task.clear();
+  runtime.base.clear();
+  return load_bundle(name, Contents::everything, runtime);
+}
+
+// Either may have tokens that the other lacks, and its own names for special ones, as a model's variants often do.
+void require_same_tokens(const Engine& draft, const Engine& target) {
+  const Tokenizer& ours = draft.tokenizer();
+  const Tokenizer& theirs = target.tokenizer();
+  if (draft.bundle().tokenizer.tokenizer_json == target.bundle().tokenizer.tokenizer_json) return;
+  for (TokenId id = 0; id < std::min(ours.size(), theirs.size()); ++id) {
+    const std::span<const TokenId> token(&id, 1);
+    if (!ours.has_token(id) || !theirs.has_token(id) || ours.decode(token) == theirs.decode(token)) continue;
+    if (ours.decode(token, true).empty() && theirs.decode(token, true).empty()) continue;
+    fail("the draft {} has another tokenizer than {}: their token {} differs. Choose a draft from the same family.",
+         draft.bundle().name, target.bundle().name, id);
+  }
+}
+
+// A step's time goes to reading them.
+double weight_bytes_of(const Engine& engine) {
+  double bytes = 0;
+  for (const Value* value : engine.bundle().graph.constants()) bytes += static_cast<double>(value->constant->bytes());
+  return bytes;
+}
+
+}  // namespace
+
+Draft::Draft(const std::string& name, RuntimeOptions runtime, Engine& target, int64_t context)
+    : target_(target),
+      engine_(load_draft(name, std::move(runtime), target), target.threads()),
+      context_(std::min(context, engine_.bundle().facts.context)) {
+  if (!engine_.is_language_model())
+    fail<UsageError>("the draft {} is not a decoder-only language model. Choose a small model of the family of {}.",
+                     engine_.bundle().name, target.bundle().name);
+  require_same_tokens(engine_, target);
+  // Beyond it, the keys and values so far would no longer hold.
+  if (const int64_t boundary = length_boundary(engine_.bundle().graph)) context_ = std::min(context_, boundary);
+}
+
+DraftModel& Draft::model_for(int64_t tokens) {
+  engine_.check_memory(KvCache::pages_for(std::min(tokens, context_)));
+  if (model_) return *model_;
+  const double cost = weight_bytes_of(engine_) / weight_bytes_of(target_);
+  if (cost > kCostliestDraft)
+    warn(fmt::format("the draft {} is {:.0f}% of the size of {}, and will slow it down. A tenth is usual.",
+                     engine_.bundle().name, 100 * cost, target_.bundle().name));
+  const int64_t vocabulary = std::min(target_.vocabulary(), target_.tokenizer().size());
+  return model_.emplace(engine_.paged_program(), engine_.threads(), context_, vocabulary,
+                        std::min(cost, kCostliestDraft));
+}
+
+}  // namespace planish
