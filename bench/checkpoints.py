@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gguf
 from huggingface_hub import snapshot_download
-from safetensors.torch import load_file, save_file
 
 import peer
 from common import cached
@@ -16,7 +15,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def download(model: str) -> Path:
-    wanted = ["*.json", "merges.txt", "model.safetensors"]
+    wanted = ["*.json", "merges.txt", "vocab.txt", "model.safetensors"]
     return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"]))
 
 
@@ -35,6 +34,8 @@ def with_position_type(model: str, kind: str) -> Path:
 
 
 def _convert(folder: Path, output: Path) -> None:
+    from safetensors.torch import load_file, save_file
+
     # The converter stops at the causal masks that GPT-2's checkpoint stores beside its weights.
     tensors = load_file(folder / "model.safetensors")
     weights = {name: tensor for name, tensor in tensors.items() if not name.endswith(".attn.bias")}

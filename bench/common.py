@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -47,6 +48,15 @@ def cached(path: Path, make: Callable[[Path], object]) -> Path:
             make(partial)
             partial.replace(path)
     return path
+
+
+def cached_json(path: Path, make: Callable[[], Any]) -> Any:
+    return json.loads(cached(path, lambda output: output.write_text(json.dumps(make()))).read_text())
+
+
+def cpu_name() -> str:
+    named = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
 
 
 def file_name(label: object) -> str:

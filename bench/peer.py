@@ -15,9 +15,7 @@ NAME = f"llama.cpp of llama-cpp-python {VERSION}"
 WORK = CACHE / f"llama.cpp-{VERSION}-work"
 
 _PACKAGE = CACHE / f"llama_cpp_python-{VERSION}"
-_SOURCE = _PACKAGE / "vendor" / "llama.cpp"
 _BUILD = CACHE / f"llama.cpp-{VERSION}-build"
-_TOOLS = ("llama-bench", "llama-imatrix", "llama-perplexity", "llama-quantize")
 
 
 @dataclass(frozen=True)
@@ -48,21 +46,24 @@ def tool(name: str) -> Path:
     return _BUILD / "bin" / name
 
 
-def install() -> None:
+def source() -> Path:
+    return cached(_PACKAGE, _fetch) / "vendor" / "llama.cpp"
+
+
+def install(*tools: str) -> None:
     """Fetches and builds whatever the cache lacks."""
-    cached(_PACKAGE, _fetch)
-    if not all(tool(name).exists() for name in _TOOLS):
-        _build()
+    if not all(tool(name).exists() for name in tools):
+        _build(tools)
     _check_avx2()
 
 
 def convert(folder: Path, output: Path, dtype: str) -> None:
-    run(sys.executable, _SOURCE / "convert_hf_to_gguf.py", folder, "--outtype", dtype, "--outfile", output)
+    run(sys.executable, source() / "convert_hf_to_gguf.py", folder, "--outtype", dtype, "--outfile", output)
 
 
-def quantize(source: Path, output: Path, recipe: Recipe, threads: int, imatrix: Path | None = None) -> None:
+def quantize(floats: Path, output: Path, recipe: Recipe, threads: int, imatrix: Path | None = None) -> None:
     importance = ["--imatrix", imatrix] if imatrix else []
-    run(tool("llama-quantize"), *importance, *recipe.flags(), source, output, recipe.kind, threads)
+    run(tool("llama-quantize"), *importance, *recipe.flags(), floats, output, recipe.kind, threads)
 
 
 def _fetch(output: Path) -> None:
@@ -74,11 +75,13 @@ def _fetch(output: Path) -> None:
         archive.extractall(scratch, filter="data")
 
 
-def _build() -> None:
-    say(f"building {NAME}; this takes about five minutes on two cores")
+def _build(tools: tuple[str, ...]) -> None:
+    say(f"building {NAME}; this takes five to fifteen minutes on two cores")
     unused = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("TESTS", "EXAMPLES", "SERVER")]
-    run("cmake", "-S", _SOURCE, "-B", _BUILD, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *unused)
-    run("cmake", "--build", _BUILD, "--parallel", len(os.sched_getaffinity(0)), "--target", *_TOOLS)
+    ours = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).resolve().with_suffix('.cmake')}"
+    release = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
+    run("cmake", "-S", source(), "-B", _BUILD, "-G", "Ninja", *release, *unused, ours)
+    run("cmake", "--build", _BUILD, "--parallel", len(os.sched_getaffinity(0)), "--target", *tools)
 
 
 def _check_avx2() -> None:

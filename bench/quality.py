@@ -92,7 +92,7 @@ def main() -> None:
     args = parse_arguments()
     if not args.peer_only:
         require_program(args.planish)
-    peer.install()
+    peer.install("llama-imatrix", "llama-perplexity", "llama-quantize")
     print(f"Peer: {peer.NAME}. KL in nats over {SCORED_TOKENS:,} tokens, with its standard error.\n")
     models = [compare(args, model) for model in args.model or ALTERNATIVES]
     if args.json:

@@ -1,156 +1,116 @@
-"""Compares planish's prompt and decoding speed with llama.cpp's fastest 4-bit type, in interleaved rounds."""
+"""Times planish beside llama.cpp, ONNX Runtime and OpenVINO, each at its best, in interleaved rounds."""
 
 import argparse
 import json
-import tempfile
-from dataclasses import dataclass
+import os
+import sys
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import language
+import language_tables
+import network_tables
+import networks
 import peer
-from common import CACHE, markdown_table, require_program, run, run_json, run_main, say
-from speed_files import SHAPES, Shape
-
-
-@dataclass(frozen=True)
-class Phase:
-    name: str
-    prompt_tokens: int
-    new_tokens: int
-    planish_field: str
-
-
-@dataclass(frozen=True)
-class Setting:
-    recipe: str
-    file: Path
-    flash_attention: str
-
-    def __str__(self) -> str:
-        return f"`{self.recipe}`, flash attention {self.flash_attention}"
-
-
-PROMPT = Phase("prompt", 512, 0, "prompt_tokens_per_s")
-DECODE = Phase("decode", 0, 64, "decode_tokens_per_s")
-PHASES = (PROMPT, DECODE)
-FINALISTS = 3
+from common import BenchError, cpu_name, require_program, run_main
+from language_files import SHAPES
+from network_files import NETWORKS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", action="append", choices=[shape.name for shape in SHAPES], help="default: all")
-    parser.add_argument("--planish", default="planish", help="the command to measure")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--iters", type=int, default=3, help="timed repeats of each side in a round")
-    parser.add_argument("--prepare-only", action="store_true", help="write the models and llama.cpp's files, and stop")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
+    every = {
+        "--part": ["language", "networks"],
+        "--shape": [model.name for model in SHAPES] + [model.name for model in NETWORKS],
+        "--case": list(dict.fromkeys([*language.CASES, *networks.CASES])),
+    }
+    what = parser.add_argument_group("what to time; by default all")
+    for flag, choices in every.items():
+        what.add_argument(flag, nargs="+", choices=choices, default=choices)
+    what.add_argument("--batch", nargs="+", type=int, choices=[1, 8, 32], default=[1, 8, 32], help="of the networks")
+
+    how = parser.add_argument_group("how")
+    how.add_argument("--planish", default="planish", help="the command; a build folder's also brings its python/")
+    how.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    how.add_argument("--rounds", type=int, default=3)
+    how.add_argument("--iters", type=int, default=1, help="timed repeats in each turn")
+    how.add_argument("--warm-up", action="store_true", help="also before the large language models' prompts")
+    how.add_argument("--bandwidth-probe", type=Path, metavar="PROGRAM", help="prints GB/s; runs beside large shapes")
+    how.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
+
+    files = parser.add_argument_group("files")
+    files.add_argument("--text", type=Path, metavar="FILE", help="English prose, for a text encoder's first run")
+    files.add_argument("--images", type=Path, metavar="FOLDER", help="photographs, for an image model's first run")
+    files.add_argument("--prepare-only", action="store_true", help="write the files, and stop")
+    files.add_argument("--peers-only", action="store_true", help="write all but planish's files, and stop")
+    files.add_argument("--key", default="default", help="the name under which planish's files are kept")
+    files.add_argument("--refresh", action="store_true", help="quantize planish's files again")
+    files.add_argument("--gptq", action="store_true", help="give real 4-bit models the whole default recipe")
+    files.add_argument("--rescreen", action="store_true", help="seek llama.cpp's fastest settings again")
     args = parser.parse_args()
     if min(args.threads, args.rounds, args.iters) < 1:
         parser.error("--threads, --rounds and --iters must be at least 1")
     return args
 
 
-def time_peer(setting: Setting, phase: Phase, threads: int, iters: int) -> float:
-    """Median tokens a second. llama-bench warms up by itself."""
-    work = ["-p", phase.prompt_tokens, "-n", phase.new_tokens, "-r", iters]
-    how = ["-t", threads, "-fa", setting.flash_attention, "-o", "json"]
-    (result,) = run_json(peer.tool("llama-bench"), "-m", setting.file, *work, *how)
-    return float(median(result["samples_ts"]))
-
-
-def time_planish(args: argparse.Namespace, file: Path) -> dict[str, Any]:
-    work = ["--prompt-tokens", PROMPT.prompt_tokens, "--new-tokens", DECODE.new_tokens]
-    how = ["--threads", args.threads, "--warmup", 1, "--iters", args.iters, "--json"]
-    return dict(run_json(args.planish, "bench", file, *work, *how)["results"][0])
-
-
-def screen(settings: list[Setting], phase: Phase, threads: int) -> Setting:
-    """Times every setting once and the leaders twice more. Noise only slows a run, so the best time decides."""
-    speeds = dict.fromkeys(settings, 0.0)
-    for count in (len(settings), FINALISTS, FINALISTS):
-        for setting in sorted(settings, key=speeds.__getitem__, reverse=True)[:count]:
-            speed = time_peer(setting, phase, threads, 1)
-            say(f"screening {phase.name}: {setting}: {speed:.1f} tokens/s")
-            speeds[setting] = max(speeds[setting], speed)
-    return max(settings, key=speeds.__getitem__)
-
-
-def compare(args: argparse.Namespace, shape: Shape, settings: list[Setting], file: Path) -> dict[str, Any]:
-    fastest = {phase: screen(settings, phase, args.threads) for phase in PHASES}
-    ours: list[dict[str, Any]] = []
-    theirs: dict[Phase, list[float]] = {phase: [] for phase in PHASES}
-    for index in range(args.rounds):
-        say(f"{shape.name}: round {index + 1} of {args.rounds}")
-        # The sides take turns to go first, so that drift favours neither.
-        if index % 2 == 0:
-            ours.append(time_planish(args, file))
-        for phase in PHASES:
-            theirs[phase].append(time_peer(fastest[phase], phase, args.threads, args.iters))
-        if index % 2 == 1:
-            ours.append(time_planish(args, file))
-    phases = [
-        {
-            "phase": phase.name,
-            "peer_setting": str(fastest[phase]),
-            "peer_bytes": fastest[phase].file.stat().st_size,
-            "peer": theirs[phase],
-            "planish": [result[phase.planish_field] for result in ours],
-        }
-        for phase in PHASES
-    ]
-    return {"shape": shape.name, "phases": phases, "planish_runs": ours}
-
-
-def speed_table(results: list[dict[str, Any]]) -> str:
-    rows = []
-    for result in results:
-        for phase in result["phases"]:
-            ratios = [ours / theirs for ours, theirs in zip(phase["planish"], phase["peer"], strict=True)]
-            setting = f"{phase['peer_setting']}, {phase['peer_bytes'] / 1e6:.0f} MB"
-            speeds = [f"{median(phase[side]):.1f}" for side in ("peer", "planish")]
-            ratio = f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
-            rows.append([result["shape"], phase["phase"], setting, *speeds, ratio])
-    return markdown_table(["Shape", "Phase", "llama.cpp's fastest", "llama.cpp", "planish", "Ratio (range)"], rows)
-
-
-def planish_table(results: list[dict[str, Any]]) -> str:
-    rows = []
-    for result in results:
-        size, memory, error = (
-            max(each[field] for each in result["planish_runs"]) for field in ("bytes", "peak_rss_bytes", "output_error")
-        )
-        rows.append([result["shape"], f"{size / 1e6:.0f}", f"{memory / 1e6:.0f}", f"{error:.1e}"])
-    return markdown_table(["planish", "File, MB", "Peak memory, MB", "Error against the portable kernels"], rows)
+def require_network_packages(args: argparse.Namespace) -> None:
+    beside = Path(args.planish).parent / "python"
+    if any(beside.glob("planish/_native*.so")):
+        sys.path.insert(0, str(beside.resolve()))
+    if not args.peers_only and not find_spec("planish"):
+        raise BenchError("networks need planish's Python package. Install it, or build with -DPLANISH_BUILD_PYTHON=ON.")
+    if not all(map(find_spec, ("onnxruntime", "openvino", "nncf"))):
+        raise BenchError("networks need their peers. Run: pip install -r bench/requirements.txt")
 
 
 def main() -> None:
     args = parse_arguments()
-    if not args.prepare_only:
-        require_program(args.planish)
-    peer.install()
-    results = []
-    for shape in SHAPES:
-        if args.shape and shape.name not in args.shape:
-            continue
-        folder = shape.folder()
-        files = {str(recipe): shape.peer_file(recipe, args.threads) for recipe in shape.recipes}
-        if args.prepare_only:
-            continue
-        settings = [Setting(recipe, file, flash) for recipe, file in files.items() for flash in ("on", "off")]
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            say(f"{shape.name}: planish quantize")
-            ours = Path(scratch) / "model.planish"
-            run(args.planish, "quantize", folder, *shape.planish_flags, "--threads", args.threads, "-o", ours)
-            results.append(compare(args, shape, settings, ours))
-    if not results:
+
+    def is_wanted(part: str, cases: tuple[str, ...]) -> bool:
+        return part in args.part and not set(cases).isdisjoint(args.case)
+
+    shapes = [each for each in SHAPES if each.name in args.shape and is_wanted("language", language.CASES)]
+    models = [each for each in NETWORKS if each.name in args.shape and is_wanted("networks", networks.CASES)]
+    if not shapes and not models:
+        raise BenchError("those parts, shapes and cases have nothing in common. Leave out one of the flags.")
+    peers = []
+    if models:
+        require_network_packages(args)
+        peers += [f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "nncf")]
+    if shapes:
+        if not args.peers_only:
+            require_program(args.planish)
+        peer.install("llama-bench", "llama-quantize")
+        peers.append(peer.NAME)
+    for model in models:
+        networks.prepare(args, model)
+    for shape in shapes:
+        language.prepare(args, shape)
+    if args.prepare_only or args.peers_only:
         return
-    print(f"Peer: {peer.NAME}. Tokens a second on {args.threads} threads, medians of {args.rounds} rounds.\n")
-    print(f"{speed_table(results)}\n\n{planish_table(results)}")
-    if args.json:
-        report = {"peer": peer.NAME, "threads": args.threads, "results": results}
-        args.json.write_text(json.dumps(report, indent=2) + "\n")
+
+    settings = {"cpu": cpu_name(), "threads": args.threads, "rounds": args.rounds, "iters": args.iters, "peers": peers}
+    report: dict[str, Any] = {**settings, "language": [], "networks": []}
+
+    def keep(part: str, results: list[dict[str, Any]]) -> None:
+        report[part] += results
+        if args.json:
+            args.json.write_text(json.dumps(report, indent=2) + "\n")
+
+    try:
+        for shape in shapes:
+            keep("language", language.compare(args, shape))
+        for model in models:
+            for batch in model.batches:
+                if batch in args.batch and networks.chosen_variants(args, model):
+                    keep("networks", [networks.compare(args, model, batch)])
+    finally:
+        # What was finished is shown even after a failure or Ctrl-C.
+        method = f"{cpu_name()}, {args.threads} threads, beside {', '.join(peers)}. Medians of {args.rounds} round(s)."
+        tables = language_tables.tables(report["language"]) + network_tables.tables(report["networks"])
+        print(method, *tables, sep="\n\n")
 
 
 if __name__ == "__main__":
