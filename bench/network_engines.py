@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from common import cached
+from common import BenchError, cached
 from network_files import CALIBRATION_SAMPLES, Inputs, Network, part_of
 from own_files import own_file
 
@@ -21,6 +22,9 @@ Runner = Callable[[Inputs], NDArray[Any]]
 # A benchmark has no call to report its use to anyone. OpenVINO and NNCF do without this module.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# On x86 without VNNI the peers' 16-bit sums saturate. Both then advise weights of 7 bits, which are as fast.
+_WEIGHT_BITS = 7 if platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text() else 8
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,10 @@ def _onnxruntime(network: Network) -> Iterator[Variant]:
     def fuse(output: Path) -> None:
         from onnxruntime.transformers.optimizer import optimize_model
 
-        # Heads and widths of 0 are read from the graph.
-        optimize_model(str(network.onnx), network.transformer, 0, 0, opt_level=0).save_model_to_file(str(output))
+        model = optimize_model(str(network.onnx), network.transformer, network.heads, network.width, opt_level=0)
+        if not model.get_fused_operator_statistics()["Attention"]:
+            raise BenchError(f"ONNX Runtime fused no attention in {network.onnx}, so it would not be at its best.")
+        model.save_model_to_file(str(output))
 
     def dynamic(output: Path) -> None:
         from onnx import TensorProto
@@ -87,10 +93,11 @@ def _onnxruntime(network: Network) -> Iterator[Variant]:
         # Its shape inference cannot see through the fused operators.
         options = {"DefaultTensorType": TensorProto.FLOAT}
         products = ["MatMul", "Attention", "Gemm"]
-        quantize_dynamic(fused(), output, products, per_channel=True, extra_options=options)
+        quantize_dynamic(
+            fused(), output, products, per_channel=True, reduce_range=_WEIGHT_BITS == 7, extra_options=options
+        )
 
     def static(output: Path) -> None:
-        from onnx import TensorProto
         from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
         samples = iter(_samples(network))
@@ -99,14 +106,17 @@ def _onnxruntime(network: Network) -> Iterator[Variant]:
             def get_next(self) -> Inputs | None:
                 return next(samples, None)
 
+        # Not the fused file, whose attention has no static form. A transformer's sums stay in float.
+        options = {"OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]} if network.transformer else {}
         quantize_static(
-            fused() if network.transformer else network.onnx,
+            network.onnx,
             output,
             Reader(),
             op_types_to_quantize=["MatMul", "Gemm"] if network.transformer else None,
             per_channel=True,
             activation_type=QuantType.QUInt8,
-            extra_options={"DefaultTensorType": TensorProto.FLOAT},
+            reduce_range=_WEIGHT_BITS == 7,
+            extra_options=options,
         )
 
     def open_session(file: Path, threads: int, example: Inputs) -> Runner:
@@ -124,8 +134,8 @@ def _onnxruntime(network: Network) -> Iterator[Variant]:
     yield Variant("ORT", "float", False, lambda: network.onnx, open_session)
     if network.transformer:
         yield Variant("ORT", "float, fused", False, fused, open_session)
-        yield Variant("ORT", "dynamic int8", True, kept("dynamic", dynamic), open_session)
-    yield Variant("ORT", "static int8", True, kept("static", static), open_session)
+        yield Variant("ORT", "dynamic int8", True, kept(f"dynamic-{_WEIGHT_BITS}-bit", dynamic), open_session)
+    yield Variant("ORT", "static int8", True, kept(f"static-{_WEIGHT_BITS}-bit", static), open_session)
 
 
 def _openvino(network: Network) -> Iterator[Variant]:
@@ -133,16 +143,18 @@ def _openvino(network: Network) -> Iterator[Variant]:
         import nncf
         import openvino
 
+        fix = nncf.OverflowFix.ENABLE if _WEIGHT_BITS == 7 else None
         model = nncf.quantize(
             openvino.Core().read_model(network.onnx),
             nncf.Dataset(_samples(network)),
             subset_size=CALIBRATION_SAMPLES,
             model_type=nncf.ModelType.TRANSFORMER if network.transformer else None,
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
         )
         openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)
 
     def quantized() -> Path:
-        return cached(network.folder / f"nncf-{version('nncf')}", quantize) / "model.xml"
+        return cached(network.folder / f"nncf-{version('nncf')}-{_WEIGHT_BITS}-bit", quantize) / "model.xml"
 
     def open_request(file: Path, threads: int, example: Inputs) -> Runner:
         import openvino

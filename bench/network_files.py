@@ -21,10 +21,13 @@ CALIBRATION_SAMPLES = 8
 @dataclass(frozen=True)
 class Network:
     name: str
+    # A name on Hugging Face, or one of timm's architectures, which gets seeded random weights.
     source: str
     batches: tuple[int, ...]
     # The name that ONNX Runtime's transformer optimizer knows it by; none for a convolutional network.
     transformer: str | None = None
+    heads: int = 0
+    width: int = 0
 
     @property
     def reads_text(self) -> bool:
@@ -53,11 +56,11 @@ class Network:
 
 
 NETWORKS = (
-    Network("MiniLM", "sentence-transformers/all-MiniLM-L6-v2", (1, 8, 32), "bert"),
-    Network("BERT-base", "google-bert/bert-base-uncased", (1, 8, 32), "bert"),
-    Network("MobileNetV2", "timm/mobilenetv2_100.ra_in1k", (1, 8)),
+    Network("MiniLM", "sentence-transformers/all-MiniLM-L6-v2", (1, 8, 32), "bert", 12, 384),
+    Network("BERT-base", "google-bert/bert-base-uncased", (1, 8, 32), "bert", 12, 768),
+    Network("MobileNetV2", "mobilenetv2_100", (1, 8)),
     Network("ResNet-50", "timm/resnet50.a1_in1k", (1, 8)),
-    Network("ViT-base", "google/vit-base-patch16-224", (1, 8), "vit"),
+    Network("ViT-base", "google/vit-base-patch16-224", (1, 8), "vit", 12, 768),
 )
 
 
@@ -125,6 +128,7 @@ def _text_model(network: Network, file: Path | None, count: int) -> tuple[Any, I
 
 def _image_model(network: Network, images: Path | None, count: int) -> tuple[Any, Inputs]:
     import timm
+    import torch
     from PIL import Image
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
@@ -140,7 +144,12 @@ def _image_model(network: Network, images: Path | None, count: int) -> tuple[Any
         pixels = AutoImageProcessor.from_pretrained(folder)(photographs, return_tensors="pt")["pixel_values"].numpy()
         model = AutoModelForImageClassification.from_pretrained(folder, attn_implementation="eager")
     else:
-        model = timm.create_model(f"hf-hub:{network.source}", pretrained=True)
+        is_real = "/" in network.source
+        torch.manual_seed(0)
+        model = timm.create_model(f"hf-hub:{network.source}" if is_real else network.source, pretrained=is_real)
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         pixels = np.stack([transform(photograph).numpy() for photograph in photographs])
+        if not is_real:
+            # Without statistics in its batch norms, the signal would fade to nothing.
+            torch.optim.swa_utils.update_bn([torch.from_numpy(pixels[:CALIBRATION_SAMPLES])], model)
     return model, {"pixel_values": pixels}

@@ -38,7 +38,7 @@ def _section(title: str, pairs: list[tuple[Result, Result, Result | None]]) -> t
             continue
         speedups = ratios(theirs["seconds"], ours["seconds"])
         middles[case] = median(speedups)
-        less_exact += ours["is_int8"] and ours["error"] > _EQUAL_ERROR * theirs["error"]
+        less_exact += theirs["is_int8"] and ours["error"] > _EQUAL_ERROR * theirs["error"]
         rows.append([case, _name(theirs), *_cells(theirs), *_cells(ours), spread(speedups)])
     header = ["Case", "Peer", "Its ms", "Its error", "planish's ms", "planish's error", "Ratio"]
     summary = [title, "0", "", "", ""]
@@ -59,7 +59,7 @@ def tables(results: list[Result]) -> list[str]:
                 for against, theirs in _rivals(ours, result["variants"]).items():
                     groups.setdefault(f"{ours['variant']}, against the {against}", []).append((result, ours, theirs))
     sections = [_section(title, pairs) for title, pairs in groups.items()]
-    header = ["planish in", "Cases", "Geometric mean", "Lowest ratio", "Cases where planish is less exact"]
+    header = ["planish in", "Cases", "Geometric mean", "Lowest ratio", "Cases where an int8 peer is more exact"]
     summary = markdown_table(header, [row for _, row in sections])
 
     names = list(dict.fromkeys(_name(variant) for result in results for variant in result["variants"]))
