@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from common import BenchError, cached
@@ -74,6 +75,20 @@ def _planish(args: argparse.Namespace, network: Network) -> Iterator[Variant]:
         yield quantized("int8-no-data", calibrates=False)
 
 
+def _with_scores_divided(file: Path) -> Any:
+    """The optimizer knows attention without a mask only if the scores are scaled by a Div. ViT's export has a Mul."""
+    import onnx
+
+    model = onnx.load(file)
+    producers = {node.output[0]: node for node in model.graph.node}
+    for softmax in (node for node in model.graph.node if node.op_type == "Softmax"):
+        if (scaling := producers[softmax.input[0]]).op_type == "Mul":
+            factor = producers[scaling.input[1]].attribute[0].t
+            factor.CopyFrom(onnx.numpy_helper.from_array(np.array(1 / onnx.numpy_helper.to_array(factor), "f4")))
+            scaling.op_type = "Div"
+    return model
+
+
 def _onnxruntime(network: Network) -> Iterator[Variant]:
     def kept(name: str, make: Callable[[Path], None]) -> Callable[[], Path]:
         return partial(cached, network.folder / f"onnxruntime-{version('onnxruntime')}" / f"{name}.onnx", make)
@@ -81,7 +96,8 @@ def _onnxruntime(network: Network) -> Iterator[Variant]:
     def fuse(output: Path) -> None:
         from onnxruntime.transformers.optimizer import optimize_model
 
-        model = optimize_model(str(network.onnx), network.transformer, network.heads, network.width, opt_level=0)
+        source = _with_scores_divided(network.onnx)
+        model = optimize_model(source, network.transformer, network.heads, network.width, opt_level=0)
         if not model.get_fused_operator_statistics()["Attention"]:
             raise BenchError(f"ONNX Runtime fused no attention in {network.onnx}, so it would not be at its best.")
         model.save_model_to_file(str(output))
