@@ -21,6 +21,12 @@ struct RuntimeOptions {
   std::string task;
   /// The model that an adapter is merged into, in place of the one that it names.
   std::string base;
+  /// "float" or "int8", for integer weights whose source does not say how their inputs are rounded. Empty for int8 with
+  /// GGUF, as its other runtimes do, and otherwise float. `quantize` has its own setting.
+  std::string activations;
+  /// "f32", "f16" or "int8". Empty for the model's own: f16 if it rounds activations, and otherwise f32. It does not
+  /// apply to `quantize`, nor to the reference of an evaluation.
+  std::string kv_cache;
 };
 
 struct LoadOptions {
@@ -31,6 +37,8 @@ struct LoadOptions {
   bool tokenizer_only = false;
   /// A small language model with the same tokenizer, which proposes tokens: see GenerateOptions::speculate.
   std::string draft;
+  /// run() leaves out the products of tokens whose attention_mask is 0, and gives zeros as their outputs.
+  bool skip_padding = false;
 };
 
 struct Message {

@@ -68,6 +68,11 @@ class Keywords {
     read("base", runtime.base);
   }
 
+  void read_precision(RuntimeOptions& runtime) const {
+    read("activations", runtime.activations);
+    read("kv_cache", runtime.kv_cache);
+  }
+
  private:
   nb::dict values_;
 };
@@ -89,6 +94,8 @@ std::unique_ptr<Model> load_model(const nb::bytes& name, const Keywords& keyword
   keywords.read(options.runtime);
   keywords.read("context", options.context);
   keywords.read("draft", options.draft);
+  keywords.read("skip_padding", options.skip_padding);
+  keywords.read_precision(options.runtime);
   return long_call([&, path = bytes_of(name)] { return std::make_unique<Model>(path, options); });
 }
 
@@ -252,6 +259,7 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   const Keywords keywords(values);
   EvaluateOptions options;
   keywords.read(options.runtime);
+  keywords.read_precision(options.runtime);
   keywords.read("data", options.data);
   keywords.read("data_batches", options.data_batches);
   keywords.read("reference", options.reference);

@@ -68,6 +68,7 @@ class Model:
         self._stamps = {os.path.abspath(file): _stamp(file) for file in info["files"]}
         self._is_trusted = bool(_options["trust_remote_code"])
         self._choices = {name: _options[name] for name in ("task", "base")}
+        self._precision = {name: _options[name] for name in ("activations", "kv_cache")}
         self._optional_inputs = {"attention_mask", "token_type_ids"} if info["task"] else set()
         self._lock = threading.RLock()
         self._is_busy = False
@@ -209,6 +210,9 @@ def load(
     task: str | None = None,
     base: PathName | None = None,
     draft: PathName | None = None,
+    activations: str | None = None,
+    kv_cache: str | None = None,
+    skip_padding: bool = False,
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
@@ -216,7 +220,8 @@ def load(
 ) -> Model:
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name.
 
-    `draft` is a small language model with the same tokenizer, which proposes tokens to `Model.generate`.
+    `draft` is a small language model with the same tokenizer, which proposes tokens to `Model.generate`. With
+    `skip_padding`, `Model.run` does not compute the tokens that attention_mask hides, and gives zeros for them.
     """
     source = path_bytes(model, "the model")
     return Model(
@@ -224,6 +229,9 @@ def load(
         task=task,
         base=None if base is None else path_bytes(base, "the base"),
         draft=None if draft is None else path_bytes(draft, "the draft"),
+        activations=activations,
+        kv_cache=kv_cache,
+        skip_padding=skip_padding,
         context=context,
         threads=threads,
         backend=backend,

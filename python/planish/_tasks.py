@@ -118,12 +118,15 @@ def evaluate(
     limit: int | None = None,
     preprocess: PathName | None = None,
     task: str | None = None,
+    activations: str | None = None,
+    kv_cache: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
     trust_remote_code: bool = False,
 ) -> Scores:
     """Scores a model on data, and against a reference if there is one. The keywords are the flags of `planish eval`."""
     source = _source_of(model)
+    loaded_with = model._precision if isinstance(model, Model) else {}
     with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
         fields = _native.evaluate(
             source,
@@ -133,6 +136,8 @@ def evaluate(
             limit=limit,
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
             **_choices_of(model, task),
+            activations=activations or loaded_with.get("activations"),
+            kv_cache=kv_cache or loaded_with.get("kv_cache"),
             threads=threads,
             backend=backend,
             trust_remote_code=trust_remote_code or _all_trusted(model, reference),

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "compiler/compile.h"
+#include "compiler/padding.h"
 #include "ops/experts.h"
 
 namespace planish {
@@ -79,6 +80,14 @@ void Engine::check_length(int64_t tokens, std::string_view what) const {
   if (tokens > bundle_.facts.context)
     fail("{} is too long: it has {} tokens and the context of {} holds {}. Shorten it.", what, tokens, bundle_.name,
          bundle_.facts.context);
+}
+
+void Engine::skip_padding() {
+  Graph graph = bundle_.graph.clone();
+  if (planish::skip_padding(graph))
+    executor_.emplace(compile(std::move(graph), backend_), threads_);
+  else
+    warn("planish cannot tell which work of " + bundle_.name + " is on padding, so none is skipped");
 }
 
 Executor& Engine::executor() {

@@ -29,6 +29,8 @@ class Engine {
   /// Throws if the model cannot take that many tokens. `what` names them.
   void check_length(int64_t tokens, std::string_view what) const;
 
+  /// Has executor() skip the tokens that attention_mask hides. Warns if the model does not allow that.
+  void skip_padding();
   /// Runs the graph as it is.
   Executor& executor();
   /// In seconds.

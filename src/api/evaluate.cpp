@@ -139,10 +139,12 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
 
   ThreadPool threads(options.runtime.threads);
   Engines engines;
+  RuntimeOptions runtime = options.runtime;
   const auto add = [&](const std::string& name) {
-    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime), threads);
+    engines.emplace_back(load_bundle(name, Contents::everything, runtime), threads);
   };
   std::ranges::for_each(models, add);
+  runtime.kv_cache.clear();
   if (!options.reference.empty()) add(options.reference);
 
   const bool is_on_text = engines.front().is_language_model();

@@ -68,6 +68,7 @@ Model::Model(const std::string& name, const LoadOptions& options) {
     fail<UsageError>("the context is {}, but must be positive, or 0 for the model's.", options.context);
   state_ = std::make_unique<State>(name, options);
   if (options.context && !options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
+  if (options.skip_padding && !options.tokenizer_only) state_->engine.skip_padding();
   if (!options.draft.empty() && !options.tokenizer_only)
     state_->draft.emplace(options.draft, options.runtime, state_->engine, state_->context);
 }

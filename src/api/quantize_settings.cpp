@@ -69,6 +69,8 @@ void QuantizeSettings::settle_for(const Engine& source) {
   if (is_language_model && !options.preprocess.empty())
     fail<UsageError>("{} is a language model, and takes no images. Leave out --preprocess.", source.bundle().name);
   if (!is_language_model && !recipe.weights && !has_budget()) recipe.weights = Encoding::integer_weights(8);
+  // Networks are bound by arithmetic. A language model is bound by memory, where finer scales cost no time.
+  recipe.prefers_bytes = !is_language_model && recipe.weights && !recipe.activations.is_plain();
 
   const bool is_gptq =
       options.method != "rtn" && recipe.rounds_to_integers() && (is_language_model || has_calibration());

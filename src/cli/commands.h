@@ -51,6 +51,7 @@ struct RunArguments {
   std::string audio;
   TranscribeOptions transcription;
   std::vector<std::string> inputs;
+  bool skip_padding = false;
   std::string output;
   std::optional<std::string> profile;  ///< Empty to show it and save nothing.
   TaskInput task;                      ///< All but its first text.

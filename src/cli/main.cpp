@@ -77,6 +77,14 @@ class CommandLine {
     command->add_option("--base", common_.runtime.base, "The model to merge an adapter into")
         ->type_name("MODEL")
         ->group(group);
+    if (command->get_name() != "quantize") {
+      command->add_option("--kv-cache", common_.runtime.kv_cache, "f32, f16 or int8; by default f16 if quantized")
+          ->group(group);
+      command
+          ->add_option("--activations", common_.runtime.activations,
+                       "float or int8, for weights that another tool quantized; by default int8 for GGUF")
+          ->group(group);
+    }
     command->add_flag("--json", common_.json, "Print one JSON object")->group(group);
     command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(group);
     command->footer(std::string("Examples:\n") + examples);
@@ -208,6 +216,8 @@ class CommandLine {
     command->add_option("--input", run_.inputs, "An input tensor; may be repeated")
         ->type_name("NAME=FILE.npy")
         ->allow_extra_args(false);
+    command->add_flag("--skip-padding", run_.skip_padding, "Do not compute tokens that attention_mask hides")
+        ->needs("--input");
     command->add_option("-o,--output", run_.output, "Where to save the output tensors")->type_name("FILE.npz");
     command
         ->add_option_function<std::string>(

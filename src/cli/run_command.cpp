@@ -116,7 +116,10 @@ void run_command(const Common& common, const RunArguments& arguments) {
 
   std::optional<OutputFile> profile_file;
   if (!profile_path.empty()) profile_file.emplace(profile_path);
-  Model model(arguments.model, {.runtime = common.runtime, .context = arguments.context, .draft = arguments.draft});
+  Model model(arguments.model, {.runtime = common.runtime,
+                                .context = arguments.context,
+                                .draft = arguments.draft,
+                                .skip_padding = arguments.skip_padding});
   if (arguments.profile) model.start_profiling();
   const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
                            : on_audio                                  ? run_on_audio(model, arguments, common)

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "compiler/precision.h"
 #include "convert/checkpoint_folder.h"
 #include "convert/checkpoint_import.h"
 #include "convert/foreign.h"
@@ -13,6 +14,7 @@
 #include "formats/torch_file.h"
 #include "formats/weight_files.h"
 #include "hub/locate.h"
+#include "ops/quantization.h"
 
 namespace planish {
 namespace {
@@ -45,6 +47,22 @@ Bundle read_bundle(const std::string& model, Contents contents, const RuntimeOpt
   return read_planish(location.path, location.name, contents);
 }
 
+std::optional<DType> state_type(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  if (name == "int8") return DType::i8;
+  if (name == "f16" || name == "f32") return name == "f16" ? DType::f16 : DType::f32;
+  fail<UsageError>("'{}' is no type for the KV cache. Choose f32, f16 or int8.", name);
+}
+
+void settle_activations(Bundle& bundle, const std::string& wanted) {
+  if (wanted.empty() ? bundle.usually_rounds_activations : wanted == "int8") round_activations(bundle.graph);
+  const bool rounds = std::ranges::any_of(bundle.graph.nodes(), [](const Node& node) { return node.op.as<Encode>(); });
+  if (wanted == "float" && rounds)
+    warn(bundle.name + " says how its activations are rounded, so --activations does not apply to it");
+  if (wanted == "int8" && !rounds)
+    warn(bundle.name + " has no integer weights from another tool, so --activations does not apply to it");
+}
+
 }  // namespace
 
 void record_source(const ModelLocation& location, Bundle& bundle) {
@@ -59,9 +77,17 @@ void record_source(const ModelLocation& location, Bundle& bundle) {
     if (!value->name.empty()) facts.parameters += value->constant->size();
 }
 
-Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
+Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options, Purpose purpose) {
+  if (const std::string& type = options.activations; !type.empty() && type != "float" && type != "int8")
+    fail<UsageError>("a model cannot be loaded with '{}' activations. Choose float or int8.", type);
+  const std::optional<DType> state = state_type(options.kv_cache);
   Bundle bundle = read_bundle(model, contents, options);
   if (contents == Contents::tokenizer) return bundle;
+  if (purpose == Purpose::running) {
+    settle_activations(bundle, options.activations);
+    if (state && !keep_state_in(*state, bundle.graph))
+      warn(bundle.name + " has no KV cache, so --kv-cache does not apply to it");
+  }
   if (bundle.facts.context == 0) check_task(bundle.facts.head, options.task, bundle.name);
   warn_if_untrained(bundle.graph, bundle.name);
   return bundle;

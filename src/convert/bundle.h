@@ -51,6 +51,8 @@ struct Bundle {
   std::vector<Path> files;
   /// The source was rounded already, though its constants may have no integer encoding.
   bool is_quantized = false;
+  /// The source's own runtimes round activations, though it does not say so: see round_activations().
+  bool usually_rounds_activations = false;
 };
 
 struct ModelLocation;
@@ -64,7 +66,11 @@ enum class Contents {
   everything,
 };
 
+/// `quantize` starts from unrounded activations, whatever the options say.
+enum class Purpose { running, quantizing };
+
 /// Opens any MODEL: a file, a folder or a name in a store.
-Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options);
+Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options,
+                   Purpose purpose = Purpose::running);
 
 }  // namespace planish

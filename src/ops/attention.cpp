@@ -1,6 +1,9 @@
 #include "ops/attention.h"
 
+#include <cstring>
 #include <limits>
+
+#include "ops/quantization.h"
 
 namespace planish {
 namespace {
@@ -67,7 +70,7 @@ Value* Rope::decompose(Graph& graph, const Values& in) const {
 int64_t AttentionSpec::checked_head_size(OperandTypes in) const {
   require(heads > 0 && kv_heads > 0 && heads % kv_heads == 0, "heads must be a multiple of kv_heads");
   require(window >= 0, "the window must not be negative");
-  require(state == DType::f32 || state == DType::f16, "the state must be f32 or f16");
+  require(state == DType::f32 || state == DType::f16 || state == DType::i8, "the state must be f32, f16 or i8");
   require(in[0]->rank() == 3 && float_width(*in[0]) % heads == 0, "q must be [batch, length, heads * head size]");
   const int64_t head_size = float_width(*in[0]) / heads;
   for (const TensorType* type : {in[1], in[2]})
@@ -77,6 +80,11 @@ int64_t AttentionSpec::checked_head_size(OperandTypes in) const {
   if (const TensorType* bias = in.back())
     require(bias->shape == Shape{heads, float_width(*bias)}, "the distance bias must have a row for each head");
   return head_size;
+}
+
+Term AttentionSpec::rounded(Term heads_last) const {
+  if (state != DType::i8) return heads_last.cast(state).cast(DType::f32);
+  return heads_last.apply(Encode{{Encoding::Codes::integer, 8, {{DType::f32, 0}}}});
 }
 
 Term AttentionSpec::scores(Term products, Term distance, Term distance_bias) const {
@@ -99,7 +107,7 @@ Value* Attention::decompose(Graph& graph, const Values& in) const {
   const auto by_head = [&](Term x, int64_t group) {
     return x.reshape({batch, length, kv_heads, group, q.width() / heads}).transpose({0, 2, 3, 1, 4});
   };
-  const auto stored = [&](Value* x) { return by_head(q.with(x).cast(state).cast(DType::f32), 1); };
+  const auto stored = [&](Value* x) { return rounded(by_head(q.with(x), 1)); };
   const Term places = q.size(1).reshape({}).count_up().reshape({length});
   const Term distance = places.reshape({length, 1}) - places;
   Term visible = q.integer(0) <= distance;
@@ -122,27 +130,51 @@ TensorType PagedAttention::infer(OperandTypes in) const {
   return {DType::f32, in[0]->shape};
 }
 
+float PagedAttention::round_head(std::span<const float> head, int8_t* codes) {
+  float peak = 0;
+  bool is_finite = true;
+  for (const float element : head) {
+    peak = std::max(peak, std::abs(element));
+    is_finite &= std::isfinite(element);
+  }
+  const float inverse = peak < Encode::kNegligible ? 0 : 127 / peak;
+  for (const float element : head) *codes++ = static_cast<int8_t>(is_finite ? std::lrint(element * inverse) : 0);
+  return is_finite ? peak / 127 : NAN;
+}
+
 void PagedAttention::evaluate(Views in, Views out) const {
   const int64_t size = in[0].columns() / heads;
   const int64_t* positions = in[kPositions].as<int64_t>();
   const auto slot = [&](int64_t token, int64_t position, int64_t head, int64_t part) {
     const int64_t* table =
         in[kBlockTable].as<int64_t>() + in[kSequences].as<int64_t>()[token] * in[kBlockTable].columns();
-    const int64_t start = ((table[position / kPageTokens] * kv_heads + head) * 2 + part) * page_part_size(size);
-    return in[kPages].as<std::byte>() + (start + position % kPageTokens * size) * size_of(state);
+    const int64_t index = ((table[position / kPageTokens] * kv_heads + head) * 2 + part) * kPageTokens;
+    const int64_t room = page_part_size(size, state) / kPageTokens;  // in i8, a head's scale follows its codes
+    return in[kPages].as<std::byte>() + (index + position % kPageTokens) * room * size_of(state);
   };
-  for (int64_t line = 0; line < in[0].rows() * kv_heads; ++line)
-    for (const int part : {0, 1})
-      convert_elements(in[1 + part].as<float>() + line * size, DType::f32,
-                       slot(line / kv_heads, positions[line / kv_heads], line % kv_heads, part), state, size);
+  for (int64_t line = 0; line < in[0].rows() * kv_heads; ++line) {
+    for (const int part : {0, 1}) {
+      const std::span head(in[1 + part].as<float>() + line * size, size);
+      std::byte* to = slot(line / kv_heads, positions[line / kv_heads], line % kv_heads, part);
+      if (state == DType::i8) {
+        const float step = round_head(head, reinterpret_cast<int8_t*>(to));
+        std::memcpy(to + size, &step, sizeof step);
+      } else {
+        convert_elements(head.data(), DType::f32, to, state, size);
+      }
+    }
+  }
 
   std::vector<double> row(size);
   for (int64_t line = 0; line < in[0].rows() * heads; ++line) {
     const int64_t token = line / heads;
     const int64_t first = first_visible(positions[token]);
     const auto load = [&](int64_t index, int part) {
-      convert_elements(slot(token, first + index, line % heads / (heads / kv_heads), part), state, row.data(),
-                       DType::f64, size);
+      const std::byte* from = slot(token, first + index, line % heads / (heads / kv_heads), part);
+      convert_elements(from, state, row.data(), DType::f64, size);
+      float step = 1;
+      if (state == DType::i8) std::memcpy(&step, from + size, sizeof step);
+      for (double& element : row) element *= step;
     };
     std::vector<double> scores(positions[token] + 1 - first);
     for (int64_t j = 0; j < std::ssize(scores); ++j) {

@@ -56,7 +56,8 @@ struct AttentionSpec {
   float scale = 1;
   /// How many tokens a query sees, itself included; 0 for all before it.
   int64_t window = 0;
-  /// The state that generation keeps: keys and values are rounded to this type, f32 or f16, before use.
+  /// The state that generation keeps: keys and values are rounded to this type before use. It is f32, f16, or i8 with
+  /// a scale for each head of each token.
   DType state = DType::f32;
   /// Unless it is 0, a score s becomes cap * tanh(s / cap).
   float score_cap = 0;
@@ -73,6 +74,8 @@ struct AttentionSpec {
   int64_t first_visible(int64_t position) const { return window && position >= window ? position - window + 1 : 0; }
   /// Checks q, k, v and the last operand, the distance bias, and returns the size of a head.
   int64_t checked_head_size(OperandTypes in) const;
+  /// Keys or values, with a head along the last axis, as the state holds them.
+  Term rounded(Term heads_last) const;
   /// Scales and caps the products [batch, heads, queries, keys], and adds any bias. The i64 `distance` [queries, keys]
   /// is how far each key lies before its query.
   Term scores(Term products, Term distance, Term distance_bias) const;
@@ -100,10 +103,14 @@ struct PagedAttention : AttentionSpec {
 
   /// Each page has this many elements for the keys of each head, and as many for its values. Their order within
   /// that room is the back end's choice.
-  static int64_t page_part_size(int64_t head_size) { return kPageTokens * round_up(head_size, 16); }
-  TensorType pages_type(const Dim& count, int64_t head_size) const {
-    return {state, {count, kv_heads, 2, page_part_size(head_size)}};
+  static int64_t page_part_size(int64_t head_size, DType state) {
+    return kPageTokens * (round_up(head_size, 16) + (state == DType::i8 ? int64_t{sizeof(float)} : 0));
   }
+  TensorType pages_type(const Dim& count, int64_t head_size) const {
+    return {state, {count, kv_heads, 2, page_part_size(head_size, state)}};
+  }
+  /// Rounds one head to i8, and returns its scale. That is NaN if an element is not finite.
+  static float round_head(std::span<const float> head, int8_t* codes);
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
 };

@@ -61,6 +61,10 @@ Value* Encode::decompose(Graph& graph, const Values& in) const {
     return on_grid(x, encoding, x.with(in[kScale]), in[kZeroPoint] ? x.with(in[kZeroPoint]) : x.scalar(0)).value;
   Terms groups;
   const int64_t group = encoding.scales[0].group ? encoding.scales[0].group : x.width();
+  if (x.width() > group && x.width() % group == 0) {
+    const Term rows = x.reshape({product(with_width(in[0]->type, x.width() / group).shape), group});
+    return on_own_grid(rows, encoding).reshape(x.shape()).value;
+  }
   require(x.width() / group <= 1 << 16, "there are too many groups");
   for (int64_t first = 0; first < x.width(); first += group)
     groups.push_back(on_own_grid(x.width() <= group ? x : x.columns(first, first + group), encoding));

@@ -42,7 +42,7 @@ bool factorize(float* matrix, int64_t size, ThreadPool& threads) {
   for (int64_t first = 0; first < size; first += kPanelWidth) {
     check_interrupt();
     isa.pack_float_panel({reinterpret_cast<std::byte*>(matrix + first * size), DType::f32, kPanelWidth, size, first},
-                         panel.data());
+                         {panel.data(), kPanelWidth});
     const float* block = matrix + first * size + first;
     const auto finish_rows = [&](int64_t start, int64_t count) {
       std::array<float, kRowsPerTask * kPanelWidth> known;

@@ -18,13 +18,6 @@ using GroupLanes = std::array<Lanes, kGroup>;
 
 constexpr float kLargestScale = 127;
 
-// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
-inline float nearest(float value, float lowest, float highest) {
-  value = value < lowest ? lowest : value;
-  value = value > highest ? highest : value;
-  return (value + 0x1.8p23F) - 0x1.8p23F;
-}
-
 // Rounds a group with the given step sizes, and returns the error of each row.
 PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& step_sizes, float levels,
                                       GroupLanes& all_codes) {
@@ -41,7 +34,7 @@ PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& 
     Lanes errors;
 #pragma GCC unroll 1
     for (int lane = 0; lane < kPanelWidth; ++lane) {
-      codes[lane] = nearest(targets[step][lane] * inverses[lane], -levels, levels - 1);
+      codes[lane] = nearest_code(targets[step][lane] * inverses[lane], -levels, levels - 1);
       const float miss = targets[step][lane] - codes[lane] * sizes[lane];
       losses[lane] += cost * miss * miss;
       errors[lane] = weights[lane] - codes[lane] * sizes[lane];
@@ -107,7 +100,7 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     Lanes scales;
     for (int lane = 0; lane < kPanelWidth; ++lane) {
       const float wanted = -trial * peaks[lane] / (levels * row_scales[lane]);
-      scales[lane] = std::copysign(nearest(std::abs(wanted), 1, kLargestScale), wanted);
+      scales[lane] = std::copysign(nearest_code(std::abs(wanted), 1, kLargestScale), wanted);
       sizes[lane] = scales[lane] * row_scales[lane];
     }
     const Lanes losses = run_steps(problem, sizes, levels, codes);

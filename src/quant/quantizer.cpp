@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "compiler/precision.h"
 #include "ir/rewrite.h"
-#include "ops/attention.h"
 #include "ops/control_flow.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
@@ -52,15 +52,6 @@ void narrow_vectors(Graph& graph) {
   }
 }
 
-void keep_state_in_f16(Graph& graph) {
-  for (Node& node : graph.nodes()) {
-    if (!node.op.as<Attention>()) continue;
-    Attention attention = *node.op.as<Attention>();
-    attention.state = DType::f16;
-    node.op = attention;
-  }
-}
-
 }  // namespace
 
 Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()), recipe_(std::move(recipe)) {
@@ -99,10 +90,15 @@ Encoding Quantizer::smallest_encoding() const {
   return recipe_.weights.value_or(Encoding::integer_weights(kWeightBits[0]));
 }
 
+Encoding Quantizer::stored_encoding(const Value& weight, const Encoding& chosen) const {
+  const bool is_table = std::ranges::any_of(weight.users, [](const Node* user) { return user->op.as<Gather>(); });
+  return recipe_.prefers_bytes && chosen == Encoding::integer_weights(8) && !is_table ? cpu::byte_weights() : chosen;
+}
+
 uint64_t Quantizer::sketch_weight_bytes() const {
   uint64_t bytes = 0;
   for (const Value* weight : weights_)
-    bytes += EncodedTensor::stored_bytes(weight->constant->shape(), smallest_encoding());
+    bytes += EncodedTensor::stored_bytes(weight->constant->shape(), stored_encoding(*weight, smallest_encoding()));
   return bytes;
 }
 
@@ -131,7 +127,7 @@ Graph Quantizer::assemble(std::span<const Replacement> replacements,
   }
   substitute(graph, replacements, recipe_.activations);
   if (recipe_.rounds_to_integers()) narrow_vectors(graph);
-  if (!recipe_.activations.is_plain()) keep_state_in_f16(graph);
+  if (!recipe_.activations.is_plain()) keep_state_in(DType::f16, graph);
   graph.remove_unused();
   return graph;
 }
@@ -142,10 +138,10 @@ Graph Quantizer::sketch() const {
     const std::vector<float> factors(recipe_.smooth ? site.channels() : 0, 1);
     const auto transform = recipe_.rounds_to_integers() ? site.transform(factors, recipe_) : nullptr;
     for (const Value* weight : site.weights)
-      replacements.push_back(
-          {weight->constant,
-           std::make_shared<EncodedTensor>(EncodedTensor::without_data(weight->constant->shape(), smallest_encoding())),
-           transform});
+      replacements.push_back({weight->constant,
+                              std::make_shared<EncodedTensor>(EncodedTensor::without_data(
+                                  weight->constant->shape(), stored_encoding(*weight, smallest_encoding()))),
+                              transform});
   }
   Graph graph = assemble(replacements, &Quantizer::sketch);
   if (recipe_.fixes_ranges) fix_ranges(graph, {});
@@ -208,7 +204,8 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
              [&](const Site& site, const SiteRounding& rounding) {
                for (const Value* weight : site.weights) {
                  if (rounding.fell_back()) plain.push_back(weight);
-                 replacements.push_back(rounding.round(*weight, bits.at(weight)));
+                 replacements.push_back(
+                     rounding.round(*weight, stored_encoding(*weight, Encoding::integer_weights(bits.at(weight)))));
                }
              });
   if (!plain.empty())

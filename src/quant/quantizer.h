@@ -36,6 +36,7 @@ class Quantizer {
 
  private:
   Encoding smallest_encoding() const;
+  Encoding stored_encoding(const Value& weight, const Encoding& chosen) const;
   std::map<const Value*, int> choose_bits(Calibration& calibration, uint64_t spare_bytes, Compute compute) const;
   bool has_weight(const std::string& pattern) const;
   /// `convert` gives what stands for each body.

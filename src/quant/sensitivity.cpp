@@ -138,7 +138,8 @@ Sensitivities measure_sensitivities(const Graph& model, const std::vector<Block>
   Prober prober(model, blocks, probe, compute);
   walk_sites(model, blocks, sites, std::move(samples), recipe, compute, "Trying each weight",
              [&](const Site& site, const SiteRounding& rounding) {
-               for (const Value* weight : site.weights) prober.try_weight(*weight, rounding.round(*weight, kProbeBits));
+               for (const Value* weight : site.weights)
+                 prober.try_weight(*weight, rounding.round(*weight, Encoding::integer_weights(kProbeBits)));
              });
   return prober.finish(recipe.probed_blocks);
 }

@@ -13,6 +13,7 @@
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
+#include "quant/byte_rounder.h"
 #include "quant/integer_rounder.h"
 #include "quant/statistics.h"
 
@@ -197,10 +198,14 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
   fell_back_ = true;
 }
 
-Replacement SiteRounding::round(const Value& weight, int bits) const {
-  IntegerRounder rounder(weight.constant->shape(), bits);
-  sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
-  return {weight.constant, rounder.result(), transform_};
+Replacement SiteRounding::round(const Value& weight, const Encoding& encoding) const {
+  const auto round_by = [&](auto rounder) {
+    sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
+    return Replacement{weight.constant, rounder.result(), transform_};
+  };
+  const std::vector<int64_t>& shape = weight.constant->shape();
+  return encoding == cpu::byte_weights() ? round_by(ByteRounder(shape))
+                                         : round_by(IntegerRounder(shape, encoding.bits));
 }
 
 void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,

@@ -48,7 +48,7 @@ class SiteRounding {
   /// `hessian` is empty without calibration data, and is used up.
   SiteRounding(const Site& site, const Tensor& hessian, const Recipe& recipe, ThreadPool& threads);
 
-  Replacement round(const Value& weight, int bits) const;
+  Replacement round(const Value& weight, const Encoding& encoding) const;
   /// Whether GPTQ was wanted, but the statistics allowed only plain rounding.
   bool fell_back() const { return fell_back_; }
 

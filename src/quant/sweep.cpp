@@ -50,7 +50,7 @@ class PanelSweep {
       rounder_.start_row(first_row + lane, row);
     }
     isa_.pack_float_panel({reinterpret_cast<std::byte*>(rows_.data()), DType::f32, count, size_, size_},
-                          columns_[0].data());
+                          {columns_[0].data(), kPanelWidth});
   }
 
   const cpu::Isa& isa_ = cpu::chosen_isa();

@@ -22,6 +22,13 @@ struct GroupProblem {
   int64_t gain_stride;
 };
 
+/// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
+inline float nearest_code(float value, float lowest, float highest) {
+  value = value < lowest ? lowest : value;
+  value = value > highest ? highest : value;
+  return (value + 0x1.8p23F) - 0x1.8p23F;
+}
+
 /// Chooses the codes of one format. Different panels may be rounded at once.
 class Rounder {
  public:

@@ -24,7 +24,8 @@ void require_finite(std::span<const float> logits) {
   if (largest >= 0x7f800000U)
     fail(
         "the model's logits are NaN or infinite. Either a weight is damaged, which `planish quantize` would name, or a "
-        "quantized model's f16 KV cache overflowed: quantize it with --activations float.");
+        "quantized model's f16 KV cache overflowed: quantize it with --activations float, or run it with "
+        "--kv-cache f32.");
 }
 
 void penalize_repeats(std::span<const float> logits, std::span<const TokenId> history, double penalty,

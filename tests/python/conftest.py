@@ -39,9 +39,10 @@ class Planish:
         assert result.stdout == ""
         return result.stderr[result.stderr.index("error: ") :]
 
-    def logits(self, model, ids, **options):
+    def logits(self, model, ids, *flags, **options):
         np.save(self.scratch / "ids.npy", np.asarray(ids))
-        self("run", model, "--input", f"input_ids={self.scratch}/ids.npy", "-o", self.scratch / "out.npz", **options)
+        given = f"input_ids={self.scratch}/ids.npy"
+        self("run", model, "--input", given, "-o", self.scratch / "out.npz", *flags, **options)
         with np.load(self.scratch / "out.npz") as outputs:
             return outputs["logits"]
 

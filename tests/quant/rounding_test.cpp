@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "quant/byte_rounder.h"
 #include "quant/integer_rounder.h"
 #include "quant/sites.h"
 #include "support/graphs.h"
@@ -17,8 +18,8 @@ Tensor correlated_hessian(int64_t width) {
   return hessian;
 }
 
-double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, int bits) {
-  IntegerRounder rounder(weight.shape(), bits);
+template <class AnyRounder>
+double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, AnyRounder rounder) {
   sweep(weight, InputTransform(weight.columns(), {}, false), feedback, rounder, test_threads());
   std::vector<float> errors = values_of(rounder.result()->decoded());
   std::ranges::transform(errors, values_of(weight.codes()), errors.begin(), std::minus{});
@@ -28,6 +29,10 @@ double output_error(const EncodedTensor& weight, const Feedback& feedback, const
     for (int64_t j = 0; j < width; ++j)
       sum += errors[i] * hessian.values<float>()[i % width * width + j] * errors[i / width * width + j];
   return sum;
+}
+
+double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, int bits) {
+  return output_error(weight, feedback, hessian, IntegerRounder(weight.shape(), bits));
 }
 
 TEST(Feedback, FactorsTheHessianInSweepOrder) {
@@ -68,6 +73,23 @@ TEST(Sweep, ScaleSearchBeatsTheBestFixedGrid) {
   EXPECT_LT(output_error(*weight, Feedback::none(256, {}), identity, 4) / 64, 0.0115 * 0.6);
 }
 
+TEST(Sweep, BytesKeepTheirPairsSmallAndTakeFeedback) {
+  constexpr int64_t kWidth = 301;
+  const Constant weight = random_weight(21, kWidth);
+  std::fill_n(weight->codes().values<float>().begin(), kWidth, 0.37F);  // every pair at the limit
+  const Tensor hessian = correlated_hessian(kWidth);
+  const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
+  const ByteRounder rounder(weight->shape());  // its copy shares the result
+  const double error = output_error(*weight, feedback, hessian, rounder);
+  EXPECT_LT(error, 0.4 * output_error(*weight, Feedback::none(kWidth, {}), hessian, ByteRounder(weight->shape())));
+  EXPECT_LT(error, output_error(*weight, feedback, hessian, 6));
+  std::vector<uint8_t> codes(kWidth);
+  for (int64_t row = 0; row < weight->rows(); ++row) {
+    rounder.result()->read_codes(row, codes.data());
+    for (int64_t i = 1; i < kWidth; i += 2) ASSERT_LE(std::abs(codes[i - 1] + codes[i] - 256), cpu::kLargestBytePair);
+  }
+}
+
 TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
   Graph graph;
   Value* weight = graph.add_constant("w", random_weight(5, 32));
@@ -76,9 +98,9 @@ TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
     hessian.values<float>()[1] = hessian.values<float>()[32] = bad;
     const SiteRounding rounding({.weights = {weight}}, hessian, {.smooth = false, .rotate = false}, test_threads());
     EXPECT_TRUE(rounding.fell_back());
-    EXPECT_LT(
-        relative_gap(values_of(rounding.round(*weight, 8).rounded->decoded()), values_of(weight->constant->codes())),
-        0.01F);
+    EXPECT_LT(relative_gap(values_of(rounding.round(*weight, Encoding::integer_weights(8)).rounded->decoded()),
+                           values_of(weight->constant->codes())),
+              0.01F);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
+#include "compiler/precision.h"
 #include "support/graphs.h"
 
 namespace planish {
@@ -52,6 +53,35 @@ TEST_F(DecoderTest, FeedsALongPromptInChunks) {
   Sequence sequence;
   const Logits logits = decoder.feed(sequence, tokens(Decoder::kPromptChunk + 9));
   expect_last_logits(model, sequence, logits[0]);
+}
+
+TEST_F(DecoderTest, ThreadsShareTheKeysOfALongContext) {
+  for (const int64_t window : {0, 530}) {
+    const Graph model = tiny_language_model(1, window);
+    Decoder decoder = decoder_for(model, cpu, 12);
+    std::array<Sequence, 2> sequences;
+    decoder.feed(sequences[0], tokens(600), false);
+    const std::vector<TokenId> added = tokens(3);
+    const Logits logits =
+        decoder.step(std::array<Decoder::Extension, 2>{{{&sequences[0], added}, {&sequences[1], added}}});
+    for (int row = 0; row < 2; ++row) expect_last_logits(model, sequences[row], logits[row]);
+  }
+}
+
+TEST_F(DecoderTest, KeepsKeysAndValuesInInt8) {
+  Graph model = tiny_language_model(1, 150);
+  const uint64_t float_bytes = KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu));
+  keep_state_in(DType::i8, model);
+  EXPECT_LT(3 * KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu)), float_bytes);
+  ReferenceBackend reference;
+  for (Backend* backend : std::array<Backend*, 2>{&cpu, &reference}) {
+    Decoder decoder = decoder_for(model, *backend, 4);
+    Sequence sequence;
+    for (const int64_t count : {1, 200, 1, 5}) {
+      const Logits logits = decoder.feed(sequence, tokens(count));
+      expect_last_logits(model, sequence, logits[0]);
+    }
+  }
 }
 
 TEST_F(DecoderTest, GoesOnAfterAFailedStep) {

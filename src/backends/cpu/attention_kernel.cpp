@@ -1,5 +1,6 @@
 // Attention over pages, in tiles, with a running softmax. Each KV head is read once for all its query heads.
 // In a page the keys of a head are panels of 16 tokens, [head size][16], and its values are rows, one a token.
+// In int8, the scales of the tokens follow each.
 
 #include <cfloat>
 #include <cmath>
@@ -18,6 +19,10 @@ constexpr int64_t kPageTokens = PagedAttention::kPageTokens;
 constexpr int64_t kKeysPerStep = 4 * kPageTokens;
 constexpr int64_t kScoreStride = kKeysPerStep + kPanelWidth;
 constexpr int64_t kQueriesPerTile = 24;
+// So few tokens leave threads idle, unless they share each one's keys. The parts do not depend on the number of
+// threads, and so neither does the result.
+constexpr int64_t kMaxSplitTokens = 8;
+constexpr int64_t kMaxParts = 32;
 
 struct TokenPlaces {
   const int64_t* positions;
@@ -52,9 +57,34 @@ class AttentionKernel final : public Kernel {
         store(job, token, thread);
     });
     const int64_t tiles = cut_into_tiles(job, tokens);
-    call.threads.for_each(tiles * spec_.kv_heads, [&](int64_t task, int thread) {
-      attend(job, job.tile_starts[task % tiles], job.tile_starts[task % tiles + 1], task / tiles, thread);
+    const auto tile_at = [&](int64_t index) {
+      const int64_t first = job.tile_starts[index % tiles];
+      return Tile{first, (job.tile_starts[index % tiles + 1] - first) * group_, index / tiles};
+    };
+    const int64_t parts = parts_for(tokens, job.places.blocks);
+    call.threads.for_each(tiles * spec_.kv_heads * parts, [&](int64_t task, int thread) {
+      const int slot = parts > 1 ? static_cast<int>(task) : thread;
+      attend(job, tile_at(task / parts), task % parts, parts, slot, thread);
+      if (parts == 1) join_parts(job, tile_at(task), slot, 1);
     });
+    if (parts == 1) return;
+    for_each_row(call.threads, tiles * spec_.kv_heads, parts * group_ * size_,
+                 [&](int64_t index, int) { join_parts(job, tile_at(index), static_cast<int>(index * parts), parts); });
+  }
+
+  Work work(const KernelCall& call) const override {
+    Work total{.bytes = 2.0 * static_cast<double>(call.outputs[0].bytes())};
+    const int64_t length = call.inputs[0].shape[1];
+    const int64_t* positions = is_paged_ ? call.inputs[PagedAttention::kPositions].as<int64_t>() : nullptr;
+    for (int64_t token = 0, tokens = call.inputs[0].rows(); token < tokens; ++token) {
+      const int64_t position = positions ? positions[token] : token % length;
+      const auto elements = static_cast<double>(2 * (position + 1 - spec_.first_visible(position)) * size_);
+      total.float_operations += 2 * elements * static_cast<double>(spec_.heads);
+      const bool is_last =
+          token + 1 == tokens || (positions ? positions[token + 1] : (token + 1) % length) != position + 1;
+      if (is_last) total.bytes += elements * static_cast<double>(spec_.kv_heads * element_bytes_);
+    }
+    return total;
   }
 
  private:
@@ -68,18 +98,33 @@ class AttentionKernel final : public Kernel {
     Scratch::PerThread<std::byte> key;
   };
 
-  int64_t part_bytes() const { return PagedAttention::page_part_size(size_) * element_bytes_; }
+  /// The queries of some neighbouring tokens that share a KV head.
+  struct Tile {
+    int64_t token;
+    int64_t rows;
+    int64_t head;
+  };
+
+  int64_t parts_for(int64_t tokens, int64_t pages) const {
+    const int64_t keys = std::min(pages * kPageTokens, spec_.window ? spec_.window : INT64_MAX);
+    return is_paged_ && tokens <= kMaxSplitTokens ? std::clamp<int64_t>(keys / kKeysPerStep, 1, kMaxParts) : 1;
+  }
+
+  int64_t part_bytes() const { return PagedAttention::page_part_size(size_, spec_.state) * element_bytes_; }
 
   Job lay_out(Scratch& scratch, const KernelCall& call) const {
     const int threads = call.threads.size();
     const int64_t tokens = call.inputs[0].rows();
-    const int64_t queries = tile_tokens_ * group_;
+    const int64_t queries = std::min(tile_tokens_, tokens) * group_;
+    // Sums in the making belong to a thread or, where keys are split, to a task.
+    const int64_t parts = is_paged_ ? parts_for(tokens, call.inputs[PagedAttention::kBlockTable].columns()) : 1;
+    const int slots = parts > 1 ? static_cast<int>(tokens * spec_.kv_heads * parts) : threads;
     Job job{.call = &call,
             .tile_starts = scratch.take<int64_t>(tokens + 1),
             .queries = scratch.take_each<float>(threads, queries * size_),
             .scores = scratch.take_each<float>(threads, queries * kScoreStride),
-            .mixed = scratch.take_each<float>(threads, queries * padded_size_),
-            .states = scratch.take_each<SoftmaxState>(threads, queries),
+            .mixed = scratch.take_each<float>(slots, queries * padded_size_),
+            .states = scratch.take_each<SoftmaxState>(slots, queries),
             .key = scratch.take_each<std::byte>(threads, size_ * element_bytes_)};
     if (is_paged_) {
       const TensorView& table = call.inputs[PagedAttention::kBlockTable];
@@ -135,9 +180,18 @@ class AttentionKernel final : public Kernel {
     return part(places, token, position, head, 1) + position % kPageTokens * padded_size_ * element_bytes_;
   }
 
-  void to_state(const float* from, std::byte* to) const {
+  float* scale_at(const TokenPlaces& places, int64_t token, int64_t position, int64_t head, int which) const {
+    std::byte* first = part(places, token, position, head, which) + kPageTokens * padded_size_;
+    return reinterpret_cast<float*>(first) + position % kPageTokens;
+  }
+
+  void to_state(const Job& job, int64_t token, int64_t head, int which, std::byte* to) const {
+    const float* from = job.call->inputs[1 + which].as<float>() + (token * spec_.kv_heads + head) * size_;
     if (spec_.state == DType::f16)
       isa_.to_half(from, size_, reinterpret_cast<Half*>(to));
+    else if (spec_.state == DType::i8)
+      *scale_at(job.places, token, job.places.positions[token], head, which) =
+          PagedAttention::round_head({from, from + size_}, reinterpret_cast<int8_t*>(to));
     else
       std::memcpy(to, from, size_ * sizeof(float));
   }
@@ -151,51 +205,83 @@ class AttentionKernel final : public Kernel {
   void store(const Job& job, int64_t token, int thread) const {
     const int64_t position = job.places.positions[token];
     for (int64_t head = 0; head < spec_.kv_heads; ++head) {
-      const int64_t offset = (token * spec_.kv_heads + head) * size_;
-      to_state(job.call->inputs[2].as<float>() + offset, value_row(job.places, token, position, head));
-      to_state(job.call->inputs[1].as<float>() + offset, job.key[thread]);
+      to_state(job, token, head, 1, value_row(job.places, token, position, head));
+      to_state(job, token, head, 0, job.key[thread]);
       std::byte* lane = key_panel(job.places, token, position, head) + position % kPanelWidth * element_bytes_;
-      if (element_bytes_ == 2)
+      if (element_bytes_ == 1)
+        scatter_key<1>(job.key[thread], lane);
+      else if (element_bytes_ == 2)
         scatter_key<2>(job.key[thread], lane);
       else
         scatter_key<4>(job.key[thread], lane);
     }
   }
 
-  void attend(const Job& job, int64_t first_token, int64_t end_token, int64_t head, int thread) const {
-    const int64_t rows = (end_token - first_token) * group_;
-    const auto offset_of = [&](int64_t row) {
-      return ((first_token + row / group_) * spec_.heads + head * group_ + row % group_) * size_;
-    };
-    const FloatRows mixed{job.mixed[thread], padded_size_};
-    const float scale = spec_.score_cap > 0 ? spec_.scale / spec_.score_cap : spec_.scale;
-    for (int64_t row = 0; row < rows; ++row) {
-      scale_into(job.call->inputs[0].as<float>() + offset_of(row), scale, job.queries[thread] + row * size_);
-      job.states[thread][row] = {-FLT_MAX, 0};
-    }
-    std::fill_n(mixed.data, rows * padded_size_, 0.0F);
-
-    const int64_t first_key = spec_.first_visible(job.places.positions[first_token]) / kPanelWidth * kPanelWidth;
-    const int64_t end_key = job.places.positions[end_token - 1] + 1;
-    for (int64_t key = first_key; key < end_key; key += kKeysPerStep)
-      attend_step(job, first_token, rows, head, key, std::min(end_key, key + kKeysPerStep), thread);
-
-    for (int64_t row = 0; row < rows; ++row)
-      scale_into(mixed.row(row), 1 / job.states[thread][row].total, job.call->outputs[0].as<float>() + offset_of(row));
+  int64_t offset_of(const Tile& tile, int64_t row) const {
+    return ((tile.token + row / group_) * spec_.heads + tile.head * group_ + row % group_) * size_;
   }
 
-  void attend_step(const Job& job, int64_t token, int64_t rows, int64_t head, int64_t first_key, int64_t end_key,
-                   int thread) const {
+  void attend(const Job& job, const Tile& tile, int64_t index, int64_t parts, int slot, int thread) const {
+    const float scale = spec_.score_cap > 0 ? spec_.scale / spec_.score_cap : spec_.scale;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      isa_.scale_by(job.call->inputs[0].as<float>() + offset_of(tile, row), scale, nullptr, size_,
+                    job.queries[thread] + row * size_);
+      job.states[slot][row] = {-FLT_MAX, 0};
+    }
+    std::fill_n(job.mixed[slot], tile.rows * padded_size_, 0.0F);
+
+    const int64_t position = job.places.positions[tile.token];
+    const int64_t first_key = spec_.first_visible(position) / kPanelWidth * kPanelWidth;
+    const int64_t end_key = position + tile.rows / group_;
+    const int64_t pages = ceil_div(end_key - first_key, kPageTokens);
+    const int64_t end = std::min(end_key, first_key + pages * (index + 1) / parts * kPageTokens);
+    for (int64_t key = first_key + pages * index / parts * kPageTokens; key < end; key += kKeysPerStep)
+      attend_step(job, tile, key, std::min(end, key + kKeysPerStep), slot, thread);
+  }
+
+  void join_parts(const Job& job, const Tile& tile, int first_slot, int64_t parts) const {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      const auto state = [&](int index) { return job.states[first_slot + index][row]; };
+      float peak = -FLT_MAX;
+      for (int index = 0; index < parts; ++index) peak = std::max(peak, state(index).peak);
+      std::array<float, kMaxParts> shares;
+      float total = 0;
+      for (int index = 0; index < parts; ++index) {
+        shares[index] = parts == 1 ? 1 : std::exp(state(index).peak - peak);
+        total += shares[index] * state(index).total;
+      }
+      float* out = job.call->outputs[0].as<float>() + offset_of(tile, row);
+      for (int index = 0; index < parts; ++index)
+        isa_.scale_by(job.mixed[first_slot + index] + row * padded_size_, shares[index] / total,
+                      index > 0 ? out : nullptr, size_, out);
+    }
+  }
+
+  // The keys or the values of the page that holds `key`, if the tile sees it.
+  Lookahead page_of(const Job& job, const Tile& tile, int64_t key, int which) const {
+    if (key >= job.places.positions[tile.token] + tile.rows / group_) return {};
+    return {reinterpret_cast<const uint8_t*>(part(job.places, tile.token, key, tile.head, which)), part_bytes()};
+  }
+
+  void attend_step(const Job& job, const Tile& tile, int64_t first_key, int64_t end_key, int slot, int thread) const {
+    const auto [token, rows, head] = tile;
     const FloatRows scores{job.scores[thread], kScoreStride};
-    const FloatRows mixed{job.mixed[thread], padded_size_};
-    for (int64_t key = first_key; key < end_key; key += kPanelWidth)
+    const FloatRows mixed{job.mixed[slot], padded_size_};
+    for (int64_t key = first_key, next = 0; key < end_key; key = next) {
+      next = std::min(end_key, round_up(key + 1, kPageTokens));
       isa_.multiply_panel({.a = job.queries[thread],
                            .a_row = size_,
                            .b = key_panel(job.places, token, key, head),
                            .rows = rows,
                            .depth = size_,
                            .c = scores.from(0, key - first_key),
-                           .b_type = spec_.state});
+                           .b_type = spec_.state,
+                           .panels = ceil_div(next - key, kPanelWidth),
+                           .b_panel = kPanelWidth * size_,
+                           .ahead = next < end_key ? page_of(job, tile, next, 0) : page_of(job, tile, first_key, 1)});
+    }
+
+    apply_scales(job, tile, first_key, end_key, 0, scores);
 
     // Lanes past the last key hold whatever the page held before, so scores are overwritten, not offset.
     const int64_t count = round_up(end_key - first_key, kPanelWidth);
@@ -210,33 +296,42 @@ class AttentionKernel final : public Kernel {
       }
       std::fill_n(scores.row(row), column(spec_.first_visible(position)), -INFINITY);
       std::fill(scores.row(row) + column(position + 1), scores.row(row) + count, -INFINITY);
-      isa_.softmax_step(scores.row(row), count, job.states[thread][row], mixed.row(row), padded_size_);
+      isa_.softmax_step(scores.row(row), count, job.states[slot][row], mixed.row(row), padded_size_);
     }
+    apply_scales(job, tile, first_key, end_key, 1, scores);
 
     for (int64_t key = first_key, next = 0; key < end_key; key = next) {
       next = std::min(end_key, round_up(key + 1, kPageTokens));
-      const std::byte* values = value_row(job.places, token, key, head);
-      for (int64_t start = 0; start < padded_size_; start += kPanelWidth)
-        isa_.multiply_panel({.a = scores.data + (key - first_key),
-                             .a_row = kScoreStride,
-                             .b = values + start * element_bytes_,
-                             .rows = rows,
-                             .depth = next - key,
-                             .c = mixed.from(0, start),
-                             .accumulate = true,
-                             .b_step = padded_size_,
-                             .b_type = spec_.state});
+      isa_.multiply_panel({.a = scores.data + (key - first_key),
+                           .a_row = kScoreStride,
+                           .b = value_row(job.places, token, key, head),
+                           .rows = rows,
+                           .depth = next - key,
+                           .c = mixed,
+                           .accumulate = true,
+                           .b_step = padded_size_,
+                           .b_type = spec_.state,
+                           .panels = padded_size_ / kPanelWidth,
+                           .ahead = page_of(job, tile, next, next < end_key ? 1 : 0)});
+    }
+  }
+
+  // The scales of int8 keys go on their scores, and those of the values on their weights.
+  void apply_scales(const Job& job, const Tile& tile, int64_t first_key, int64_t end_key, int which,
+                    FloatRows scores) const {
+    if (spec_.state != DType::i8) return;
+    for (int64_t key = first_key, next = 0; key < end_key; key = next) {
+      next = std::min(end_key, round_up(key + 1, kPageTokens));
+      const FloatRows part = scores.from(0, key - first_key);
+      isa_.finish(part, tile.rows, next - key, {.scales = scale_at(job.places, tile.token, key, tile.head, which)},
+                  part);
     }
   }
 
   // The queries were divided by the cap.
   void cap_scores(float* scores, int64_t count) const {
     isa_.apply_curve(Curve::tanh, scores, count, scores);
-    for (int64_t i = 0; i < count; ++i) scores[i] *= spec_.score_cap;
-  }
-
-  void scale_into(const float* from, float factor, float* to) const {
-    for (int64_t i = 0, size = size_; i < size; ++i) to[i] = from[i] * factor;
+    isa_.scale_by(scores, spec_.score_cap, nullptr, count, scores);
   }
 
   const Isa& isa_;

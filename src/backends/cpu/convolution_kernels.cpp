@@ -1,5 +1,5 @@
-// Convolution and pooling in f32 over one or two spatial axes. A convolution gathers the inputs of 16 outputs into a
-// panel, and multiplies the weights by it where they lie.
+// Convolution and pooling of channels-first f32 images, for what has no channels-last kernel. A convolution gathers the
+// inputs of 16 outputs into a panel, and multiplies the weights by it where they lie.
 
 #include <cmath>
 #include <cstring>
@@ -190,12 +190,6 @@ class PoolKernel final : public WindowKernel<Pool> {
     }
   };
 };
-
-bool is_dense_pool(const Node& node) {
-  const Pool& pool = *node.op.as<Pool>();
-  return is_f32_plane(node) && pool.function != "argmax" && pool.function != "sum" &&
-         std::ranges::max(pool.window.dilations) == 1;
-}
 
 }  // namespace
 

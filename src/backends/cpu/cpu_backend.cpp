@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/dense_attention.h"
+#include "backends/cpu/element_chain.h"
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/fused_linear.h"
 #include "compiler/weights.h"
@@ -15,10 +16,11 @@ const cpu::KernelEntry* find_kernel(const Node& node) {
   static const std::multimap<std::string_view, cpu::KernelEntry> entries = [] {
     std::multimap<std::string_view, cpu::KernelEntry> all;
     for (const auto& list :
-         {cpu::attention_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
+         {cpu::attention_kernels(), cpu::chain_kernels(), cpu::winograd_kernels(), cpu::matrix_conv_kernels(),
+          cpu::channel_window_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
           cpu::convolution_kernels(), cpu::gram_kernels(), cpu::linear_kernels(), cpu::row_kernels(),
-          cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::matrix_conv_kernels(), cpu::movement_kernels(),
-          cpu::reduction_kernels(), cpu::resize_kernels(), cpu::routing_kernels()})
+          cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::movement_kernels(), cpu::reduction_kernels(),
+          cpu::resize_kernels(), cpu::routing_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
@@ -51,6 +53,7 @@ void CpuBackend::fuse(Graph& graph) const {
   rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
   cpu::fuse_convolutions(graph);
   cpu::fuse_linears(graph);
+  cpu::fuse_chains(graph);
 }
 
 bool CpuBackend::supports(const Node& node) const { return find_kernel(node) != nullptr; }

@@ -68,7 +68,8 @@ struct PackedStack {
       if (stack.column_step() == 1) return pack_columns(from, stack.row_step(), depth, lanes, to);
       if (stack.row_step() == 1)
         return isa.pack_float_panel(
-            {reinterpret_cast<const std::byte*>(from), DType::f32, lanes, stack.column_step(), depth}, to);
+            {reinterpret_cast<const std::byte*>(from), DType::f32, lanes, stack.column_step(), depth},
+            {to, kPanelWidth});
       for (int64_t k = 0; k < depth; ++k)
         for (int64_t lane = 0; lane < kPanelWidth; ++lane)
           *to++ = lane < lanes ? from[k * stack.row_step() + lane * stack.column_step()] : 0;
@@ -94,6 +95,13 @@ class DenseAttentionKernel final : public Kernel {
 
   std::string name() const override { return "DenseAttention"; }
   bool needs_shapes_checked() const override { return true; }
+
+  Work work(const KernelCall& call) const override {
+    const MatrixStack out(call.outputs[0], result_order_.size(), result_order_);
+    const MatrixStack k(call.inputs[DenseAttention::kKeys], result_order_.size(), op_.key_perm);
+    const auto scores = static_cast<double>(out.count() * out.rows() * k.columns());
+    return Kernel::work(call) + Work{2 * scores * static_cast<double>(k.rows() + out.columns())};
+  }
 
   void run(const KernelCall& call) const override {
     const size_t rank = result_order_.size();
@@ -143,16 +151,17 @@ class DenseAttentionKernel final : public Kernel {
     const int64_t count = job.keys.columns;
     const int64_t keys = broadcast_index(tile.matrix, job.out.batch(), job.keys.stack.batch());
     const float* queries = job.queries.row(job.out.batch(), tile.matrix, tile.first_row);
-    for (int64_t panel = 0; panel < job.keys.panels(); ++panel)
-      isa_.multiply_panel({.a = queries,
-                           .a_row = job.queries.row_step(),
-                           .b = job.keys.panel(keys, panel),
-                           .rows = tile.rows,
-                           .depth = job.keys.depth,
-                           .c = tile.scores.from(0, panel * kPanelWidth),
-                           .a_step = job.queries.column_step()});
-    for (int64_t row = 0; row < tile.rows; ++row)
-      for (const float scale = op_.scale; float& score : std::span(tile.scores.row(row), count)) score *= scale;
+    isa_.multiply_panel({.a = queries,
+                         .a_row = job.queries.row_step(),
+                         .b = job.keys.panel(keys, 0),
+                         .rows = tile.rows,
+                         .depth = job.keys.depth,
+                         .c = tile.scores,
+                         .a_step = job.queries.column_step(),
+                         .panels = job.keys.panels(),
+                         .b_panel = job.keys.depth * kPanelWidth});
+    for (int64_t row = 0; row < tile.rows && op_.scale != 1; ++row)
+      isa_.scale_by(tile.scores.row(row), op_.scale, nullptr, count, tile.scores.row(row));
     for (size_t index = 0; index < op_.masks.size(); ++index) apply_mask(job, tile, index);
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* weights = tile.scores.row(row);
@@ -169,6 +178,10 @@ class DenseAttentionKernel final : public Kernel {
         mask_row(first + row * mask.row_step(), mask.column_step() != 0, job.keys.columns, tile.scores.row(row),
                  change);
     };
+    if (op_.masks[index] == DenseAttention::kAdded && mask.column_step() != 0) {
+      const ConstRows added{mask.row(job.out.batch(), tile.matrix, tile.first_row), mask.row_step()};
+      return isa_.finish(tile.scores, tile.rows, job.keys.columns, {.before = added}, tile.scores);
+    }
     if (op_.masks[index] == DenseAttention::kAdded) return apply(float{}, std::plus{});
     const bool keeps_true = op_.masks[index] == DenseAttention::kKeepsWhereTrue;
     apply(uint8_t{}, [keeps_true, filler = *operands[1].as<float>()](float score, uint8_t choice) {
@@ -180,16 +193,20 @@ class DenseAttentionKernel final : public Kernel {
     const int64_t values = broadcast_index(tile.matrix, job.out.batch(), job.values.stack.batch());
     float* out = job.out.row(job.out.batch(), tile.matrix, tile.first_row);
     const int64_t step = job.out.column_step();
-    float sums[kDenseTileRows][kPanelWidth];
-    for (int64_t first = 0; first < job.values.columns; first += kPanelWidth) {
-      isa_.multiply_panel({tile.scores.data,
-                           tile.scores.stride,
-                           job.values.panel(values, first / kPanelWidth),
-                           tile.rows,
-                           job.values.depth,
-                           {sums[0], kPanelWidth}});
-      const int64_t lanes = std::min(kPanelWidth, job.values.columns - first);
-      for (int64_t row = 0; row < tile.rows; ++row)
+    constexpr int64_t kWidth = 4 * kPanelWidth;
+    alignas(kLineBytes) float sums[kDenseTileRows][kWidth];
+    for (int64_t first = 0; first < job.values.columns; first += kWidth) {
+      const int64_t lanes = std::min(kWidth, job.values.columns - first);
+      const bool is_in_place = step == 1 && lanes % kPanelWidth == 0;
+      isa_.multiply_panel({.a = tile.scores.data,
+                           .a_row = tile.scores.stride,
+                           .b = job.values.panel(values, first / kPanelWidth),
+                           .rows = tile.rows,
+                           .depth = job.values.depth,
+                           .c = is_in_place ? FloatRows{out + first, job.out.row_step()} : FloatRows{sums[0], kWidth},
+                           .panels = ceil_div(lanes, kPanelWidth),
+                           .b_panel = job.values.depth * kPanelWidth});
+      for (int64_t row = 0; row < tile.rows && !is_in_place; ++row)
         for (int64_t lane = 0; lane < lanes; ++lane)
           out[row * job.out.row_step() + (first + lane) * step] = sums[row][lane];
     }

@@ -1,5 +1,6 @@
 #include "backends/cpu/fused_conv.h"
 
+#include "backends/cpu/channels_last.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/weight_matrix.h"
 #include "ir/rewrite.h"
@@ -9,6 +10,10 @@
 namespace planish::cpu {
 namespace {
 
+bool has_constant_filter(const Node& node) {
+  return filters_f32_plane(node) && node.inputs[1]->constant && node.inputs[1]->constant->size() > 0;
+}
+
 bool goes_by_image(const Value* operand, const Value& x) {
   if (!operand || product(operand->shape()) == 1) return true;
   return operand->type.rank() == x.type.rank() && product(operand->shape()) == operand->shape()[0];
@@ -17,7 +22,7 @@ bool goes_by_image(const Value* operand, const Value& x) {
 void take_encode_of(Values& operands) {
   const Node* step = operands[FusedConv::kInput]->producer;
   const Value& weight = *operands[FusedConv::kWeight];
-  if (!step || !step->op.as<Encode>() || !weight.constant || !PackedWeight::takes_int8(weight.type.encoding)) return;
+  if (!step || !step->op.as<Encode>() || !WeightMatrix::takes_int8(weight, false)) return;
   Value* scale = step->inputs[Encode::kScale];
   Value* zero_point = step->inputs[Encode::kZeroPoint];
   if (!scale || step->op.as<Encode>()->encoding != Encode::int8_with_given_scale() ||
@@ -40,7 +45,7 @@ void take_channel_scale_of(Values& operands) {
 
 Values take_rounding(Graph& graph, const Node& node) {
   const Conv* conv = node.op.as<Conv>();
-  if (!conv || !multiplies_patches(node)) return {};
+  if (!conv || node.inputs[1]->type.rank() != 2 || !multiplies_patches(node)) return {};
   Values operands = node.inputs;
   operands.resize(FusedConv::kZeroPoint + 1);
   take_encode_of(operands);
@@ -48,13 +53,33 @@ Values take_rounding(Graph& graph, const Node& node) {
   return graph.add_node(FusedConv{*conv}, operands);
 }
 
-bool has_conv_kernel(const Node& node) { return multiplies_patches(node) || filters_f32_plane(node); }
+// Whether the node has a kernel, and nothing has joined it after the residual.
+bool is_open(const Node& node, const FusedConv& op) {
+  return (op.channels_last || filters_f32_plane(node)) && op.activation.empty() && op.bounds == Bounds{};
+}
+
+// For a Min or a Max.
+Values take_conv_bound(const Match& match) {
+  const Node& node = match.node("conv");
+  const Value& bound = *match["bound"];
+  FusedConv op = FusedConv::of(node);
+  if (!op.channels_last || !bound.constant || bound.constant->size() != 1 ||
+      bound.type.rank() > node.outputs[0]->type.rank())
+    return {};
+  const float number = bound.constant->codes().values<float>()[0];
+  if (!(op.bounds.lowest <= number && number <= op.bounds.highest)) return {};
+  (match.node("root").op.name() == "Max" ? op.bounds.lowest : op.bounds.highest) = number;
+  return match.graph->add_node(op, node.inputs);
+}
 
 Values take_conv_activation(const Match& match) {
   const Node& node = match.node("conv");
   FusedConv op = FusedConv::of(node);
-  if (!has_conv_kernel(node) || !op.activation.empty()) return {};
-  op.activation = match.op<Activation>("root").function;
+  if (!is_open(node, op)) return {};
+  if (const Activation& step = match.op<Activation>("root"); op.channels_last && step.kind() == ActivationKind::relu)
+    op.bounds.lowest = 0;
+  else
+    op.activation = step.function;
   return match.graph->add_node(op, node.inputs);
 }
 
@@ -64,8 +89,8 @@ Values take_conv_residual(const Match& match) {
   const FusedConv op = FusedConv::of(node);
   Values operands = node.inputs;
   operands.resize(FusedConv::kZeroPoint + 1);
-  if (!has_conv_kernel(node) || !op.activation.empty() || std::exchange(operands[FusedConv::kResidual], other) ||
-      other == node.outputs[0] || other->type != node.outputs[0]->type)
+  if (!is_open(node, op) || std::exchange(operands[FusedConv::kResidual], other) || other == node.outputs[0] ||
+      other->type != node.outputs[0]->type)
     return {};
   return match.graph->add_node(op, operands);
 }
@@ -73,8 +98,15 @@ Values take_conv_residual(const Match& match) {
 }  // namespace
 
 bool multiplies_patches(const Node& node) {
-  return node.inputs[1]->type.rank() == 2 && node.inputs[0]->type.rank() <= 4 &&
-         WeightMatrix::can_hold(*node.inputs[1]);
+  const Value& weight = *node.inputs[1];
+  if (weight.type.rank() == 2) return node.inputs[0]->type.rank() <= 4 && WeightMatrix::can_hold(weight);
+  return has_constant_filter(node) && FusedConv::of(node).conv.groups == 1;
+}
+
+bool filters_channels(const Node& node) {
+  const int64_t groups = FusedConv::of(node).conv.groups;
+  const Shape& filter = node.inputs[1]->shape();
+  return has_constant_filter(node) && groups >= kPanelWidth && filter[0] == groups && filter[1] == 1;
 }
 
 FusedConv FusedConv::of(const Node& node) {
@@ -82,7 +114,9 @@ FusedConv FusedConv::of(const Node& node) {
 }
 
 TensorType FusedConv::infer(OperandTypes in) const {
-  TensorType result = conv.infer(in.first(kResidual));
+  const TensorType x = channels_last ? with_channels_first(*in[kInput]) : *in[kInput];
+  TensorType result = conv.infer(std::array{&x, in[kWeight], in[kBias]});
+  if (channels_last) result = with_channels_last(result);
   for (int64_t axis = 0; in[kResidual] && axis < result.rank(); ++axis)
     same_length(result.shape[axis], in[kResidual]->shape[axis], "the residual must have the result's shape");
   return result;
@@ -90,7 +124,11 @@ TensorType FusedConv::infer(OperandTypes in) const {
 
 void fuse_convolutions(Graph& graph) {
   rewrite_nodes(graph, [&](const Node& node) { return take_rounding(graph, node); });
-  rewrite(graph, {{op_node<Add>("root", {op_node<Conv>("conv"), any_value("other")}), take_conv_residual},
+  keep_channels_last(graph);
+  const std::vector<Pattern> bounded{op_node<FusedConv>("conv"), any_value("bound")};
+  rewrite(graph, {{{"root", "Max", bounded}, take_conv_bound},
+                  {{"root", "Min", bounded}, take_conv_bound},
+                  {op_node<Add>("root", {op_node<Conv>("conv"), any_value("other")}), take_conv_residual},
                   {op_node<Add>("root", {op_node<FusedConv>("conv"), any_value("other")}), take_conv_residual},
                   {op_node<Activation>("root", {op_node<Conv>("conv")}), take_conv_activation},
                   {op_node<Activation>("root", {op_node<FusedConv>("conv")}), take_conv_activation}});

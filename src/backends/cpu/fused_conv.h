@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/isa.h"
 #include "ir/graph.h"
 #include "ops/convolution.h"
 #include "ops/layers.h"
@@ -7,7 +8,8 @@
 namespace planish::cpu {
 
 /// A Conv with the work around it. In order: a scale for each channel, rounding to int8, the product, bias, a residual
-/// of the result's shape, activation. The first two need the weight to be a matrix. All but the product are optional.
+/// of the result's shape, activation, bounds. The first two need the weight to be a matrix, and bounds need the
+/// channels to be last. All but the product are optional.
 struct FusedConv {
   static constexpr std::string_view kName = "cpu.Conv";
   /// The scale and the zero point are Encode's, and have one element or one for each image.
@@ -15,6 +17,9 @@ struct FusedConv {
   static constexpr OpTraits kTraits{.required = 2, .optional = 5};
   Conv conv;
   std::string activation;
+  Bounds bounds;
+  /// Of the input, the residual and the result.
+  int64_t channels_last = 0;
 
   /// For a Conv too.
   static FusedConv of(const Node& node);
@@ -24,15 +29,21 @@ struct FusedConv {
   ActivationKind activation_kind() const {
     return activation.empty() ? ActivationKind::identity : Activation{activation}.kind();
   }
+  Finish finish() const { return {.activation = activation_kind(), .bounds = bounds}; }
   void fields(auto visit) {
     conv.fields(visit);
     visit("activation", activation);
+    visit("lowest", bounds.lowest);
+    visit("highest", bounds.highest);
+    visit("channels_last", channels_last);
   }
   TensorType infer(OperandTypes in) const;
 };
 
-/// Whether the weight of a Conv or a FusedConv is a matrix that the CPU has loops for.
+/// For a Conv or a FusedConv: whether it has one group, and a weight that a WeightMatrix can hold.
 bool multiplies_patches(const Node& node);
+/// Likewise: whether it has a constant filter for each channel, and channels enough to fill a vector.
+bool filters_channels(const Node& node);
 
 void fuse_convolutions(Graph& graph);
 

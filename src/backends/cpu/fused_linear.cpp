@@ -1,6 +1,7 @@
 #include "backends/cpu/fused_linear.h"
 
 #include "backends/cpu/weight_matrix.h"
+#include "compiler/padding.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/quantization.h"
@@ -48,7 +49,7 @@ struct Draft {
 
   bool weights_take_int8() const {
     for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
-      if (!operands[index]->constant || !PackedWeight::takes_int8(operands[index]->type.encoding)) return false;
+      if (!WeightMatrix::takes_int8(*operands[index], op.scales_by_group())) return false;
     return true;
   }
   Values add() const { return graph.add_node(op, operands); }
@@ -60,15 +61,24 @@ struct Draft {
 
 Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std::move(step)}); }
 
+Values take_kept_rows(const Match& match) {
+  Draft draft(match);
+  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || draft.operands[FusedLinear::kKeptRows])
+    return {};
+  draft.operands[FusedLinear::kKeptRows] = match["kept"];
+  return draft.add_reading(match["x"]);
+}
+
 Values take_encode(const Match& match) {
   Draft draft(match);
-  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || !draft.weights_take_int8()) return {};
+  if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain()) return {};
   const Values& step = match.node("step").inputs;
   Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
   draft.op.input_encoding = match.op<Encode>("step").encoding;
-  if (step[Encode::kZeroPoint] || (scale && product(scale->shape()) != 1) ||
-      draft.op.input_encoding != (scale ? Encode::int8_with_given_scale() : Encoding::int8_activations()))
-    return {};
+  const bool has_loops =
+      scale ? draft.op.input_encoding == Encode::int8_with_given_scale() && product(scale->shape()) == 1
+            : draft.op.input_encoding == Encoding::int8_activations() || draft.op.scales_by_group();
+  if (step[Encode::kZeroPoint] || !has_loops || !draft.weights_take_int8()) return {};
   return draft.add_reading(match["x"]);
 }
 
@@ -146,6 +156,7 @@ void fuse_linears(Graph& graph) {
   rewrite_nodes(graph, [&](Node& node) { return merge_siblings(graph, node); });
   const Pattern x = any_value("x");
   rewrite(graph, {
+                     {linear_after(op_node<KeepRows>("step", {x, any_value("kept")})), take_kept_rows},
                      {linear_after(op_node<Encode>("step", {x})), take_encode},
                      {linear_after(op_node<Rotate>("step", {x})), take_rotation},
                      {linear_after(op_node<Mul>("step", {x, any_value("scale")})), take_channel_scale},

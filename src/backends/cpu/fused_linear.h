@@ -1,16 +1,17 @@
 #pragma once
 
+#include "compiler/precision.h"
 #include "ir/graph.h"
 #include "ops/layers.h"
 
 namespace planish::cpu {
 
 /// Linear nodes that read one input, with the row-wise work before and after them. In order: norm, a scale for each
-/// channel, rotation, rounding to int8, the products, bias, activation, gating, residual. Each step is optional.
+/// channel, rotation, rounding to int8, KeepRows, the products, bias, activation, gating, residual. Each is optional.
 struct FusedLinear {
   static constexpr std::string_view kName = "cpu.Linear";
   /// Then a weight and an optional bias for each product.
-  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kEncodeScale, kResidual, kFirstWeight };
+  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kEncodeScale, kKeptRows, kResidual, kFirstWeight };
   static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true};
 
   int64_t norm_centres = 0;
@@ -29,6 +30,7 @@ struct FusedLinear {
     visit("activation", activation);
     visit("gated", gated);
   }
+  bool scales_by_group() const { return input_encoding == int8_activations_by_group(); }
   Types infer(OperandTypes in) const;
 };
 

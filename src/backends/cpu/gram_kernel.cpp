@@ -44,22 +44,22 @@ class GramKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kStrip = 48;  // whole panels one way, and whole tiles of rows the other
-  static constexpr int64_t kDepth = 128;
+  static constexpr int64_t kStrip = 96;  // whole pairs of panels one way, and whole tiles of rows the other
+  static constexpr int64_t kDepth = 64;
 
   void multiply_strips(const float* a, const float* b, int64_t rows, FloatRows tile) const {
     std::fill_n(tile.data, kStrip * kStrip, 0.0F);
     for (int64_t start = 0; start < rows; start += kDepth)
-      for (int64_t column = 0; column < kStrip; column += kPanelWidth)
-        isa_.multiply_panel({.a = a + start * kStrip,
-                             .a_row = 1,
-                             .b = b + start * kStrip + column,
-                             .rows = kStrip,
-                             .depth = std::min(kDepth, rows - start),
-                             .c = tile.from(0, column),
-                             .accumulate = true,
-                             .a_step = kStrip,
-                             .b_step = kStrip});
+      isa_.multiply_panel({.a = a + start * kStrip,
+                           .a_row = 1,
+                           .b = b + start * kStrip,
+                           .rows = kStrip,
+                           .depth = std::min(kDepth, rows - start),
+                           .c = tile,
+                           .accumulate = true,
+                           .a_step = kStrip,
+                           .b_step = kStrip,
+                           .panels = kStrip / kPanelWidth});
   }
 
   const Isa& isa_;

@@ -31,6 +31,26 @@ struct Taps {
   float bias;
 };
 
+/// Neighbouring places of a channels-last image, whose windows all have the same taps.
+struct WindowRun {
+  struct Tap {
+    int64_t input;
+    int64_t weight;
+  };
+  enum class Join : uint8_t { weighted_sum, sum, max };
+
+  Join join;
+  const float* x;
+  int64_t x_step;
+  int64_t places;
+  int64_t channels;
+  std::span<const Tap> taps;
+  const float* weights = nullptr;
+  const float* bias = nullptr;  ///< optional
+  float factor = 1;             ///< of a plain sum
+  Bounds bounds{};
+};
+
 /// Natural codes up to `top`, less the zero point, or fp8 ones; times the scale.
 struct CodeGrid {
   float top;
@@ -39,36 +59,89 @@ struct CodeGrid {
   float zero_point;
 };
 
+/// As Encode with a given scale, after an optional factor for each element. Codes are then raised by `raise`.
+struct Rounding {
+  const float* factors;
+  float scale;
+  float zero_point;
+  int raise;
+};
+
+/// What follows a product: bounds(activation(sum * scale + bias + before)) * gate + after. Each part is optional.
+struct Finish {
+  const float* scales = nullptr;
+  const float* bias = nullptr;
+  ConstRows before{};
+  ActivationKind activation = ActivationKind::identity;
+  Bounds bounds{};
+  ConstRows gates{};
+  ConstRows after{};
+
+  Finish from(int64_t row, int64_t column) const {
+    const auto moved = [column](const float* each) { return each ? each + column : nullptr; };
+    return {moved(scales),          moved(bias), before.from(row, column), activation, bounds, gates.from(row, column),
+            after.from(row, column)};
+  }
+};
+
+/// The loops for int8 activations.
+struct IntegerLoops {
+  /// 128 where one side of a product must be unsigned, and otherwise 0.
+  int byte_raise;
+  /// Whether multiply_byte_block() is exact only if no two neighbouring weights sum to more than 128 in magnitude.
+  bool saturates_pairs;
+  /// Fills in what the form needs beside the codes and the scales.
+  void (*sum_block)(ActivationBlock&, int64_t groups, BlockForm);
+  /// Leaves out the scale of each output.
+  void (*multiply_integer_block)(const Int8Product&, const IntegerStrip& block);
+  /// Leaves out the intercepts.
+  void (*multiply_general_block)(const Int8Product&, const GeneralStrip& block, const Spans&);
+  void (*multiply_byte_block)(const Int8Product&, const ByteBlock&);
+  /// Multiplies in registers, as fast as it can be done. Returns the number of operations.
+  double (*spin)(int64_t turns);
+};
+
 /// The single-threaded loops that each instruction set supplies. A row function's input and output may be the same.
 struct Isa {
   std::string_view name;
+  IntegerLoops integers;
 
+  void (*multiply_strip)(const StripProduct&);
   void (*multiply_panel)(const PanelProduct&);
   /// y[i] = x . (row i)
   void (*dot_float_rows)(const FloatWeightRows&, const float* x, float* y);
-  /// Transposes into [depth][16], with zeros for absent rows.
-  void (*pack_float_panel)(const FloatWeightRows&, float* panel);
+  /// Transposes into 16 columns, with zeros for absent rows.
+  void (*pack_float_panel)(const FloatWeightRows&, FloatRows panel);
+  double (*spin)(int64_t turns);
 
-  void (*dot_general_panel)(const GeneralPanel&, const float* x, float* y);
-  void (*expand_general_panel)(const GeneralPanel&, float* panel);
-
+  /// For one block, whose codes are multiplied less `centre`. Intercepts are left out unless they are asked for.
+  void (*find_spans)(const GeneralStrip& block, float centre, bool with_intercepts, Spans&);
+  void (*dot_general_strip)(const GeneralStrip&, const float* x, float* y);
+  void (*expand_general_strip)(const GeneralStrip&, float* strip);
   // These leave out the scale of each output, which the caller applies with the bias.
-  void (*dot_integer_panel)(const IntegerPanel&, const float* x, float* y);
-  void (*expand_integer_panel)(const IntegerPanel&, float* panel);
-  /// `scratch` holds kIntegerScratchPerGroup bytes for each group.
-  void (*multiply_int8)(const IntegerPanel&, const Int8Rows& x, int64_t rows, FloatRows y, std::byte* scratch);
-  /// As the Encode operator does. A block with a NaN or an infinity gets a NaN scale.
-  void (*encode_row)(const float* x, const Int8Rows& out);
-  /// Rounds x * factor as Encode does with a given scale. Returns false if there was a NaN, which no code stands for.
-  bool (*round_to_codes)(const float* x, int64_t n, float factor, float scale, float zero_point, int8_t* codes);
-  /// Makes a row of whole groups of codes that share one scale.
-  void (*group_codes)(const int8_t* codes, float scale, const Int8Rows& out);
+  void (*dot_integer_strip)(const IntegerStrip&, const float* x, float* y);
+  void (*expand_integer_strip)(const IntegerStrip&, float* strip);
+  void (*finish)(ConstRows sums, int64_t rows, int64_t width, const Finish&, FloatRows y);
+
+  /// As the Encode operator does, with one scale for the block or for each group. A NaN or an infinity gives a NaN
+  /// scale.
+  void (*encode_block)(const float* x, int64_t groups, bool scales_by_group, int raise, ActivationBlock&);
+  /// Returns false if there was a NaN, which no code stands for.
+  bool (*round_to_codes)(const float* x, int64_t n, const Rounding&, int8_t* codes);
+
+  void (*join_windows)(const WindowRun&, float* y);
+  /// Winograd's transforms for tiles of 2 x 2 or 4 x 4 outputs; see winograd.h. Each goes from the rows at `from` to
+  /// those of `to`, both in row-major order of their square. `n` is a multiple of 16.
+  void (*spread_tile)(int tile, const float* const* from, int64_t n, FloatRows to);
+  void (*gather_tile)(int tile, ConstRows from, int64_t n, FloatRows to);
 
   /// RmsNorm or, if `centre`, LayerNorm. `bias` may be null.
   void (*normalize)(const float* x, const float* gain, const float* bias, float epsilon, bool centre, int64_t n,
                     float* y);
   /// y = x * scale + shift, where either may be null.
   void (*scale_shift)(const float* x, const float* scale, const float* shift, int64_t n, float* y);
+  /// y = x * factor + shift, where that may be null.
+  void (*scale_by)(const float* x, float factor, const float* shift, int64_t n, float* y);
   void (*activate)(ActivationKind, const float* x, int64_t n, float* y);
   void (*apply_curve)(Curve, const float* x, int64_t n, float* y);
   double (*sum)(const float* x, int64_t n);
@@ -82,9 +155,9 @@ struct Isa {
   /// Turns further scores into weights in place, and rescales the values mixed so far to match. Both lengths are
   /// multiples of 16, and a hidden score is minus infinity.
   void (*softmax_step)(float* scores, int64_t n, SoftmaxState& state, float* mixed, int64_t mixed_size);
-};
 
-inline constexpr int64_t kIntegerScratchPerGroup = (kGroup + 4) * kPanelWidth;
+  int raise_for(BlockForm form) const { return form == BlockForm::bytes ? integers.byte_raise : 0; }
+};
 
 /// Those that this machine can run, the fastest first and the portable one last.
 const std::vector<Isa>& available_isas();
@@ -93,10 +166,15 @@ const std::vector<Isa>& available_isas();
 const Isa& chosen_isa();
 
 // Each defined in its file under isa/.
-Isa portable_isa();
-Isa avx2_isa();
-Isa avx512_isa();
-void use_avx2_integer_kernels(Isa& isa);
-void use_avx512_integer_kernels(Isa& isa);
+Isa portable_float_loops();
+Isa avx2_float_loops();
+Isa avx512_float_loops();
+IntegerLoops portable_integer_loops();
+IntegerLoops avx2_integer_loops();
+IntegerLoops avx_vnni_integer_loops();
+IntegerLoops avx512_integer_loops();
+IntegerLoops avx512_vnni_integer_loops();
+IntegerLoops neon_dot_integer_loops();
+IntegerLoops neon_i8mm_integer_loops();
 
 }  // namespace planish::cpu

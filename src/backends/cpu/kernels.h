@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/isa.h"
 #include "backends/cpu/packed_weight.h"
@@ -23,6 +24,8 @@ struct KernelEntry {
 
 // One for each file of kernels. A node gets the first entry that accepts it.
 std::vector<KernelEntry> attention_kernels();
+std::vector<KernelEntry> chain_kernels();
+std::vector<KernelEntry> channel_window_kernels();
 std::vector<KernelEntry> convolution_kernels();
 std::vector<KernelEntry> dense_attention_kernels();
 std::vector<KernelEntry> depthwise_kernels();
@@ -36,6 +39,11 @@ std::vector<KernelEntry> reduction_kernels();
 std::vector<KernelEntry> resize_kernels();
 std::vector<KernelEntry> routing_kernels();
 std::vector<KernelEntry> row_kernels();
+std::vector<KernelEntry> winograd_kernels();
+
+inline Work operator+(const Work& a, const Work& b) {
+  return {a.float_operations + b.float_operations, a.integer_operations + b.integer_operations, a.bytes + b.bytes};
+}
 
 /// Whether there is a kernel for that ScalarFunction in f32.
 bool has_f32_loop(std::string_view function);
@@ -47,6 +55,9 @@ std::unique_ptr<Kernel> construct(const Node& node, const KernelContext& context
 
 /// Whether a node's types already show that its operands fit each other.
 enum class Shapes : uint8_t { proved, to_check };
+
+/// For a node whose operands broadcast to its result.
+Shapes broadcast_shapes(const Node& node);
 
 /// A kernel that is one function of its call, under its operator's name.
 template <class Body>
@@ -91,8 +102,12 @@ bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights);
 
 /// Copies the first 16 columns of a matrix into a panel, with zeros where it has fewer than that.
 inline void pack_columns(const float* matrix, int64_t stride, int64_t depth, int64_t columns, float* panel) {
-  for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth)
-    std::fill(std::copy_n(matrix + k * stride, std::min(columns, kPanelWidth), panel), panel + kPanelWidth, 0.0F);
+  for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth) {
+    if (columns >= kPanelWidth)
+      std::memcpy(panel, matrix + k * stride, kPanelWidth * sizeof(float));
+    else
+      std::fill(std::copy_n(matrix + k * stride, columns, panel), panel + kPanelWidth, 0.0F);
+  }
 }
 
 /// Calls `body(row, thread)` in tasks that are each worth waking a thread for.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -14,25 +15,34 @@ namespace planish::cpu {
 
 /// A panel is this many outputs side by side. A vector lane is an output, so no sum runs across lanes.
 inline constexpr int64_t kPanelWidth = 16;
+/// Weights are packed two panels wide, so that each activation that is loaded serves two vectors or more.
+inline constexpr int64_t kStripWidth = 2 * kPanelWidth;
 inline constexpr int64_t kGroup = Encoding::kWeightGroup;
 inline constexpr int kStepsPerGroup = kGroup / 4;
-inline constexpr int64_t kGroupsPerBlock = Encoding::kActivationGroup / kGroup;
+inline constexpr int64_t kBlock = Encoding::kActivationGroup;
+inline constexpr int64_t kGroupsPerBlock = kBlock / kGroup;
+inline constexpr int64_t kLineBytes = 64;
 static_assert(kGroup == kCodesPerPack);
 
-/// A panel in Encoding::integer_weights(). Groups come in pairs, so that codes stay aligned to 32 bytes: first the 16
-/// scales of each, then each one's stored words, word by word with the 16 outputs side by side.
-struct IntegerPanel {
+/// int8 with one scale for as many weights as share one of the activations, so that nothing interrupts the dots.
+inline Encoding byte_weights() { return {Encoding::Codes::integer, 8, {{DType::f32, kBlock}}}; }
+/// If no codes 2i and 2i + 1 of those sum to more than this in magnitude, x86's sums of 16 bits cannot saturate.
+inline constexpr int kLargestBytePair = 128;
+
+/// A strip in Encoding::integer_weights(). Groups come in pairs, so that codes stay aligned to cache lines: first the
+/// scales of each, then each one's stored words, word by word with the outputs side by side.
+struct IntegerStrip {
   const uint8_t* data;
   int bits;
   int64_t groups;
 
-  static constexpr int64_t group_bytes(int bits) { return bits * kPanelWidth * 4; }
-  static constexpr int64_t pair_bytes(int bits) { return 2 * (kPanelWidth + group_bytes(bits)); }
+  static constexpr int64_t group_bytes(int bits) { return bits * kStripWidth * 4; }
+  static constexpr int64_t pair_bytes(int bits) { return 2 * (kStripWidth + group_bytes(bits)); }
   static constexpr int64_t scales_offset(int bits, uint64_t group) {
-    return group / 2 * pair_bytes(bits) + group % 2 * kPanelWidth;
+    return group / 2 * pair_bytes(bits) + group % 2 * kStripWidth;
   }
   static constexpr int64_t words_offset(int bits, uint64_t group) {
-    return group / 2 * pair_bytes(bits) + 2 * kPanelWidth + group % 2 * group_bytes(bits);
+    return group / 2 * pair_bytes(bits) + 2 * kStripWidth + group % 2 * group_bytes(bits);
   }
 
   const int8_t* scales(int64_t group) const {
@@ -43,11 +53,13 @@ struct IntegerPanel {
   }
 };
 
-/// Where the panels of a weight in any other packed encoding keep what. Each level comes first, entry by entry with
-/// the 16 outputs side by side in its own type; then the stored words of each group, likewise.
-struct PanelFormat {
+/// Where the strips of a weight in any other packed encoding keep what. Each level comes first, entry by entry with
+/// the outputs side by side in its own type; then the stored words of each group, likewise.
+struct StripFormat {
   /// Levels may change no more often than this.
   static constexpr int64_t kHalfGroup = kGroup / 2;
+  /// Integer codes of 8 bits lie in a strip as signed bytes. This turns them back.
+  static constexpr uint32_t kSignBits = 0x80808080U;
 
   struct Level {
     DType dtype;
@@ -68,49 +80,120 @@ struct PanelFormat {
   int64_t words_offset;
   int64_t bytes;
   int64_t mean_group_bytes;
+
+  bool has_signed_bytes() const { return bits == 8 && codes != Encoding::Codes::fp8; }
+  /// The integer loops multiply stored codes less this.
+  int centre() const { return codes == Encoding::Codes::iq4 ? 128 : 1 << (bits - 1); }
+  bool is_symmetric() const { return codes != Encoding::Codes::natural && zero_points.empty() && offsets.empty(); }
 };
 
-/// The groups from `first` to before `end` of one such panel.
-struct GeneralPanel {
-  const PanelFormat& format;
+/// The groups from `first` to before `end` of one such strip.
+struct GeneralStrip {
+  const StripFormat& format;
   const uint8_t* data;
   int64_t first;
   int64_t end;
 
   const uint32_t* words(int64_t group) const {
-    return reinterpret_cast<const uint32_t*>(data + format.words_offset) + group * format.bits * kPanelWidth;
+    return reinterpret_cast<const uint32_t*>(data + format.words_offset) + group * format.bits * kStripWidth;
   }
 };
 
-/// 32 activations as int8. Weight codes are stored raised, and the kernels start from what undoes that. For sums in
-/// 16 bits a correction is a pair: for elements 0 and 1 of every four, and for elements 2 and 3.
-struct ActivationGroup {
-  std::array<int8_t, kGroup> codes;
-  std::array<int16_t, 2> minus_16_sums;                      ///< of the whole group
-  std::array<std::array<int16_t, 2>, 2> minus_32_half_sums;  ///< of its first and its second 16
-  int32_t minus_sum;
+/// A block of a GeneralStrip's levels, multiplied out: a weight is its code times a slope plus an intercept.
+struct alignas(kLineBytes) Spans {
+  float slopes[2 * kGroupsPerBlock][kStripWidth];      ///< by span
+  float intercepts[2 * kGroupsPerBlock][kStripWidth];  ///< by half group
 };
 
-/// Rows of int8 activations, each with `groups` groups and a scale for every kGroupsPerBlock of them.
+/// A block of signed bytes under one scale for each output.
+struct ByteBlock {
+  const uint32_t* words;
+  const float* scales;
+  /// -128 times each output's sum of codes, which undoes the raising of activations.
+  const int32_t* starts;
+};
+
+/// What an ActivationBlock holds beside its codes and scales. The weights that it will meet decide.
+enum class BlockForm : uint8_t {
+  bytes,    ///< nothing, and its codes are raised by Isa::byte_raise
+  starts,   ///< for IntegerStrips, and symmetric GeneralStrips
+  general,  ///< the sums too
+};
+
+/// Up to 256 activations of a row, as int8 from -127 to 127. Weight codes are stored raised, and the loops start from
+/// what undoes that. Where sums have 16 bits, a start is a pair: for elements 0 and 1 of every four, and for 2 and 3.
+struct alignas(kLineBytes) ActivationBlock {
+  std::array<int8_t, kBlock> codes;
+  std::array<float, kGroupsPerBlock> scales;
+  std::array<int32_t, kGroupsPerBlock> group_starts;     ///< -16 times the sum of the codes
+  std::array<int32_t, 2 * kGroupsPerBlock> half_starts;  ///< -32 times that of each half group
+  std::array<float, 2 * kGroupsPerBlock> half_sums;      ///< of the numbers that the codes stand for
+};
+
+/// Rows of int8 activations: the first block of every row, then the second, and so on.
 struct Int8Rows {
-  ActivationGroup* codes;
-  float* scales;
+  ActivationBlock* data;
+  int64_t capacity;
+  BlockForm form;
+
+  ActivationBlock& at(int64_t row, int64_t block) const { return data[block * capacity + row]; }
+};
+
+/// Rows that are `stride` floats apart.
+template <class Float>
+struct StridedRows {
+  Float* data = nullptr;
+  int64_t stride = 0;
+
+  Float* row(int64_t index) const { return data + index * stride; }
+  /// Absent rows stay so.
+  StridedRows from(int64_t first_row, int64_t first_column = 0) const {
+    return {data ? row(first_row) + first_column : nullptr, stride};
+  }
+  operator StridedRows<const float>() const { return {data, stride}; }  // NOLINT(google-explicit-constructor)
+};
+using FloatRows = StridedRows<float>;
+using ConstRows = StridedRows<const float>;
+
+/// Memory that will be needed next. A loop fetches it bit by bit as it computes.
+struct Lookahead {
+  const uint8_t* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// A NaN passes through them.
+struct Bounds {
+  float lowest = -INFINITY;
+  float highest = INFINITY;
+
+  bool operator==(const Bounds&) const = default;
+};
+
+/// y[r][0..32) = (or +=) a block of each row of x times a block of a strip.
+struct Int8Product {
+  const ActivationBlock* x;
+  int64_t rows;
   int64_t groups;
-
-  int64_t blocks() const { return (groups + kGroupsPerBlock - 1) / kGroupsPerBlock; }
-  Int8Rows from(int64_t row) const { return {codes + row * groups, scales + row * blocks(), groups}; }
+  FloatRows y;
+  bool accumulate;
+  Lookahead ahead;
 };
 
-/// Rows of results, `stride` floats apart.
-struct FloatRows {
-  float* data;
-  int64_t stride;
-
-  float* row(int64_t index) const { return data + index * stride; }
-  FloatRows from(int64_t first_row, int64_t first_column = 0) const { return {row(first_row) + first_column, stride}; }
+/// c[r][0..32) = bounds(start[r] + a[r] times the strip b [depth][32] + residual[r]). The two addends are optional,
+/// and a start whose stride is 0 is a bias.
+struct StripProduct {
+  ConstRows a;
+  const float* b;
+  int64_t rows;
+  int64_t depth;
+  FloatRows c;
+  ConstRows start{};
+  ConstRows residual{};
+  Bounds bounds{};
+  Lookahead ahead{};
 };
 
-/// c[r][0..16) = (or +=) the sum over k < depth of a[r * a_row + k * a_step] * b[k * b_step + 0..16).
+/// c[r][16 p + j] = (or +=) the sum over k < depth of a[r * a_row + k * a_step] * b[p * b_panel + k * b_step + j].
 struct PanelProduct {
   const float* a;
   int64_t a_row;
@@ -121,7 +204,10 @@ struct PanelProduct {
   bool accumulate = false;
   int64_t a_step = 1;
   int64_t b_step = kPanelWidth;
-  DType b_type = DType::f32;  ///< or f16
+  DType b_type = DType::f32;  ///< or f16, or i8
+  int64_t panels = 1;
+  int64_t b_panel = kPanelWidth;
+  Lookahead ahead{};
 };
 
 /// Up to 16 rows of a matrix in f32, f16 or bf16, as they lie in a file.

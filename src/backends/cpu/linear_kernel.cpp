@@ -8,8 +8,6 @@
 namespace planish::cpu {
 namespace {
 
-// A task makes a strip of outputs for all the rows of a pass.
-constexpr int64_t kTaskWidth = WeightMatrix::kStripWidth;
 // More rows than this go in several passes, so that their staged form stays in the cache.
 constexpr int64_t kRowsPerPass = 264;
 
@@ -19,26 +17,48 @@ class LinearKernel final : public Kernel {
       : isa_(context.isa),
         op_(*node.op.as<FusedLinear>()),
         activation_(op_.activation.empty() ? ActivationKind::identity : Activation{op_.activation}.kind()),
+        results_(node.outputs.size()),
         depth_(*node.inputs[0]->shape().back().known()),
-        groups_(ceil_div(depth_, kGroup)) {
+        padded_depth_(round_up(depth_, kGroup)) {
     std::set<std::string> codes;
-    for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2)
-      codes.insert(products_.emplace_back(*node.inputs[operand], context).code_name());
-    for (size_t result = 0; result < node.outputs.size(); ++result) tasks_ += products_[result].strips();
+    for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
+      const WeightMatrix& weight = products_.emplace_back(*node.inputs[operand], context);
+      codes.insert(weight.code_name());
+      if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group()));
+    }
+    for (size_t result = 0; result < results_; ++result) strips_ += products_[result].strips();
+    if (node.inputs[FusedLinear::kKeptRows]) zeros_.resize(strips_ * kStripWidth);
     for (const std::string& code : codes) name_ += (name_.empty() ? "Linear " : "+") + code;
     name_ += uses_int8() ? " x int8" : " x f32";
   }
 
   std::string name() const override { return name_; }
 
+  Work work(const KernelCall& call) const override {
+    Work total{.bytes = static_cast<double>(call.inputs[FusedLinear::kInput].bytes())};
+    for (const TensorView& result : call.outputs) total.bytes += static_cast<double>(result.bytes());
+    for (const WeightMatrix& weight : products_) total = total + weight.work(kept_rows(call), uses_int8());
+    return total;
+  }
+
   void run(const KernelCall& call) const override {
-    const int64_t rows = call.inputs[FusedLinear::kInput].rows();
-    const int64_t pass_rows = ceil_div(rows, ceil_div(rows, kRowsPerPass));
+    const int64_t rows = kept_rows(call);
+    if (drops_rows(call)) finish_dropped_rows(call);
+    if (rows == 0) return;
+    const int64_t pass_rows = std::min(rows, round_up(ceil_div(rows, ceil_div(rows, kRowsPerPass)), 12));
+    const ProductTasks tasks(pass_rows, strips_, call.threads.size());
+    int64_t shares = 0;
+    for (size_t result = 0; result < results_; ++result) shares += shares_of(result, tasks);
     Pass pass = Scratch::carve(call.scratch, [&](Scratch& scratch) { return lay_out(scratch, call, pass_rows); });
+    for (int64_t row = 0, next = 0; pass.places && next < rows; ++row)
+      if (is_kept(call, row)) pass.places[next++] = row;
     for (; pass.first_row < rows; pass.first_row += pass_rows) {
       pass.rows = std::min(pass_rows, rows - pass.first_row);
-      for_each_row(call.threads, pass.rows, depth_, [&](int64_t row, int thread) { stage(pass, row, thread); });
-      call.threads.for_each(tasks_, [&](int64_t task, int thread) { run_task(pass, task, thread); });
+      // Staging an element costs several times what most loops spend on one.
+      for_each_row(call.threads, pass.rows, 4 * depth_, [&](int64_t row, int thread) { stage(pass, row, thread); });
+      call.threads.for_each(ceil_div(pass.rows, tasks.rows_each) * shares, [&](int64_t task, int thread) {
+        run_task(pass, tasks, task / shares * tasks.rows_each, task % shares, thread);
+      });
     }
   }
 
@@ -47,84 +67,137 @@ class LinearKernel final : public Kernel {
     const KernelCall* call;
     int64_t first_row = 0;
     int64_t rows = 0;
-    Int8Rows codes;
-    FloatRows floats;  // a row for each input row, or with int8 for each thread
-    Scratch::PerThread<std::byte> panels;
-    Scratch::PerThread<float> sums;
+    Int8Rows codes{};
+    FloatRows floats{};  // a row for each input row, or with int8 for each thread
+    Scratch::PerThread<float> sums{}, gates{};
+    // If rows are dropped: where each kept one lies, and results on their way there.
+    int64_t* places = nullptr;
+    Scratch::PerThread<float> unplaced{};
 
+    int64_t place_of(int64_t row) const { return places ? places[first_row + row] : first_row + row; }
     const float* operand(size_t index) const { return call->inputs[index].as<float>(); }
   };
 
   bool uses_int8() const { return op_.input_encoding.is_integer(); }
+  int64_t shares_of(size_t result, const ProductTasks& tasks) const {
+    return ceil_div(products_[result].outputs(), tasks.width_each);
+  }
+
+  static bool is_kept(const KernelCall& call, int64_t row) {
+    return call.inputs[FusedLinear::kKeptRows].as<uint8_t>()[row] != 0;
+  }
+  static int64_t kept_rows(const KernelCall& call) {
+    const int64_t rows = call.inputs[FusedLinear::kInput].rows();
+    const uint8_t* kept = call.inputs[FusedLinear::kKeptRows].as<uint8_t>();
+    return kept ? rows - std::count(kept, kept + rows, 0) : rows;
+  }
+  static bool drops_rows(const KernelCall& call) { return kept_rows(call) < call.inputs[FusedLinear::kInput].rows(); }
+
+  // Their products are zero, so all get the same before the residual.
+  void finish_dropped_rows(const KernelCall& call) const {
+    for (size_t result = 0; result < results_; ++result) {
+      const int64_t outputs = products_[result].outputs();
+      const auto bias = [&](size_t product) {
+        const float* given = call.inputs[FusedLinear::kFirstWeight + 2 * product + 1].as<float>();
+        return ConstRows{given ? given : zeros_.data()};
+      };
+      const FloatRows common{
+          Scratch::carve(call.scratch, [&](Scratch& scratch) { return scratch.take<float>(outputs); })};
+      isa_.finish(bias(result), 1, outputs, {.activation = activation_, .gates = op_.gated ? bias(1) : ConstRows{}},
+                  common);
+      const ConstRows residual{call.inputs[FusedLinear::kResidual].as<float>(), outputs};
+      for_each_row(call.threads, call.outputs[result].rows(), outputs, [&](int64_t row, int) {
+        if (!is_kept(call, row))
+          isa_.scale_shift(common.data, nullptr, residual.from(row).data, outputs,
+                           call.outputs[result].as<float>() + row * outputs);
+      });
+    }
+  }
 
   Pass lay_out(Scratch& scratch, const KernelCall& call, int64_t rows) const {
     const int threads = call.threads.size();
-    Pass pass{.call = &call, .codes = {.groups = groups_}};
-    pass.floats.stride = groups_ * kGroup + kPanelWidth;  // the extra keeps rows out of one cache set
+    Pass pass{.call = &call};
+    pass.floats.stride = padded_depth_ + kPanelWidth;  // the extra keeps rows out of one cache set
     pass.floats.data = scratch.take<float>((uses_int8() ? threads : rows) * pass.floats.stride);
-    if (uses_int8()) {
-      pass.codes.codes = scratch.take<ActivationGroup>(rows * groups_);
-      pass.codes.scales = scratch.take<float>(rows * pass.codes.blocks());
+    if (uses_int8()) pass.codes = {scratch.take<ActivationBlock>(rows * products_[0].blocks()), rows, form_};
+    pass.sums = scratch.take_each<float>(threads, WeightMatrix::scratch_floats(rows));
+    pass.gates = scratch.take_each<float>(threads, op_.gated ? rows * WeightMatrix::kMaxWidth : 0);
+    if (drops_rows(call)) {
+      pass.places = scratch.take<int64_t>(kept_rows(call));
+      pass.unplaced = scratch.take_each<float>(threads, rows * WeightMatrix::kMaxWidth);
     }
-    pass.panels = scratch.take_each<std::byte>(threads, products_[0].panel_bytes(uses_int8()));
-    pass.sums = scratch.take_each<float>(threads, 2 * rows * kTaskWidth);
     return pass;
   }
 
   void stage(const Pass& pass, int64_t row, int thread) const {
-    const float* x = pass.operand(FusedLinear::kInput) + (pass.first_row + row) * depth_;
+    const float* x = pass.operand(FusedLinear::kInput) + pass.place_of(row) * depth_;
     float* staged = pass.floats.row(uses_int8() ? thread : row);
     if (const float* gain = pass.operand(FusedLinear::kNormGain)) {
       isa_.normalize(x, gain, pass.operand(FusedLinear::kNormBias), op_.norm_epsilon, op_.norm_centres, depth_, staged);
       x = staged;
     }
-    isa_.scale_shift(x, pass.operand(FusedLinear::kChannelScale), nullptr, depth_, staged);
+    const float* factors = pass.operand(FusedLinear::kChannelScale);
+    if (factors || x != staged) isa_.scale_shift(x, factors, nullptr, depth_, staged);
     if (op_.rotation_block) isa_.rotate(staged, depth_, op_.rotation_block);
-    std::fill(staged + depth_, staged + groups_ * kGroup, 0.0F);
-    if (const float* scale = pass.operand(FusedLinear::kEncodeScale)) {
-      auto* codes = reinterpret_cast<int8_t*>(pass.panels[thread]);  // which is idle, and longer than a row
-      const bool is_sound = isa_.round_to_codes(staged, groups_ * kGroup, 1, *scale, 0, codes);
-      isa_.group_codes(codes, is_sound ? *scale : NAN, pass.codes.from(row));
-    } else if (uses_int8()) {
-      isa_.encode_row(staged, pass.codes.from(row));
+    std::fill(staged + depth_, staged + padded_depth_, 0.0F);
+    if (uses_int8()) encode(staged, pass.operand(FusedLinear::kEncodeScale), pass.codes, row);
+  }
+
+  void encode(const float* x, const float* given_scale, const Int8Rows& codes, int64_t row) const {
+    const int raise = isa_.raise_for(form_);
+    for (int64_t index = 0; index < products_[0].blocks(); ++index, x += kBlock) {
+      ActivationBlock& block = codes.at(row, index);
+      const int64_t groups = products_[0].groups_in(index);
+      if (given_scale) {
+        const Rounding rounding{nullptr, *given_scale, 0, raise};
+        block.scales.fill(isa_.round_to_codes(x, groups * kGroup, rounding, block.codes.data()) ? *given_scale : NAN);
+      } else {
+        isa_.encode_block(x, groups, op_.scales_by_group(), raise, block);
+      }
+      isa_.integers.sum_block(block, groups, form_);
     }
   }
 
-  void run_task(const Pass& pass, int64_t task, int thread) const {
+  void run_task(const Pass& pass, const ProductTasks& tasks, int64_t row, int64_t share, int thread) const {
     size_t result = 0;
-    for (; task >= products_[result].strips(); ++result) task -= products_[result].strips();
+    for (; share >= shares_of(result, tasks); ++result) share -= shares_of(result, tasks);
     const int64_t outputs = products_[result].outputs();
-    const int64_t first = task * kTaskWidth;
-    const int64_t width = std::min(kTaskWidth, outputs - first);
+    const int64_t first = share * tasks.width_each;
+    const int64_t width = std::min(tasks.width_each, outputs - first);
+    const StagedRows x =
+        StagedRows{pass.rows, pass.codes, pass.floats}.part(row, std::min(tasks.rows_each, pass.rows - row));
+    const auto multiply = [&](size_t product, Finish finish, FloatRows out) {
+      const size_t operand = FusedLinear::kFirstWeight + 2 * product;
+      finish.bias = ConstRows{pass.operand(operand + 1)}.from(0, first).data;
+      products_[product].multiply(x, pass.call->inputs[operand], first, width, finish, out, pass.sums[thread]);
+    };
 
-    const FloatRows sums{pass.sums[thread], kTaskWidth};
-    compute(pass, result, first, sums, thread);
-    if (activation_ != ActivationKind::identity)
-      isa_.activate(activation_, sums.data, pass.rows * kTaskWidth, sums.data);
-    const FloatRows gates = sums.from(pass.rows);
-    if (op_.gated) compute(pass, 1, first, gates, thread);
-
-    const float* residual = pass.operand(FusedLinear::kResidual);
-    for (int64_t row = 0; row < pass.rows; ++row) {
-      const int64_t offset = (pass.first_row + row) * outputs + first;
-      isa_.scale_shift(sums.row(row), op_.gated ? gates.row(row) : nullptr, residual ? residual + offset : nullptr,
-                       width, pass.call->outputs[result].as<float>() + offset);
+    const FloatRows gates{op_.gated ? pass.gates[thread] : nullptr, width};
+    if (op_.gated) multiply(1, {}, gates);
+    const ConstRows residual{pass.operand(FusedLinear::kResidual), outputs};
+    const FloatRows out{pass.call->outputs[result].as<float>(), outputs};
+    if (!pass.places)
+      return multiply(result,
+                      {.activation = activation_, .gates = gates, .after = residual.from(pass.place_of(row), first)},
+                      out.from(pass.place_of(row), first));
+    const FloatRows unplaced{pass.unplaced[thread], width};
+    multiply(result, {.activation = activation_, .gates = gates}, unplaced);
+    for (int64_t index = 0; index < x.rows; ++index) {
+      const int64_t place = pass.place_of(row + index);
+      isa_.scale_shift(unplaced.row(index), nullptr, residual.from(place, first).data, width, out.row(place) + first);
     }
-  }
-
-  void compute(const Pass& pass, size_t product, int64_t first, FloatRows sums, int thread) const {
-    const size_t operand = FusedLinear::kFirstWeight + 2 * product;
-    products_[product].multiply({pass.rows, pass.codes, pass.floats}, pass.call->inputs[operand],
-                                pass.operand(operand + 1), first, sums, pass.panels[thread]);
   }
 
   const Isa& isa_;
   FusedLinear op_;
   ActivationKind activation_;
+  size_t results_;
   int64_t depth_;
-  int64_t groups_;
+  int64_t padded_depth_;
   std::vector<WeightMatrix> products_;
-  int64_t tasks_ = 0;
+  BlockForm form_ = BlockForm::bytes;
+  int64_t strips_ = 0;
+  std::vector<float> zeros_;
   std::string name_;
 };
 

@@ -1,9 +1,11 @@
 #include "backends/cpu/packed_weight.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 namespace planish::cpu {
 namespace {
@@ -11,33 +13,34 @@ namespace {
 constexpr size_t kSlabBytes = size_t{256} << 20;
 constexpr int64_t kReleaseBytes = int64_t{8} << 20;
 
-PanelFormat panel_format(const Encoding& encoding, int64_t columns) {
+StripFormat strip_format(const Encoding& encoding, int64_t columns) {
   const int64_t groups = std::max<int64_t>(ceil_div(columns, kGroup), 1);
   const auto splits_groups = [](ScaleLevel level) { return level.group % kGroup != 0; };
-  PanelFormat format{encoding.codes, encoding.bits, std::ranges::any_of(encoding.levels(), splits_groups) ? 2 : 1};
-  const auto place = [&](const std::vector<ScaleLevel>& levels, std::vector<PanelFormat::Level>& placed) {
+  StripFormat format{encoding.codes, encoding.bits, std::ranges::any_of(encoding.levels(), splits_groups) ? 2 : 1};
+  const auto place = [&](const std::vector<ScaleLevel>& levels, std::vector<StripFormat::Level>& placed) {
     for (const ScaleLevel& level : levels) {
       const int64_t spans = level.group ? level.group * format.spans_per_group / kGroup : UINT32_MAX;
       placed.push_back({level.dtype, static_cast<uint32_t>(spans), format.words_offset});
-      format.words_offset += round_up(level.count(groups * kGroup) * kPanelWidth * size_of(level.dtype), 64);
+      format.words_offset += round_up(level.count(groups * kGroup) * kStripWidth * size_of(level.dtype), 64);
     }
   };
   place(encoding.scales, format.scales);
   place(encoding.zero_points, format.zero_points);
   place(encoding.offsets, format.offsets);
-  if (encoding.codes != Encoding::Codes::fp8) format.raise = -encoding.numbers()[0];
+  if (encoding.codes != Encoding::Codes::fp8 && encoding.codes != Encoding::Codes::natural)
+    format.raise = static_cast<float>(format.centre());
   if (encoding.codes == Encoding::Codes::iq4)
     std::ranges::transform(encoding.numbers(), format.table.begin(), [&](float x) { return x + format.raise; });
-  format.bytes = format.words_offset + groups * IntegerPanel::group_bytes(encoding.bits);
+  format.bytes = format.words_offset + groups * IntegerStrip::group_bytes(encoding.bits);
   format.mean_group_bytes = format.bytes / groups;
   return format;
 }
 
-// Where each of an EncodedTensor's parts begins in a general panel.
-std::vector<int64_t> part_offsets(const PanelFormat& format) {
+// Where each of an EncodedTensor's parts begins in a general strip.
+std::vector<int64_t> part_offsets(const StripFormat& format) {
   std::vector<int64_t> offsets{format.words_offset};
   for (const auto* levels : {&format.scales, &format.zero_points, &format.offsets})
-    for (const PanelFormat::Level& level : *levels) offsets.push_back(level.offset);
+    for (const StripFormat::Level& level : *levels) offsets.push_back(level.offset);
   return offsets;
 }
 
@@ -55,9 +58,18 @@ bool has_fp8_nan(std::span<const uint32_t> words) {
   return carries & 0x80808080U;
 }
 
-int64_t panel_bytes_for(const EncodedTensor& weight) {
-  if (!PackedWeight::takes_int8(weight.encoding())) return panel_format(weight.encoding(), weight.columns()).bytes;
-  return ceil_div(weight.columns(), 2 * kGroup) * IntegerPanel::pair_bytes(weight.encoding().bits);
+bool is_scaled_bytes(const Encoding& encoding) {
+  return encoding == byte_weights() || encoding == Encoding{Encoding::Codes::integer, 8, {{DType::f32, 0}}};
+}
+
+void flip_signs(std::span<uint32_t> words) {
+  for (uint32_t& word : words) word ^= StripFormat::kSignBits;
+}
+
+int64_t strip_bytes_for(const EncodedTensor& weight) {
+  if (!PackedWeight::has_integer_strips(weight.encoding()))
+    return strip_format(weight.encoding(), weight.columns()).bytes;
+  return ceil_div(weight.columns(), 2 * kGroup) * IntegerStrip::pair_bytes(weight.encoding().bits);
 }
 
 }  // namespace
@@ -65,7 +77,7 @@ int64_t panel_bytes_for(const EncodedTensor& weight) {
 bool PackedWeight::can_hold(const Encoding& encoding) {
   const auto has_loop = [](ScaleLevel level) {
     using enum DType;
-    return level.group % PanelFormat::kHalfGroup == 0 &&
+    return level.group % StripFormat::kHalfGroup == 0 &&
            std::ranges::count(std::array{i8, u8, f16, bf16, f32}, level.dtype);
   };
   return encoding.is_packed() && !encoding.scales.empty() && std::ranges::all_of(encoding.levels(), has_loop) &&
@@ -73,65 +85,74 @@ bool PackedWeight::can_hold(const Encoding& encoding) {
 }
 
 bool PackedWeight::takes_int8(const Encoding& encoding) {
+  return can_hold(encoding) && encoding.codes != Encoding::Codes::fp8;
+}
+
+bool PackedWeight::has_integer_strips(const Encoding& encoding) {
   const int bits = encoding.bits;
   return (bits == 4 || bits == 5 || bits == 6 || bits == 8) && encoding == Encoding::integer_weights(bits);
 }
 
 size_t PackedWeight::bytes_for(const EncodedTensor& weight) {
-  return ceil_div(weight.rows(), kPanelWidth) * panel_bytes_for(weight);
+  return ceil_div(weight.rows(), kStripWidth) * strip_bytes_for(weight);
 }
 
 PackedWeight::PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byte> memory, ThreadPool& threads)
     : encoding_(weight.encoding()),
-      takes_int8_(takes_int8(encoding_)),
+      has_integer_strips_(has_integer_strips(encoding_)),
       columns_(weight.columns()),
       groups_(ceil_div(columns_, kGroup)),
-      format_(panel_format(encoding_, columns_)),
-      panel_bytes_(panel_bytes_for(weight)),
+      format_(strip_format(encoding_, columns_)),
+      strip_bytes_(strip_bytes_for(weight)),
       memory_(std::move(memory)),
-      row_scales_(takes_int8_ ? weight.rows() : 0) {
-  const int64_t panels = ceil_div(weight.rows(), kPanelWidth);
-  const int64_t batch = ceil_div(kReleaseBytes, panel_bytes_);
-  for (int64_t first = 0; first < panels; first += batch) {
-    threads.for_each(std::min(batch, panels - first), [&](int64_t task, int) {
-      const int64_t row = (first + task) * kPanelWidth;
-      const EncodedTensor rows = weight.row_range(row, std::min(kPanelWidth, weight.rows() - row))->stored();
-      takes_int8_ ? pack_integer_panel(rows, first + task) : pack_general_panel(rows, first + task);
+      row_scales_(has_integer_strips_ ? weight.rows() : 0),
+      byte_starts_(is_scaled_bytes(encoding_) ? round_up(weight.rows(), kStripWidth) * blocks() : 0) {
+  const int64_t strips = ceil_div(weight.rows(), kStripWidth);
+  const int64_t batch = ceil_div(kReleaseBytes, strip_bytes_);
+  for (int64_t first = 0; first < strips; first += batch) {
+    threads.for_each(std::min(batch, strips - first), [&](int64_t task, int) {
+      const int64_t row = (first + task) * kStripWidth;
+      const EncodedTensor rows = weight.row_range(row, std::min(kStripWidth, weight.rows() - row))->stored();
+      has_integer_strips_ ? pack_integer_strip(rows, first + task) : pack_general_strip(rows, first + task);
     });
     weight.release();
   }
 }
 
-void PackedWeight::pack_integer_panel(const EncodedTensor& rows, int64_t index) {
+void PackedWeight::pack_integer_strip(const EncodedTensor& rows, int64_t index) {
   const int bits = encoding_.bits;
   const int64_t lanes = rows.rows();
   const int64_t row_words = groups_ * bits;
   const uint32_t* words = rows.codes().values<uint32_t>().data();
   const int8_t* scales = rows.scales(0).values<int8_t>().data();
-  uint8_t* panel = start_of(index);
+  uint8_t* strip = start_of(index);
   for (int64_t group = 0; group < groups_; ++group) {
-    auto* scales_out = reinterpret_cast<int8_t*>(panel + IntegerPanel::scales_offset(bits, group));
-    auto* words_out = reinterpret_cast<uint32_t*>(panel + IntegerPanel::words_offset(bits, group));
+    auto* scales_out = reinterpret_cast<int8_t*>(strip + IntegerStrip::scales_offset(bits, group));
+    auto* words_out = reinterpret_cast<uint32_t*>(strip + IntegerStrip::words_offset(bits, group));
     for (int64_t lane = 0; lane < lanes; ++lane) scales_out[lane] = scales[lane * groups_ + group];
-    for (int64_t word = group * bits, end = word + bits; word < end; ++word, words_out += kPanelWidth)
+    for (int64_t word = group * bits, end = word + bits; word < end; ++word, words_out += kStripWidth)
       for (int64_t lane = 0; lane < lanes; ++lane) words_out[lane] = words[lane * row_words + word];
   }
-  convert_elements(rows.scales(1).data(), DType::bf16, &row_scales_[index * kPanelWidth], DType::f32, lanes);
+  convert_elements(rows.scales(1).data(), DType::bf16, &row_scales_[index * kStripWidth], DType::f32, lanes);
 }
 
-void PackedWeight::pack_general_panel(const EncodedTensor& rows, int64_t index) {
+void PackedWeight::pack_general_strip(const EncodedTensor& rows, int64_t index) {
   const int64_t lanes = rows.rows();
   for (size_t next = 0; const int64_t offset : part_offsets(format_)) {
     const Tensor& part = rows.parts()[next++];
     with_raw_elements(part, [&]<class T>(T* from) {
       T* to = reinterpret_cast<T*>(start_of(index) + offset);
-      for (int64_t entry = 0, count = part.shape()[1]; entry < count; ++entry, to += kPanelWidth)
+      for (int64_t entry = 0, count = part.shape()[1]; entry < count; ++entry, to += kStripWidth)
         for (int64_t lane = 0; lane < lanes; ++lane) to[lane] = from[lane * count + entry];
     });
   }
+  if (format_.has_signed_bytes())
+    flip_signs({reinterpret_cast<uint32_t*>(start_of(index) + format_.words_offset),
+                static_cast<size_t>(groups_ * kStepsPerGroup * kStripWidth)});
+  if (!byte_starts_.empty()) sum_bytes(index, lanes);
   if (encoding_.codes != Encoding::Codes::fp8) return;
   // The kernels read a NaN code as a number, so a scale of its row carries the NaN.
-  const PanelFormat::Level& level = format_.scales[0];
+  const StripFormat::Level& level = format_.scales[0];
   const int64_t row_words = groups_ * encoding_.bits;
   const float nan = NAN;
   for (int64_t lane = 0; lane < lanes; ++lane)
@@ -139,29 +160,80 @@ void PackedWeight::pack_general_panel(const EncodedTensor& rows, int64_t index) 
       convert_elements(&nan, DType::f32, start_of(index) + level.offset + lane * size_of(level.dtype), level.dtype, 1);
 }
 
+void PackedWeight::sum_bytes(int64_t index, int64_t lanes) {
+  auto* codes = reinterpret_cast<int8_t*>(start_of(index) + format_.words_offset);
+  int largest_pair = 0;
+  for (int64_t first = 0; first < groups_ * kGroup; first += 4, codes += 4 * kStripWidth) {
+    // What pads a row or the strip may hold anything.
+    for (int64_t lane = 0; lane < kStripWidth && first + 4 > columns_; ++lane)
+      std::fill(codes + 4 * lane + std::max<int64_t>(columns_ - first, 0), codes + 4 * (lane + 1), 0);
+    int32_t* starts = &byte_starts_[(index * blocks() + first / kBlock) * kStripWidth];
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const int early = codes[4 * lane] + codes[4 * lane + 1];
+      const int late = codes[4 * lane + 2] + codes[4 * lane + 3];
+      largest_pair = std::max({largest_pair, std::abs(early), std::abs(late)});
+      starts[lane] -= 128 * (early + late);
+    }
+  }
+  if (largest_pair > kLargestBytePair) has_large_pair_ = true;
+}
+
+ByteBlock PackedWeight::byte_block(int64_t strip, int64_t block) const {
+  const auto* scales = reinterpret_cast<const float*>(start_of(strip));
+  return {general_strip(strip, 0, 0).words(block * kGroupsPerBlock),
+          scales + (encoding_.scales[0].group ? block * kStripWidth : 0),
+          &byte_starts_[(strip * blocks() + block) * kStripWidth]};
+}
+
 void PackedWeight::decode_general_row(int64_t row, float* out) const {
   const EncodedTensor one = EncodedTensor::blank({1, columns_}, encoding_);
   for (size_t next = 0; const int64_t offset : part_offsets(format_)) {
     const Tensor& part = one.parts()[next++];
     with_raw_elements(part, [&]<class T>(T* to) {
-      const T* from = reinterpret_cast<const T*>(start_of(row / kPanelWidth) + offset) + row % kPanelWidth;
-      for (int64_t entry = 0; entry < part.size(); ++entry) to[entry] = from[entry * kPanelWidth];
+      const T* from = reinterpret_cast<const T*>(start_of(row / kStripWidth) + offset) + row % kStripWidth;
+      for (int64_t entry = 0; entry < part.size(); ++entry) to[entry] = from[entry * kStripWidth];
     });
   }
+  if (format_.has_signed_bytes()) flip_signs(one.codes().values<uint32_t>());
   one.decode_row(0, out);
 }
 
 void PackedWeight::decode_row(int64_t row, float* out) const {
   if (is_general()) return decode_general_row(row, out);
   const int bits = encoding_.bits;
-  const IntegerPanel from = panel(row / kPanelWidth);
-  const int64_t lane = row % kPanelWidth;
+  const IntegerStrip from = integer_strip(row / kStripWidth, 0, groups_);
+  const int64_t lane = row % kStripWidth;
   for (int64_t first = 0; first < columns_; first += 4) {
     const int64_t group = first / kGroup;
-    const uint32_t quad = code_quad(from.words(group) + lane, bits, first % kGroup / 4, kPanelWidth);
+    const uint32_t quad = code_quad(from.words(group) + lane, bits, first % kGroup / 4, kStripWidth);
     for (int i = 0; i < 4 && first + i < columns_; ++i)
       out[first + i] = static_cast<float>(code_in_quad(quad, bits, i) * from.scales(group)[lane]) * row_scales_[row];
   }
+}
+
+PackedWeights::PackedWeights(const Isa& isa, ThreadPool& threads)
+    : isa_(isa), threads_(threads), float_room_(std::make_shared<std::atomic<int64_t>>(memory_limit() / 4)) {}
+
+std::shared_ptr<const FloatStrips> PackedWeights::floats(const Constant& weight, int tile) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const FloatStrips> packed = floats_[tile][weight].lock();
+  if (packed) return packed;
+  const auto bytes = static_cast<int64_t>(FloatStrips::bytes_for(*weight, tile));
+  std::shared_ptr<std::byte> memory = take_memory(bytes);
+  *float_room_ -= bytes;
+  const auto give_back = [memory, bytes, room = float_room_](std::byte*) mutable {
+    *room += bytes;
+    memory.reset();
+  };
+  floats_[tile][weight] = packed =
+      std::make_shared<FloatStrips>(*weight, tile, std::shared_ptr<std::byte>(memory.get(), give_back), isa_, threads_);
+  return packed;
+}
+
+std::shared_ptr<const FloatStrips> PackedWeights::floats_if_room(const Constant& weight) {
+  const std::lock_guard lock(mutex_);
+  return std::cmp_less(*float_room_ + 0, FloatStrips::bytes_for(*weight, 0)) ? floats_[0][weight].lock()
+                                                                             : floats(weight);
 }
 
 std::shared_ptr<const PackedWeight> PackedWeights::get(const Constant& weight) {

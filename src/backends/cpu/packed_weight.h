@@ -1,59 +1,103 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 
-#include "backends/cpu/layouts.h"
+#include "backends/cpu/isa.h"
 #include "base/thread_pool.h"
 #include "ir/encoded_tensor.h"
 
 namespace planish::cpu {
 
-/// A matrix of packed codes as panels: IntegerPanels if it takes int8 activations, and otherwise GeneralPanels.
+/// A matrix of packed codes as strips: IntegerStrips for planish's own grouped encodings, and otherwise GeneralStrips.
 class PackedWeight {
  public:
   static bool can_hold(const Encoding& encoding);
   static bool takes_int8(const Encoding& encoding);
+  static bool has_integer_strips(const Encoding& encoding);
   static size_t bytes_for(const EncodedTensor& weight);
   /// Fills `memory`, and releases the source's mapped pages as it goes.
   PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byte> memory, ThreadPool& threads);
 
-  bool is_general() const { return !takes_int8_; }
-  GeneralPanel general_panel(int64_t index) const { return {format_, start_of(index), 0, groups_}; }
-  IntegerPanel panel(int64_t index) const { return {start_of(index), encoding_.bits, groups_}; }
-  /// What IntegerPanels leave out. Null for general ones.
-  const float* row_scales() const { return takes_int8_ ? row_scales_.data() : nullptr; }
+  bool is_general() const { return !has_integer_strips_; }
+  const StripFormat& format() const { return format_; }
+  int64_t strip_bytes() const { return strip_bytes_; }
+  /// The groups from `first` to before `end` of a strip. For an IntegerStrip, `first` is even.
+  GeneralStrip general_strip(int64_t index, int64_t first, int64_t end) const {
+    return {format_, start_of(index), first, end};
+  }
+  IntegerStrip integer_strip(int64_t index, int64_t first, int64_t end) const {
+    return {start_of(index) + IntegerStrip::scales_offset(encoding_.bits, first), encoding_.bits, end - first};
+  }
+  /// Whether these loops can multiply it exactly as ByteBlocks.
+  bool has_byte_blocks(const IntegerLoops& loops) const {
+    return !byte_starts_.empty() && !(loops.saturates_pairs && has_large_pair_);
+  }
+  ByteBlock byte_block(int64_t strip, int64_t block) const;
+  /// What IntegerStrips leave out. Null for general ones.
+  const float* row_scales() const { return has_integer_strips_ ? row_scales_.data() : nullptr; }
   void decode_row(int64_t row, float* out) const;
 
  private:
-  uint8_t* start_of(int64_t panel) const { return reinterpret_cast<uint8_t*>(memory_.get()) + panel * panel_bytes_; }
-  void pack_integer_panel(const EncodedTensor& rows, int64_t index);
-  void pack_general_panel(const EncodedTensor& rows, int64_t index);
+  uint8_t* start_of(int64_t strip) const { return reinterpret_cast<uint8_t*>(memory_.get()) + strip * strip_bytes_; }
+  int64_t blocks() const { return ceil_div(groups_, kGroupsPerBlock); }
+  void pack_integer_strip(const EncodedTensor& rows, int64_t index);
+  void pack_general_strip(const EncodedTensor& rows, int64_t index);
+  void sum_bytes(int64_t index, int64_t lanes);
   void decode_general_row(int64_t row, float* out) const;
 
   Encoding encoding_;
-  bool takes_int8_;
+  bool has_integer_strips_;
   int64_t columns_;
   int64_t groups_;
-  PanelFormat format_;
-  int64_t panel_bytes_;
+  StripFormat format_;
+  int64_t strip_bytes_;
   std::shared_ptr<std::byte> memory_;
   std::vector<float> row_scales_;
+  std::vector<int32_t> byte_starts_;
+  std::atomic<bool> has_large_pair_ = false;
+};
+
+/// A matrix or a filter in f32, as strips [depth][32]. A filter's depth runs over its taps and then its channels or,
+/// with a tile, over the points of winograd.h and then its channels.
+class FloatStrips {
+ public:
+  static size_t bytes_for(const EncodedTensor& weight, int tile);
+  FloatStrips(const EncodedTensor& weight, int tile, std::shared_ptr<std::byte> memory, const Isa& isa,
+              ThreadPool& threads);
+
+  float* strip(int64_t index, int64_t first = 0) const {
+    return reinterpret_cast<float*>(memory_.get()) + (index * depth_ + first) * kStripWidth;
+  }
+
+ private:
+  int64_t depth_;
+  std::shared_ptr<std::byte> memory_;
 };
 
 /// Packs each constant once, for as long as a kernel uses it.
 class PackedWeights {
  public:
-  explicit PackedWeights(ThreadPool& threads) : threads_(threads) {}
+  PackedWeights(const Isa& isa, ThreadPool& threads);
   std::shared_ptr<const PackedWeight> get(const Constant& weight);
+  std::shared_ptr<const FloatStrips> floats(const Constant& weight, int tile = 0);
+  /// Null once packed floats take a quarter of the machine's memory. The rest of a large model stays mapped.
+  std::shared_ptr<const FloatStrips> floats_if_room(const Constant& weight);
 
  private:
+  template <class Packed>
+  using ByConstant = std::map<std::weak_ptr<const EncodedTensor>, std::weak_ptr<const Packed>, std::owner_less<>>;
+
   std::shared_ptr<std::byte> take_memory(size_t bytes);
 
+  const Isa& isa_;
   ThreadPool& threads_;
-  std::mutex mutex_;
-  std::map<std::weak_ptr<const EncodedTensor>, std::weak_ptr<const PackedWeight>, std::owner_less<>> packed_;
+  std::recursive_mutex mutex_;
+  ByConstant<PackedWeight> packed_;
+  std::map<int, ByConstant<FloatStrips>> floats_;  // by tile
+  std::shared_ptr<std::atomic<int64_t>> float_room_;
   // Small weights share a slab, so that they too lie on huge pages.
   std::weak_ptr<std::byte> slab_;
   size_t slab_used_ = 0;

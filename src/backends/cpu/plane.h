@@ -14,6 +14,10 @@ struct Plane {
   Plane(const Spec& spec, const TensorView& x) : across(spec.along(x.shape.size() - 3, x.columns())) {
     if (x.shape.size() == 4) down = spec.along(0, x.shape[2]);
   }
+  static Plane of_channels_last(const WindowSpec& spec, const TensorView& x) {
+    const std::array shape{x.shape[0], x.columns(), x.shape[1], x.shape[2]};
+    return {spec, {nullptr, x.dtype, std::span(shape).first(x.shape.size())}};
+  }
   int64_t inputs() const { return down.inputs * across.inputs; }
   int64_t outputs() const { return down.outputs * across.outputs; }
   int64_t taps() const { return down.kernel * across.kernel; }
@@ -32,6 +36,12 @@ struct Plane {
 };
 
 inline bool is_f32_plane(const Node& node) { return takes_plain_f32(node) && node.inputs[0]->type.rank() <= 4; }
+
+inline bool is_dense_pool(const Node& node) {
+  const Pool& pool = *node.op.as<Pool>();
+  return is_f32_plane(node) && pool.function != "argmax" && pool.function != "sum" &&
+         std::ranges::max(pool.window.dilations) == 1;
+}
 
 /// For a Conv: its weight is plain too, and no matrix.
 inline bool filters_f32_plane(const Node& node) { return is_f32_plane(node) && node.inputs[1]->type.rank() > 2; }

@@ -174,7 +174,7 @@ bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights) {
   std::fill(scores + count, scores + padded, -INFINITY);
   SoftmaxState state{-FLT_MAX, 0};
   isa.softmax_step(scores, padded, state, nullptr, 0);
-  std::transform(scores, scores + count, weights, [share = 1 / state.total](float weight) { return weight * share; });
+  isa.scale_by(scores, 1 / state.total, nullptr, count, weights);
   return state.total > 0;
 }
 

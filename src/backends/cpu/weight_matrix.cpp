@@ -2,30 +2,58 @@
 
 #include <numeric>
 
+#include "backends/cpu/isa/lookahead.h"
+
 namespace planish::cpu {
 namespace {
 
-// With float activations: up to this many rows read the weights directly, and more share a panel of this depth.
+// With float activations, up to this many rows read encoded weights directly, and more share an expanded strip.
 constexpr int64_t kDirectRows = 2;
-constexpr int64_t kPanelDepth = 512;
+// Up to this many rows are bound by memory. They read the weights as one stream, and ask for it this far ahead.
+constexpr int64_t kStreamingRows = 16;
+constexpr int64_t kStreamBytesAhead = 8192;
+// A piece of a float strip stays in the first-level cache, and the activations that several strips share in the second.
+const int64_t kFloatPieceDepth = getenv("PD") ? atoi(getenv("PD")) : 128;
+const int64_t kSharedActivationBytes = (getenv("SB") ? atoi(getenv("SB")) : 384) << 10;
 
 bool holds_packed_codes(const Value& weight) { return weight.constant && weight.type.encoding.is_packed(); }
 
+std::shared_ptr<const FloatStrips> float_strips_of(const Value& weight, PackedWeights& weights) {
+  if (!weight.constant || !weight.type.encoding.is_plain()) return nullptr;
+  return weight.type.rank() > 2 ? weights.floats(weight.constant) : weights.floats_if_room(weight.constant);
+}
+
 }  // namespace
+
+ProductTasks::ProductTasks(int64_t rows, int64_t strips, int threads) {
+  constexpr int64_t kTasksPerThread = 6;
+  constexpr int64_t kRowMultiple = 24;
+  const int64_t wanted = threads == 1 ? 1 : kTasksPerThread * threads;
+  width_each = std::clamp(strips / wanted * kStripWidth, kStripWidth, WeightMatrix::kMaxWidth);
+  rows_each = std::min(rows, round_up(ceil_div(rows, ceil_div(2 * int64_t{threads}, strips)), kRowMultiple));
+}
 
 bool WeightMatrix::can_hold(const Value& weight) {
   return !holds_packed_codes(weight) || PackedWeight::can_hold(weight.type.encoding);
 }
 
+bool WeightMatrix::takes_int8(const Value& weight, bool scales_by_group) {
+  return weight.constant && PackedWeight::takes_int8(weight.type.encoding) &&
+         !(scales_by_group && PackedWeight::has_integer_strips(weight.type.encoding));
+}
+
 WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
     : isa_(context.isa),
       outputs_(*weight.shape()[0].known()),
-      depth_(*weight.shape()[1].known()),
+      depth_(*product({weight.shape().begin() + 1, weight.shape().end()}).known()),
       code_name_((weight.constant ? weight.type.encoding : Encoding{}).code_name()),
-      packed_(holds_packed_codes(weight) ? context.weights.get(weight.constant) : nullptr) {}
+      bytes_(static_cast<double>(weight.constant ? weight.constant->bytes() : outputs_ * depth_ * sizeof(float))),
+      packed_(holds_packed_codes(weight) ? context.weights.get(weight.constant) : nullptr),
+      floats_(float_strips_of(weight, context.weights)) {}
 
-int64_t WeightMatrix::panel_bytes(bool is_int8) const {
-  return is_int8 ? groups() * kIntegerScratchPerGroup : kPanelDepth * kPanelWidth * int64_t{sizeof(float)};
+BlockForm WeightMatrix::block_form(bool scales_by_group) const {
+  if (!scales_by_group && packed_->has_byte_blocks(isa_.integers)) return BlockForm::bytes;
+  return packed_->format().is_symmetric() ? BlockForm::starts : BlockForm::general;
 }
 
 std::vector<float> WeightMatrix::row_sums() const {
@@ -38,22 +66,128 @@ std::vector<float> WeightMatrix::row_sums() const {
   return sums;
 }
 
-void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, const float* bias, int64_t first,
-                            FloatRows sums, std::byte* panel) const {
-  const int64_t width = std::min(kStripWidth, outputs_ - first);
-  for (int64_t column = 0; column < width; column += kPanelWidth) {
-    const int64_t output = first + column;
-    if (x.codes.codes)
-      isa_.multiply_int8(packed_->panel(output / kPanelWidth), x.codes, x.rows, sums.from(0, column), panel);
-    else if (x.rows <= kDirectRows)
-      multiply_directly(x, weight, output, sums.from(0, column));
-    else
-      multiply_by_panels(x, weight, output, sums.from(0, column), reinterpret_cast<float*>(panel));
+Work WeightMatrix::work(int64_t rows, bool is_int8) const {
+  const double operations = 2 * static_cast<double>(rows) * static_cast<double>(outputs_ * depth_);
+  return {is_int8 ? 0 : operations, is_int8 ? operations : 0, bytes_};
+}
+
+void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width, Finish finish,
+                            FloatRows out, float* scratch) const {
+  if (finish.activation == ActivationKind::relu && finish.bounds == Bounds{}) {
+    finish.activation = ActivationKind::identity;
+    finish.bounds.lowest = 0;
   }
-  const float* scales = packed_ && packed_->row_scales() ? packed_->row_scales() + first : nullptr;
-  if (!scales && !bias) return;
-  for (int64_t row = 0; row < x.rows; ++row)
-    isa_.scale_shift(sums.row(row), scales, bias ? bias + first : nullptr, width, sums.row(row));
+  const bool is_linear = finish.activation == ActivationKind::identity && !finish.gates.data;
+  if (is_linear && finish.bounds == Bounds{} && !finish.before.data) std::swap(finish.before, finish.after);
+  if (floats_ && is_linear && !finish.after.data && width % kStripWidth == 0)
+    return multiply_strips(x, first, width, finish, out);
+
+  const FloatRows sums{scratch + kExpandedDepth * kStripWidth, round_up(width, kStripWidth) + kPanelWidth};
+  if (x.codes.data)
+    multiply_int8(x, first, width, sums);
+  else if (floats_)
+    multiply_strips(x, first, width, {}, sums);
+  else if (x.rows <= kDirectRows)
+    multiply_directly(x, weight, first, width, sums);
+  else
+    multiply_expanded(x, weight, first, width, sums, scratch);
+  if (packed_ && packed_->row_scales()) finish.scales = packed_->row_scales() + first;
+  isa_.finish(sums, x.rows, width, finish, out);
+}
+
+// Calls `body(piece, next piece)`. All the strips go through a stretch of depth before any takes the next.
+template <class Body>
+void WeightMatrix::for_pieces(int64_t first, int64_t width, int64_t piece_depth, int64_t bytes_per_input,
+                              const Body& body) const {
+  const int64_t pieces = ceil_div(depth_, piece_depth);
+  const int64_t stretches = ceil_div(depth_ * bytes_per_input, kSharedActivationBytes);
+  const int64_t stretch = ceil_div(pieces, std::max<int64_t>(stretches, 1)) * piece_depth;
+  const int64_t first_strip = first / kStripWidth;
+  const int64_t end_strip = ceil_div(first + width, kStripWidth);
+  const auto piece_at = [&](int64_t strip, int64_t start) {
+    return Piece{std::min(strip, strips() - 1), start, std::min(depth_, start + piece_depth)};
+  };
+  for (int64_t low = 0; low < depth_; low += stretch) {
+    const int64_t high = std::min(depth_, low + stretch);
+    for (int64_t strip = first_strip; strip < end_strip; ++strip) {
+      const Piece after = strip + 1 < end_strip ? piece_at(strip + 1, low)
+                          : high < depth_       ? piece_at(first_strip, high)
+                                                : piece_at(end_strip, 0);
+      for (int64_t start = low; start < high; start += piece_depth)
+        body(piece_at(strip, start), start + piece_depth < high ? piece_at(strip, start + piece_depth) : after);
+    }
+  }
+}
+
+Lookahead WeightMatrix::codes_of(const Piece& piece) const {
+  const int64_t first = piece.first / kGroup;
+  const int64_t count = ceil_div(piece.end, kGroup) - first;
+  const int bits = packed_->format().bits;
+  if (!packed_->is_general())
+    return {packed_->integer_strip(piece.strip, first, first).data, IntegerStrip::pair_bytes(bits) * count / 2};
+  return {reinterpret_cast<const uint8_t*>(packed_->general_strip(piece.strip, 0, 0).words(first)),
+          IntegerStrip::group_bytes(bits) * count};
+}
+
+void WeightMatrix::multiply_int8(const StagedRows& x, int64_t first, int64_t width, FloatRows sums) const {
+  const bool streams = x.rows <= kStreamingRows;
+  const int64_t bytes_per_input = streams ? 0 : x.rows * int64_t{sizeof(ActivationBlock)} / kBlock;
+  for_pieces(first, width, kBlock, bytes_per_input, [&](const Piece& piece, const Piece& next) {
+    const int64_t block = piece.first / kBlock;
+    Int8Product product{&x.codes.at(0, block),
+                        x.rows,
+                        groups_in(block),
+                        sums.from(0, piece.strip * kStripWidth - first),
+                        block > 0,
+                        codes_of(streams ? piece : next)};
+    if (streams) product.ahead.data += kStreamBytesAhead;
+    if (!packed_->is_general())
+      isa_.integers.multiply_integer_block(product,
+                                           packed_->integer_strip(piece.strip, piece.first / kGroup, groups()));
+    else if (x.codes.form == BlockForm::bytes)
+      isa_.integers.multiply_byte_block(product, packed_->byte_block(piece.strip, block));
+    else
+      multiply_general(product, piece);
+  });
+}
+
+void WeightMatrix::multiply_general(const Int8Product& product, const Piece& piece) const {
+  const int64_t first = piece.first / kGroup;
+  const GeneralStrip block = packed_->general_strip(piece.strip, first, first + product.groups);
+  const StripFormat& format = block.format;
+  // A strip starts with its levels. Each block asks for its share of the next strip's.
+  const int64_t share = ceil_div(format.words_offset, blocks());
+  Fetcher({block.data + format.bytes + piece.first / kBlock * share, share}, 1).turn();
+
+  Spans spans;
+  isa_.find_spans(block, static_cast<float>(format.centre()), !format.is_symmetric(), spans);
+  isa_.integers.multiply_general_block(product, block, spans);
+  if (format.is_symmetric()) return;
+  isa_.multiply_strip({.a = {product.x->half_sums.data(), sizeof(ActivationBlock) / sizeof(float)},
+                       .b = spans.intercepts[0],
+                       .rows = product.rows,
+                       .depth = 2 * product.groups,
+                       .c = product.y,
+                       .start = product.y});
+}
+
+void WeightMatrix::multiply_strips(const StagedRows& x, int64_t first, int64_t width, const Finish& finish,
+                                   FloatRows out) const {
+  for_pieces(
+      first, width, kFloatPieceDepth, x.rows * int64_t{sizeof(float)}, [&](const Piece& piece, const Piece& next) {
+        const int64_t column = piece.strip * kStripWidth - first;
+        const bool is_last = piece.end == depth_;
+        isa_.multiply_strip({.a = x.floats.from(0, piece.first),
+                             .b = floats_->strip(piece.strip, piece.first),
+                             .rows = x.rows,
+                             .depth = piece.end - piece.first,
+                             .c = out.from(0, column),
+                             .start = (piece.first == 0 ? ConstRows{finish.bias} : ConstRows(out)).from(0, column),
+                             .residual = is_last ? finish.before.from(0, column) : ConstRows{},
+                             .bounds = is_last ? finish.bounds : Bounds{},
+                             .ahead = {reinterpret_cast<const uint8_t*>(floats_->strip(next.strip, next.first)),
+                                       (next.end - next.first) * kStripWidth * int64_t{sizeof(float)}}});
+      });
 }
 
 FloatWeightRows WeightMatrix::float_rows(const TensorView& weight, int64_t output, int64_t start, int64_t depth) const {
@@ -61,34 +195,46 @@ FloatWeightRows WeightMatrix::float_rows(const TensorView& weight, int64_t outpu
           std::min(kPanelWidth, outputs_ - output), depth_, depth};
 }
 
-void WeightMatrix::multiply_directly(const StagedRows& x, const TensorView& weight, int64_t output,
+void WeightMatrix::multiply_directly(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width,
                                      FloatRows sums) const {
-  for (int64_t row = 0; row < x.rows; ++row) {
-    if (packed_ && packed_->is_general())
-      isa_.dot_general_panel(packed_->general_panel(output / kPanelWidth), x.floats.row(row), sums.row(row));
-    else if (packed_)
-      isa_.dot_integer_panel(packed_->panel(output / kPanelWidth), x.floats.row(row), sums.row(row));
-    else
-      isa_.dot_float_rows(float_rows(weight, output, 0, depth_), x.floats.row(row), sums.row(row));
+  for (int64_t column = 0; column < width; column += packed_ ? kStripWidth : kPanelWidth) {
+    const int64_t strip = (first + column) / kStripWidth;
+    for (int64_t row = 0; row < x.rows; ++row) {
+      float* y = sums.row(row) + column;
+      if (!packed_)
+        isa_.dot_float_rows(float_rows(weight, first + column, 0, depth_), x.floats.row(row), y);
+      else if (packed_->is_general())
+        isa_.dot_general_strip(packed_->general_strip(strip, 0, groups()), x.floats.row(row), y);
+      else
+        isa_.dot_integer_strip(packed_->integer_strip(strip, 0, groups()), x.floats.row(row), y);
+    }
   }
 }
 
-void WeightMatrix::multiply_by_panels(const StagedRows& x, const TensorView& weight, int64_t output, FloatRows sums,
-                                      float* panel) const {
-  for (int64_t start = 0; start < depth_; start += kPanelDepth) {
-    const int64_t depth = std::min(kPanelDepth, depth_ - start);
-    if (packed_ && packed_->is_general()) {
-      const GeneralPanel whole = packed_->general_panel(output / kPanelWidth);
-      isa_.expand_general_panel({whole.format, whole.data, start / kGroup, ceil_div(start + depth, kGroup)}, panel);
-    } else if (packed_) {
-      const IntegerPanel whole = packed_->panel(output / kPanelWidth);
-      const int64_t skipped = IntegerPanel::scales_offset(whole.bits, start / kGroup);
-      isa_.expand_integer_panel({whole.data + skipped, whole.bits, ceil_div(depth, kGroup)}, panel);
+void WeightMatrix::multiply_expanded(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width,
+                                     FloatRows sums, float* strip) const {
+  for_pieces(first, width, kExpandedDepth, x.rows * int64_t{sizeof(float)}, [&](const Piece& piece, const Piece& next) {
+    const int64_t output = piece.strip * kStripWidth;
+    const int64_t depth = piece.end - piece.first;
+    const int64_t end_group = ceil_div(piece.end, kGroup);
+    if (!packed_) {
+      for (int64_t lane = 0; lane < kStripWidth; lane += kPanelWidth)
+        isa_.pack_float_panel(float_rows(weight, std::min(output + lane, outputs_), piece.first, depth),
+                              {strip + lane, kStripWidth});
+    } else if (packed_->is_general()) {
+      isa_.expand_general_strip(packed_->general_strip(piece.strip, piece.first / kGroup, end_group), strip);
     } else {
-      isa_.pack_float_panel(float_rows(weight, output, start, depth), panel);
+      isa_.expand_integer_strip(packed_->integer_strip(piece.strip, piece.first / kGroup, end_group), strip);
     }
-    isa_.multiply_panel({x.floats.data + start, x.floats.stride, panel, x.rows, depth, sums, start > 0});
-  }
+    const FloatRows c = sums.from(0, output - first);
+    isa_.multiply_strip({.a = x.floats.from(0, piece.first),
+                         .b = strip,
+                         .rows = x.rows,
+                         .depth = depth,
+                         .c = c,
+                         .start = piece.first > 0 ? c : FloatRows{},
+                         .ahead = packed_ ? codes_of(next) : Lookahead{}});
+  });
 }
 
 }  // namespace planish::cpu

@@ -4,49 +4,91 @@
 
 namespace planish::cpu {
 
-/// Activations that are ready to be multiplied: as int8 if there are `codes`, and otherwise as floats. Either way a row
-/// is filled up to whole groups.
+/// Activations that are ready to be multiplied: as int8 if there are `codes`, and otherwise as floats. A row is filled
+/// up to whole groups, unless it meets float weights.
 struct StagedRows {
   int64_t rows = 0;
   Int8Rows codes{};
-  FloatRows floats{};
+  ConstRows floats{};
+
+  StagedRows part(int64_t first, int64_t count) const {
+    return {count, {codes.data ? codes.data + first : nullptr, codes.capacity, codes.form}, floats.from(first)};
+  }
 };
 
 /// The weight of a product, in any encoding that the CPU has loops for. Linear and Conv kernels share it.
 class WeightMatrix {
  public:
-  /// One call makes this many outputs: few enough to share a narrow matrix evenly among threads, and enough to write
-  /// whole pairs of cache lines.
-  static constexpr int64_t kStripWidth = 2 * kPanelWidth;
+  /// The most outputs that one call makes.
+  static constexpr int64_t kMaxWidth = 4 * kStripWidth;
 
   static bool can_hold(const Value& weight);
+  static bool takes_int8(const Value& weight, bool scales_by_group);
+  /// A constant filter in f32 counts as a matrix over its taps and then its channels.
   WeightMatrix(const Value& weight, const KernelContext& context);
 
   int64_t outputs() const { return outputs_; }
   int64_t depth() const { return depth_; }
   int64_t groups() const { return ceil_div(depth_, kGroup); }
+  int64_t blocks() const { return ceil_div(depth_, kBlock); }
+  int64_t groups_in(int64_t block) const { return std::min(kGroupsPerBlock, groups() - block * kGroupsPerBlock); }
   int64_t strips() const { return ceil_div(outputs_, kStripWidth); }
+  bool is_float() const { return !packed_; }
   const std::string& code_name() const { return code_name_; }
-  /// What multiply() needs of scratch memory.
-  int64_t panel_bytes(bool is_int8) const;
+  /// The least that it needs of int8 activations. A later form will do too.
+  BlockForm block_form(bool scales_by_group) const;
   /// Of each output's weights. Only for integer ones.
   std::vector<float> row_sums() const;
+  /// For one call on that many rows.
+  Work work(int64_t rows, bool is_int8) const;
 
-  /// The strip of outputs from `first` on, plus any bias. `weight` is the operand, which float weights are read from.
-  void multiply(const StagedRows& x, const TensorView& weight, const float* bias, int64_t first, FloatRows sums,
-                std::byte* panel) const;
+  /// What multiply() needs of scratch memory.
+  static int64_t scratch_floats(int64_t rows) { return (kExpandedDepth * kStripWidth) + rows * kSumsStride; }
+  /// The `width` outputs from `first` on, which starts a strip, and where `finish` and `out` begin. `weight` is the
+  /// operand, which float weights that are not packed are read from.
+  void multiply(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width, Finish finish,
+                FloatRows out, float* scratch) const;
 
  private:
+  static constexpr int64_t kExpandedDepth = 256;
+  static constexpr int64_t kSumsStride = kMaxWidth + kPanelWidth;  // the extra keeps rows out of one cache set
+
+  /// A stretch of depth in one strip.
+  struct Piece {
+    int64_t strip;
+    int64_t first;
+    int64_t end;
+  };
+
+  template <class Body>
+  void for_pieces(int64_t first, int64_t width, int64_t piece_depth, int64_t bytes_per_input, const Body& body) const;
+  void multiply_int8(const StagedRows& x, int64_t first, int64_t width, FloatRows sums) const;
+  void multiply_general(const Int8Product& product, const Piece& piece) const;
+  Lookahead codes_of(const Piece& piece) const;
+  void multiply_strips(const StagedRows& x, int64_t first, int64_t width, const Finish& finish, FloatRows out) const;
   FloatWeightRows float_rows(const TensorView& weight, int64_t output, int64_t start, int64_t depth) const;
-  void multiply_directly(const StagedRows& x, const TensorView& weight, int64_t output, FloatRows sums) const;
-  void multiply_by_panels(const StagedRows& x, const TensorView& weight, int64_t output, FloatRows sums,
-                          float* panel) const;
+  void multiply_directly(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width,
+                         FloatRows sums) const;
+  void multiply_expanded(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width, FloatRows sums,
+                         float* strip) const;
 
   const Isa& isa_;
   int64_t outputs_;
   int64_t depth_;
   std::string code_name_;
-  std::shared_ptr<const PackedWeight> packed_;  // null for float weights
+  double bytes_;
+  // With neither, float weights are read where they lie.
+  std::shared_ptr<const PackedWeight> packed_;
+  std::shared_ptr<const FloatStrips> floats_;
+};
+
+/// How the rows and the strips of a product are shared among tasks.
+struct ProductTasks {
+  int64_t rows_each;
+  int64_t width_each;
+
+  /// Tasks are wide where that leaves enough of them, since each reads all its rows.
+  ProductTasks(int64_t rows, int64_t strips, int threads);
 };
 
 }  // namespace planish::cpu

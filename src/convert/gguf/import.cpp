@@ -23,6 +23,7 @@ Bundle import_gguf_parts(const std::vector<Path>& parts, const ModelLocation& lo
     Checkpoint checkpoint = gguf_checkpoint(file, spec);
     bundle.graph = build_decoder(spec, checkpoint);
     checkpoint.finish();
+    bundle.usually_rounds_activations = true;
     bundle.facts = {.architecture = model_type, .context = spec.context};
     for (const Path& part : parts) bundle.bytes += file_size(part);
     record_source(location, bundle);

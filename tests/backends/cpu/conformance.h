@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/emulated.h"
 #include "compiler/compile.h"
 #include "ops/numbers.h"
 #include "support/graphs.h"
@@ -11,6 +12,20 @@ namespace planish {
 inline constexpr float kFloatGap = 2e-5F;
 
 inline int64_t up_to(int64_t most) { return 1 + static_cast<int64_t>(test_random()() % most); }
+
+/// As `quantize` writes them: no two neighbours sum to more than the limit, and many reach it.
+inline Constant random_bytes_in_pairs(int64_t rows, int64_t columns) {
+  const Constant weight = random_weight(rows, columns, cpu::byte_weights());
+  std::vector<uint8_t> codes(columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    weight->read_codes(row, codes.data());
+    for (int64_t i = 1; i < columns; i += 2)
+      codes[i] =
+          std::clamp(codes[i - 1] + codes[i], 256 - cpu::kLargestBytePair, 256 + cpu::kLargestBytePair) - codes[i - 1];
+    weight->write_codes(row, codes.data());
+  }
+  return weight;
+}
 
 class Conformance : public testing::TestWithParam<size_t> {
  protected:
@@ -58,7 +73,7 @@ class Conformance : public testing::TestWithParam<size_t> {
   }
 
  private:
-  CpuBackend backend_{test_threads(), cpu::available_isas()[GetParam()]};
+  CpuBackend backend_{test_threads(), cpu::tested_isas()[GetParam()]};
 };
 
 }  // namespace planish

@@ -1,6 +1,7 @@
 // Holds every instruction set and encoding to the operators' definitions.
 
 #include "backends/cpu/conformance.h"
+#include "compiler/precision.h"
 #include "ops/convolution.h"
 #include "ops/experts.h"
 #include "ops/quantization.h"
@@ -9,27 +10,34 @@
 namespace planish {
 namespace {
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::available_isas().size()),
-                         [](const auto& info) { return std::string(cpu::available_isas()[info.param].name); });
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::tested_isas().size()), [](const auto& info) {
+  std::string name(cpu::tested_isas()[info.param].name);
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 std::vector<Encoding> weight_encodings() {
   std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
   for (const int bits : {4, 5, 6, 8}) all.push_back(Encoding::integer_weights(bits));
+  all.push_back(cpu::byte_weights());
   std::ranges::copy(foreign_encodings(), std::back_inserter(all));
   return all;
 }
 
 TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
-  constexpr int64_t kShapes[][3] = {{1, 1, 1},   {1, 31, 17},  {1, 1030, 33}, {2, 32, 16}, {3, 33, 15},  {4, 257, 48},
-                                    {5, 96, 70}, {7, 288, 32}, {13, 545, 20}, {9, 64, 31}, {270, 40, 18}};
+  constexpr int64_t kShapes[][3] = {{1, 1, 1},     {1, 31, 17},  {1, 1030, 33}, {2, 32, 16},
+                                    {3, 33, 15},   {4, 257, 48}, {5, 96, 70},   {7, 288, 32},
+                                    {13, 545, 20}, {9, 64, 31},  {270, 40, 18}, {23, 290, 35}};
   for (const Encoding& encoding : weight_encodings()) {
     for (const auto& [rows, depth, outputs] : kShapes) {
-      for (const bool int8 : {false, true}) {
+      for (const Encoding& activations : {Encoding{}, Encoding::int8_activations(), int8_activations_by_group()}) {
+        const bool int8 = !activations.is_plain();
         if (int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
+        if (activations == int8_activations_by_group() && cpu::PackedWeight::has_integer_strips(encoding)) continue;
         TestGraph g;
         const Term x = g.input(random_tensor({rows, depth}));
         const Term weight = g.constant(random_weight(outputs, depth, encoding));
-        g.output((int8 ? x.apply(Encode{Encoding::int8_activations()}) : x).apply(Linear{}, weight, g.vector(outputs)));
+        g.output((int8 ? x.apply(Encode{activations}) : x).apply(Linear{}, weight, g.vector(outputs)));
         EXPECT_EQ(launches(g), 1);
         expect_defined_result(g);
       }
@@ -39,7 +47,7 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
 
 TEST_P(Conformance, IntegerProductsAreExactAtTheExtremes) {
   for (const int bits : {4, 5, 6, 8}) {
-    for (const int64_t rows : {2, 8}) {
+    for (const int64_t rows : {2, 8, 19}) {
       // Outputs take the lowest or the highest code with the lowest or the highest scale; rows are all 127 or -127.
       const auto weight =
           std::make_shared<EncodedTensor>(EncodedTensor::blank({4, 256}, Encoding::integer_weights(bits)));
@@ -51,6 +59,64 @@ TEST_P(Conformance, IntegerProductsAreExactAtTheExtremes) {
       TestGraph g;
       g.output(g.input(x).apply(Encode{Encoding::int8_activations()}).apply(Linear{}, g.constant(weight)));
       expect_defined_result(g, 0);
+    }
+  }
+}
+
+TEST_P(Conformance, ForeignCodesAreExactAtTheExtremes) {
+  for (int bits = 1; bits <= 8; ++bits) {
+    for (const int64_t span : {16, 32, 256}) {
+      for (const int64_t rows : {1, 7}) {
+        const Encoding encoding{Encoding::Codes::integer, bits, {{DType::f32, span}}};
+        const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({2, 256}, encoding));
+        std::ranges::fill(weight->codes().values<uint32_t>().last(8 * bits), ~0U);
+        std::ranges::fill(weight->scales(0).values<float>(), 1.0F);
+        const Tensor x(DType::f32, {rows, 256});
+        for (int64_t i = 0; i < x.size(); ++i) x.values<float>()[i] = i / 256 % 2 ? -127 : 127;
+        TestGraph g;
+        g.output(g.input(x).apply(Encode{Encoding::int8_activations()}).apply(Linear{}, g.constant(weight)));
+        expect_defined_result(g, 0);
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, BytesInPairsNeverSaturate) {
+  for (const auto& [rows, depth] : {std::pair{1, 31}, {5, 256}, {27, 601}}) {
+    const Tensor x = random_tensor({rows, depth});
+    std::fill_n(x.values<float>().begin(), depth, 1.0F);  // the highest code throughout
+    TestGraph g;
+    const Term in = g.input(x).apply(Encode{Encoding::int8_activations()});
+    g.output(in.apply(Linear{}, g.constant(random_bytes_in_pairs(45, depth)), g.vector(45)));
+    expect_defined_result(g);
+    // A sibling in another encoding decides the form of the activations for both.
+    g.output(in.apply(Linear{}, g.constant(random_weight(7, depth, foreign_encodings()[1]))));
+    EXPECT_EQ(launches(g), 1);
+    expect_defined_result(g);
+  }
+}
+
+// These are too large for the reference kernels, so the rows are held to the same rows taken one at a time.
+TEST_P(Conformance, ManyLongRowsGoInStretches) {
+  constexpr int64_t kRows = 250;
+  constexpr int64_t kDepth = 1100;
+  if (std::string_view(cpu::tested_isas()[GetParam()].name).starts_with("emulated")) GTEST_SKIP() << "too slow";
+  for (const Encoding& encoding : {Encoding{}, Encoding::floats(DType::bf16), Encoding::integer_weights(4)}) {
+    const Constant weight = random_weight(1600, kDepth, encoding);
+    const auto product = [&](const Tensor& x) {
+      TestGraph g;
+      const Term in = g.input(x);
+      g.output((encoding.is_packed() ? in.apply(Encode{Encoding::int8_activations()}) : in)
+                   .apply(Linear{}, g.constant(weight)));
+      return values_of(run(g)[0]);
+    };
+    const Tensor x = random_tensor({kRows, kDepth});
+    const std::vector<float> all = product(x);
+    for (const int64_t row : {int64_t{0}, kRows - 1}) {
+      const std::span alone = x.values<float>().subspan(row * kDepth, kDepth);
+      EXPECT_LE(relative_gap(std::span(all).subspan(row * 1600, 1600),
+                             product(floats({1, kDepth}, {alone.begin(), alone.end()}))),
+                kFloatGap);
     }
   }
 }
@@ -266,7 +332,7 @@ TEST_P(Conformance, RopeAndAttention) {
   constexpr int64_t kCases[][5] = {{1, 1, 1, 2, 0},   {17, 4, 2, 16, 0},  {65, 3, 1, 22, 5},
                                    {300, 2, 2, 8, 0}, {290, 1, 1, 6, 70}, {9, 28, 1, 40, 0}};
   for (const auto& [length, heads, kv_heads, size, window] : kCases) {
-    for (const DType state : {DType::f32, DType::f16}) {
+    for (const DType state : {DType::f32, DType::f16, DType::i8}) {
       TestGraph g;
       const Term q = g.input(random_tensor({2, length, heads * size}));
       const Term k = g.input(random_tensor({2, length, kv_heads * size}));

@@ -1,10 +1,8 @@
 // Holds convolutions with matrices, and activations with given scales, to the operators' definitions.
 
-#include "backends/cpu/cpu_backend.h"
-#include "compiler/compile.h"
+#include "backends/cpu/conformance.h"
 #include "ops/convolution.h"
 #include "ops/quantization.h"
-#include "support/graphs.h"
 
 namespace planish {
 namespace {
@@ -13,21 +11,23 @@ void expect_one_faithful_launch(const TestGraph& g) {
   // Sums of some hundred f32 terms in another order, and a zero point taken off after them.
   constexpr float kGap = 2e-5F;
   const std::vector<float> expected = values_of(run_as_defined(g.graph, g.inputs)[0]);
-  for (const cpu::Isa& isa : cpu::available_isas()) {
+  for (const cpu::Isa& isa : cpu::tested_isas()) {
     CpuBackend backend(test_threads(), isa);
     const auto program = compile(g.graph.clone(), backend);
-    ASSERT_EQ(program->launches.size(), 1) << program->text();
-    EXPECT_FALSE(program->launches[0].is_fallback);
+    // Images are turned on the way in and out.
+    const auto computes = [](const Launch& launch) { return launch.kernel && launch.name() != "Transpose"; };
+    ASSERT_EQ(std::ranges::count_if(program->launches, computes), 1) << program->text();
+    EXPECT_TRUE(std::ranges::none_of(program->launches, &Launch::is_fallback));
     EXPECT_LE(relative_gap(values_of(run_once(g.graph.clone(), g.inputs, backend, test_threads())[0]), expected), kGap)
         << isa.name << text_of(g.graph);
   }
 }
 
 TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
-  const auto up_to = [](int64_t most) { return 1 + static_cast<int64_t>(test_random()() % most); };
   const std::array encodings{Encoding::integer_weights(8), Encoding::integer_weights(4), Encoding::integer_weights(5),
-                             Encoding::integer_weights(6), Encoding::floats(DType::f16), Encoding{}};
-  for (int round = 0; round < 36; ++round) {
+                             Encoding::integer_weights(6), Encoding::floats(DType::f16), Encoding{},
+                             cpu::byte_weights(),          foreign_encodings()[0],       cpu::byte_weights()};
+  for (int round = 0; round < 54; ++round) {
     const Encoding& encoding = encodings.at(round % encodings.size());
     Index shape{up_to(2), up_to(40)};
     WindowSpec window;
@@ -38,6 +38,12 @@ TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
       window.dilations.push_back(up_to(2));
       window.pads.insert(window.pads.end(), {up_to(3) - 1, up_to(3) - 1});
     }
+    if (round % 5 == 0) {  // each pixel is a patch
+      std::ranges::fill(window.kernel, 1);
+      window.strides = window.kernel;
+      std::ranges::fill(window.pads, 0);
+      shape[1] *= 8;
+    }
     Index by_channel(shape.size() - 1, 1);
     by_channel[0] = shape[1];
     Index by_image(shape.size(), 1);
@@ -45,14 +51,16 @@ TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
 
     TestGraph g;
     Term x = g.input(random_tensor(shape)) * g.constant(make_constant(random_tensor(by_channel)));
-    if (encoding.is_integer() && round < 30) {
+    if (encoding.is_integer() && round < 45) {
       const auto each = [&](float first, float second) {
         return g.input(floats(by_image, shape[0] == 1 ? std::vector{first} : std::vector{first, second}));
       };
       x = x.apply(Encode{Encode::int8_with_given_scale()}, each(0.01F, 0.03F), each(round % 2 ? -127 : 20, 127));
     }
     const int64_t outputs = up_to(40);
-    const Constant weight = random_weight(outputs, shape[1] * element_count(window.kernel), encoding);
+    const int64_t depth = shape[1] * element_count(window.kernel);
+    const Constant weight =
+        round % encodings.size() == 8 ? random_bytes_in_pairs(outputs, depth) : random_weight(outputs, depth, encoding);
     const Term y = x.apply(Conv{window}, g.constant(weight), g.vector(outputs));
     g.output(round % 4 == 0 ? y : (y + g.input(random_tensor(*fixed_shape(y.shape())))).apply(Activation{"relu"}));
     expect_one_faithful_launch(g);

@@ -5,11 +5,7 @@
 
 namespace planish::cpu {
 
-Isa avx2_isa() {
-  Isa isa = float_kernels("avx2");
-  use_avx2_integer_kernels(isa);
-  return isa;
-}
+Isa avx2_float_loops() { return float_loops(); }
 
 }  // namespace planish::cpu
 

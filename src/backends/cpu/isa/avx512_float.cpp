@@ -5,12 +5,7 @@
 
 namespace planish::cpu {
 
-Isa avx512_isa() {
-  Isa isa = float_kernels("avx512");
-  use_avx2_integer_kernels(isa);
-  use_avx512_integer_kernels(isa);
-  return isa;
-}
+Isa avx512_float_loops() { return float_loops(); }
 
 }  // namespace planish::cpu
 

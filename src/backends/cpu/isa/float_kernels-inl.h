@@ -1,24 +1,35 @@
 #pragma once
 
-#include "backends/cpu/isa/general_panels-inl.h"
+#include "backends/cpu/isa/general_strips-inl.h"
+#include "backends/cpu/isa/images-inl.h"
 #include "backends/cpu/isa/products-inl.h"
+#include "backends/cpu/isa/rounding-inl.h"
 #include "backends/cpu/isa/rows-inl.h"
 
 namespace planish::cpu {
 namespace {
 
-/// Everything but the kernels for int8 activations.
-Isa float_kernels(std::string_view name) {
-  return {.name = name,
+/// Everything but the name and the integer loops.
+Isa float_loops() {
+  return {.multiply_strip = multiply_strip,
           .multiply_panel = multiply_panel,
           .dot_float_rows = dot_float_rows,
           .pack_float_panel = pack_float_panel,
-          .dot_general_panel = dot_general_panel,
-          .expand_general_panel = expand_general_panel,
-          .dot_integer_panel = dot_integer_panel,
-          .expand_integer_panel = expand_integer_panel,
+          .spin = spin_floats,
+          .find_spans = find_spans,
+          .dot_general_strip = dot_general_strip,
+          .expand_general_strip = expand_general_strip,
+          .dot_integer_strip = dot_integer_strip,
+          .expand_integer_strip = expand_integer_strip,
+          .finish = finish_rows,
+          .encode_block = encode_block,
+          .round_to_codes = round_to_codes,
+          .join_windows = join_windows,
+          .spread_tile = spread_tile,
+          .gather_tile = gather_tile,
           .normalize = normalize,
           .scale_shift = scale_shift,
+          .scale_by = scale_by,
           .activate = activate,
           .apply_curve = apply_curve,
           .sum = sum_of,

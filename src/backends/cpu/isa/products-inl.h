@@ -8,51 +8,165 @@ HWY_BEFORE_NAMESPACE();
 namespace planish::cpu {
 namespace {
 
-// Twelve sums hide the latency. With two weights and an activation they fill AVX2's sixteen registers.
-constexpr int kTileRows = kPanelVectors == 1 ? 12 : 6;
+// Two vectors of weights and an activation leave room for this many rows of two sums.
+constexpr int kTileRows = kFloatRegisters == 32 ? 12 : 6;
 
-template <int kRows, class B>
-HWY_INLINE void product_tile(const PanelProduct& p, int64_t first_row) {
-  const Floats d;
-  const FloatRows c = p.c.from(first_row);
-  FloatVector sums[kRows][kPanelVectors];
-  PLANISH_UNROLL
-  for (int r = 0; r < kRows; ++r) {
+constexpr int fewer_rows(int rows) { return rows == 12 ? 8 : rows > 4 ? 4 : rows - 1; }
+
+/// A place in each of some rows. One pointer serves three rows, which x86 reaches by scaling the stride. The empty
+/// assembly keeps compilers from giving each row an offset of its own, for which they lack the registers.
+template <int kRows>
+class RowCursor {
+ public:
+  HWY_INLINE explicit RowCursor(ConstRows rows) : stride_(rows.stride * int64_t{sizeof(float)}) {
     PLANISH_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v)
-      sums[r][v] = p.accumulate ? hn::LoadU(d, c.row(r) + v * kLanes) : hn::Zero(d);
+    for (int r = 0; r < kRows; r += 3) bases_[r / 3] = rows.row(r);
   }
-  const float* a = p.a + first_row * p.a_row;
-  const B* b = static_cast<const B*>(p.b);
-  for (int64_t k = 0; k < p.depth; ++k, a += p.a_step, b += p.b_step) {
-    FloatVector weights[kPanelVectors];
+
+  HWY_INLINE float at(int r, int ahead) {
+    if (r % 3 == 0) asm("" : "+r"(bases_[r / 3]), "+r"(stride_));
+    return reinterpret_cast<const float*>(reinterpret_cast<const char*>(bases_[r / 3]) + r % 3 * stride_)[ahead];
+  }
+  HWY_INLINE void advance(int64_t floats) {
     PLANISH_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) weights[v] = load_floats(d, b + v * kLanes);
+    for (const float*& base : bases_) base += floats;
+  }
+
+ private:
+  const float* bases_[(kRows + 2) / 3];
+  int64_t stride_;
+};
+
+template <int kRows, int kVectors>
+struct FloatTile {
+  FloatVector sums[kRows][kVectors];
+
+  /// Calls `body(sum, row, column)`.
+  template <class Body>
+  HWY_INLINE void for_each(const Body& body) {
+    PLANISH_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      body(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
+  }
+
+  HWY_INLINE void start_from(ConstRows start) {
+    if (start.data)
+      for_each([&](FloatVector& sum, int r, int column) HWY_ATTR { sum = hn::LoadU(Floats{}, start.row(r) + column); });
+    else
+      for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = hn::Zero(Floats{}); });
+  }
+
+  template <class B>
+  HWY_INLINE void add_step(RowCursor<kRows>& a, int ahead, const B* b, int64_t b_panel) {
+    FloatVector weights[kVectors];
+    PLANISH_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      weights[v] = load_floats(Floats{}, b + v / kPanelVectors * b_panel + v % kPanelVectors * kLanes);
     PLANISH_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const FloatVector x = hn::Set(d, a[r * p.a_row]);
+      const FloatVector x = hn::Set(Floats{}, a.at(r, ahead));
       PLANISH_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
     }
   }
-  PLANISH_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    PLANISH_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) hn::StoreU(sums[r][v], d, c.row(r) + v * kLanes);
+
+  HWY_INLINE void store(FloatRows c) {
+    for_each([&](FloatVector& sum, int r, int column) HWY_ATTR { hn::StoreU(sum, Floats{}, c.row(r) + column); });
   }
+};
+
+constexpr int kStepsPerTurn = 4;
+
+template <int kRows>
+HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, Fetcher& fetcher) {
+  const Floats d;
+  FloatTile<kRows, 2> tile;
+  tile.start_from(p.start.from(row, column));
+  RowCursor<kRows> a(p.a.from(row));
+  const float* b = p.b + column;
+  const float* end = b + p.depth * kStripWidth;
+  PLANISH_KEEP_ROLLED
+  for (const float* whole = end - p.depth % kStepsPerTurn * kStripWidth; b != whole; a.advance(kStepsPerTurn)) {
+    fetcher.turn();
+    PLANISH_UNROLL
+    for (int step = 0; step < kStepsPerTurn; ++step, b += kStripWidth) tile.add_step(a, step, b, kPanelWidth);
+  }
+  PLANISH_KEEP_ROLLED
+  for (; b != end; a.advance(1), b += kStripWidth) tile.add_step(a, 0, b, kPanelWidth);
+  if (const ConstRows residual = p.residual.from(row, column); residual.data)
+    tile.for_each([&](FloatVector& sum, int r, int at) HWY_ATTR { sum += hn::LoadU(d, residual.row(r) + at); });
+  if (p.bounds != Bounds{})
+    tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = bounded(d, sum, p.bounds); });
+  tile.store(p.c.from(row, column));
+}
+
+template <int kRows>
+HWY_NOINLINE int64_t strip_tiles(const StripProduct& shared, int64_t row, int64_t count) {
+  const StripProduct p = shared;  // a copy cannot alias the results
+  Fetcher fetcher(row == 0 ? p.ahead : Lookahead{}, count * kPanelVectors * (p.depth / kStepsPerTurn));
+  for (; count > 0; --count, row += kRows) {
+    PLANISH_KEEP_ROLLED
+    for (int64_t column = 0; column < kStripWidth; column += 2 * kLanes) strip_tile<kRows>(p, row, column, fetcher);
+  }
+  return row;
+}
+
+template <int kRows>
+HWY_INLINE void cover_strip(const StripProduct& p, int64_t row) {
+  int64_t count = (p.rows - row) / kRows;
+  // A tile of one row waits on its own sums, so the last two share their rows more evenly.
+  if (kRows == kTileRows && count > 0 && (p.rows - row) % kRows == 1) --count;
+  if (count > 0) row = strip_tiles<kRows>(p, row, count);
+  if constexpr (kRows > 1) cover_strip<fewer_rows(kRows)>(p, row);
+}
+
+void multiply_strip(const StripProduct& p) { cover_strip<kTileRows>(p, 0); }
+
+/// Covers some rows with tiles of `kVectors`, and their last columns with narrower ones.
+template <int kRows, int kVectors, class B>
+HWY_NOINLINE void panel_tiles(const PanelProduct& shared, int64_t row, int64_t column) {
+  const PanelProduct p = shared;
+  const int64_t width = p.panels * kPanelWidth;
+  const int64_t count = (width - column) / (kVectors * kLanes);
+  Fetcher fetcher(row == 0 && column == 0 ? p.ahead : Lookahead{}, count * ceil_div(p.depth, kStepsPerTurn));
+  for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
+    FloatTile<kRows, kVectors> tile;
+    tile.start_from(p.accumulate ? p.c.from(row, column) : FloatRows{});
+    RowCursor<kRows> a(ConstRows{p.a, p.a_row}.from(row));
+    const B* b = static_cast<const B*>(p.b) + column / kPanelWidth * p.b_panel + column % kPanelWidth;
+    PLANISH_KEEP_ROLLED
+    for (int64_t k = 0; k < p.depth; ++k, a.advance(p.a_step), b += p.b_step) {
+      if (kRows <= 8 && k % kStepsPerTurn == 0) fetcher.turn();  // more rows hide the wait themselves
+      tile.add_step(a, 0, b, p.b_panel);
+    }
+    tile.store(p.c.from(row, column));
+  }
+  if constexpr (kVectors > kPanelVectors)
+    if (column < width) panel_tiles<kRows, kVectors / 2, B>(p, row, column);
 }
 
 template <int kRows, class B>
-void product_tiles(const PanelProduct& shared, int64_t row) {
-  const PanelProduct p = shared;  // a copy cannot alias the results
-  for (; row + kRows <= p.rows; row += kRows) product_tile<kRows, B>(p, row);
-  if constexpr (kRows > 1)
-    if (row < p.rows) product_tiles<kRows - 1, B>(p, row);
+HWY_INLINE void cover_panels(const PanelProduct& p, int64_t row) {
+  // Few rows need more vectors to keep the multipliers busy.
+  constexpr int kVectors = kRows * 4 <= kFloatRegisters - 8 || kRows == 1 ? 4 : 2;
+  for (; row + kRows <= p.rows; row += kRows) panel_tiles<kRows, kVectors, B>(p, row, 0);
+  if constexpr (kRows > 1) cover_panels<fewer_rows(kRows), B>(p, row);
 }
 
 void multiply_panel(const PanelProduct& p) {
-  if (p.b_type == DType::f16) return product_tiles<kTileRows, Half>(p, 0);
-  product_tiles<kTileRows, float>(p, 0);
+  if (p.b_type == DType::f16) return cover_panels<kTileRows, Half>(p, 0);
+  if (p.b_type == DType::i8) return cover_panels<kTileRows, int8_t>(p, 0);
+  cover_panels<kTileRows, float>(p, 0);
+}
+
+double spin_floats(int64_t turns) {
+  FloatTile<6, 2> tile;
+  const FloatVector factor = hn::Set(Floats{}, 1 / static_cast<float>(turns));
+  tile.for_each([&](FloatVector& sum, int r, int column) HWY_ATTR { sum = hn::Iota(Floats{}, r * 100.0F + column); });
+  for (int64_t turn = 0; turn < turns; ++turn)
+    tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = hn::MulAdd(sum, factor, factor); });
+  tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { asm volatile("" : : "r"(lane_sum(Floats{}, sum))); });
+  return 2.0 * kLanes * 12 * static_cast<double>(turns);
 }
 
 template <int kRows, class W>
@@ -84,17 +198,17 @@ void dot_float_rows(const FloatWeightRows& rows, const float* x, float* y) {
   });
 }
 
-void pack_float_columns(const FloatWeightRows& rows, int64_t first, float* panel) {
+void pack_float_columns(const FloatWeightRows& rows, int64_t first, FloatRows panel) {
   with_typed_rows(rows, [&](const auto* w) HWY_ATTR {
     for (int64_t k = first; k < rows.depth; ++k)
       for (int64_t r = 0; r < kPanelWidth; ++r)
-        panel[k * kPanelWidth + r] = r < rows.count ? static_cast<float>(w[r * rows.stride + k]) : 0;
+        panel.row(k)[r] = r < rows.count ? static_cast<float>(w[r * rows.stride + k]) : 0;
   });
 }
 
 #if PLANISH_AVX2_OR_WIDER
 template <class W>
-HWY_INLINE void transpose_8x8(const W* from, int64_t stride, float* to) {
+HWY_INLINE void transpose_8x8(const W* from, int64_t stride, FloatRows to) {
   using Vector = hn::Vec<EightFloats>;
   const EightFloats d;
   Vector v[8];
@@ -112,100 +226,22 @@ HWY_INLINE void transpose_8x8(const W* from, int64_t stride, float* to) {
   }
   PLANISH_UNROLL
   for (int k = 0; k < 4; ++k) {
-    hn::StoreU(hn::ConcatLowerLower(d, v[k + 4], v[k]), d, to + k * kPanelWidth);
-    hn::StoreU(hn::ConcatUpperUpper(d, v[k + 4], v[k]), d, to + (k + 4) * kPanelWidth);
+    hn::StoreU(hn::ConcatLowerLower(d, v[k + 4], v[k]), d, to.row(k));
+    hn::StoreU(hn::ConcatUpperUpper(d, v[k + 4], v[k]), d, to.row(k + 4));
   }
 }
 #endif
 
-void pack_float_panel(const FloatWeightRows& rows, float* panel) {
+void pack_float_panel(const FloatWeightRows& rows, FloatRows panel) {
   int64_t done = 0;
 #if PLANISH_AVX2_OR_WIDER
   if (rows.count == kPanelWidth) done = rows.depth / 8 * 8;
   with_typed_rows(rows, [&](const auto* w) HWY_ATTR {
     for (const int64_t r : {0, 8})
-      for (int64_t k = 0; k < done; k += 8)
-        transpose_8x8(w + r * rows.stride + k, rows.stride, panel + k * kPanelWidth + r);
+      for (int64_t k = 0; k < done; k += 8) transpose_8x8(w + r * rows.stride + k, rows.stride, panel.from(k, r));
   });
 #endif
   pack_float_columns(rows, done, panel);
-}
-
-/// code_quad() for each output of a panel, from the one that `stored` points at.
-template <int kBits>
-HWY_INLINE auto code_quads(const uint32_t* stored, int step) {
-  const hn::RebindToUnsigned<Floats> words;
-  auto quad = hn::Zero(words);
-  int low_bit = 0;
-  PLANISH_UNROLL
-  for (const int width : {8, 4, 2, 1}) {
-    if (!(kBits & width)) continue;
-    const auto word = hn::LoadU(words, stored + (low_bit + step * width / 8) * kPanelWidth);
-    const auto plane = hn::ShiftRightSame(word, step * width % 8) & hn::Set(words, ((1U << width) - 1) * 0x01010101U);
-    quad |= hn::ShiftLeftSame(plane, low_bit);
-    low_bit += width;
-  }
-  return quad;
-}
-
-/// Calls `body(k, codes)` for the 32 inputs of a group, with the codes of the outputs from `lane` on.
-template <int kBits, class Body>
-HWY_INLINE void for_group_codes(const IntegerPanel& panel, int64_t group, int lane, const Body& body) {
-  const hn::RebindToUnsigned<Floats> words;
-  const hn::RebindToSigned<Floats> integers;
-  const uint32_t* stored = panel.words(group) + lane;
-  PLANISH_UNROLL
-  for (int step = 0; step < kStepsPerGroup; ++step) {
-    const auto quad = code_quads<kBits>(stored, step);
-    PLANISH_UNROLL
-    for (int byte = 0; byte < 4; ++byte) {
-      const auto raised = hn::BitCast(integers, hn::ShiftRightSame(quad, 8 * byte) & hn::Set(words, 0xff));
-      body(4 * step + byte, hn::ConvertTo(Floats{}, raised - hn::Set(integers, 1 << (kBits - 1))));
-    }
-  }
-}
-
-HWY_INLINE FloatVector group_scales(const IntegerPanel& panel, int64_t group, int lane) {
-  const auto narrow = hn::LoadU(hn::Rebind<int8_t, Floats>{}, panel.scales(group) + lane);
-  return hn::ConvertTo(Floats{}, hn::PromoteTo(hn::RebindToSigned<Floats>{}, narrow));
-}
-
-template <class Body>
-HWY_INLINE void with_bits(int bits, const Body& body) {
-  if (bits == 4) return body(std::integral_constant<int, 4>{});
-  if (bits == 5) return body(std::integral_constant<int, 5>{});
-  if (bits == 6) return body(std::integral_constant<int, 6>{});
-  body(std::integral_constant<int, 8>{});
-}
-
-void dot_integer_panel(const IntegerPanel& panel, const float* x, float* y) {
-  const Floats d;
-  std::fill_n(y, kPanelWidth, 0.0F);
-  with_bits(panel.bits, [&](auto bits) HWY_ATTR {
-    for (int64_t group = 0; group < panel.groups; ++group) {
-      for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
-        FloatVector sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-        for_group_codes<bits>(panel, group, lane, [&](int k, FloatVector codes) HWY_ATTR {
-          sums[k % 4] = hn::MulAdd(codes, hn::Set(d, x[group * kGroup + k]), sums[k % 4]);
-        });
-        const FloatVector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        hn::StoreU(hn::MulAdd(sum, group_scales(panel, group, lane), hn::LoadU(d, y + lane)), d, y + lane);
-      }
-    }
-  });
-}
-
-void expand_integer_panel(const IntegerPanel& panel, float* out) {
-  with_bits(panel.bits, [&](auto bits) HWY_ATTR {
-    for (int64_t group = 0; group < panel.groups; ++group) {
-      for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
-        const FloatVector scales = group_scales(panel, group, lane);
-        for_group_codes<bits>(panel, group, lane, [&](int k, FloatVector codes) HWY_ATTR {
-          hn::StoreU(codes * scales, Floats{}, out + (group * kGroup + k) * kPanelWidth + lane);
-        });
-      }
-    }
-  });
 }
 
 }  // namespace

@@ -47,6 +47,13 @@ void scale_shift(const float* x, const float* scale, const float* shift, int64_t
   });
 }
 
+void scale_by(const float* x, float factor, const float* shift, int64_t n, float* y) {
+  for_lanes(n, [=](auto d, int64_t i) HWY_ATTR {
+    const auto value = hn::LoadU(d, x + i) * hn::Set(d, factor);
+    hn::StoreU(shift ? value + hn::LoadU(d, shift + i) : value, d, y + i);
+  });
+}
+
 // Beyond this an exponential changes no sum, and stopping here keeps denormals out.
 constexpr float kExpLimit = 60;
 
@@ -74,22 +81,48 @@ HWY_INLINE void map_row(const float* x, int64_t n, float* y, const Function& fun
   for_lanes(n, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(function(d, hn::LoadU(d, x + i)), d, y + i); });
 }
 
-void activate(ActivationKind kind, const float* x, int64_t n, float* y) {
+/// Calls `body` with the activation as a function of a tag and a vector.
+template <class Body>
+HWY_INLINE void with_activation(ActivationKind kind, const Body& body) {
   switch (kind) {
     case ActivationKind::identity:
-      return map_row(x, n, y, [](auto, auto v) HWY_ATTR { return v; });
+      return body([](auto, auto v) HWY_ATTR { return v; });
     case ActivationKind::relu:
-      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
+      return body([](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
     case ActivationKind::silu:
-      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
+      return body([](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
     case ActivationKind::gelu:
-      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
+      return body([](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
     case ActivationKind::gelu_tanh:  // (1 + tanh u) / 2 is the sigmoid of 2u
-      return map_row(x, n, y, [](auto d, auto v) HWY_ATTR {
+      return body([](auto d, auto v) HWY_ATTR {
         constexpr float kSlope = std::numbers::inv_sqrtpi_v<float> * std::numbers::sqrt2_v<float> * 2;
         return times_sigmoid(d, v, v * hn::MulAdd(v * v, hn::Set(d, kSlope * 0.044715F), hn::Set(d, kSlope)));
       });
   }
+}
+
+void activate(ActivationKind kind, const float* x, int64_t n, float* y) {
+  with_activation(kind, [=](auto function) HWY_ATTR { map_row(x, n, y, function); });
+}
+
+void finish_rows(ConstRows sums, int64_t rows, int64_t width, const Finish& finish, FloatRows y) {
+  with_activation(finish.activation, [=](auto function) HWY_ATTR {
+    const bool is_bounded = finish.bounds != Bounds{};
+    for (int64_t row = 0; row < rows; ++row) {
+      const Finish f = finish.from(row, 0);
+      for_lanes(width, [=](auto d, int64_t i) HWY_ATTR {
+        auto value = hn::LoadU(d, sums.row(row) + i);
+        if (f.scales) value *= hn::LoadU(d, f.scales + i);
+        if (f.bias) value += hn::LoadU(d, f.bias + i);
+        if (f.before.data) value += hn::LoadU(d, f.before.data + i);
+        value = function(d, value);
+        if (is_bounded) value = bounded(d, value, f.bounds);
+        if (f.gates.data) value *= hn::LoadU(d, f.gates.data + i);
+        if (f.after.data) value += hn::LoadU(d, f.after.data + i);
+        hn::StoreU(value, d, y.row(row) + i);
+      });
+    }
+  });
 }
 
 /// Squaring e^(x/2) lets the result overflow and underflow as it should.
@@ -185,25 +218,6 @@ HWY_INLINE void rotate_vectors(D d, float* x, int64_t n, int64_t reach) {
     hn::StoreU(a + b, d, low);
     hn::StoreU(a - b, d, low + reach);
   }
-}
-
-void round_to_grid(const float* x, CodeGrid grid, int64_t n, float* y) {
-  for_lanes(n, [&](auto d, int64_t i) HWY_ATTR {
-    const auto scale = hn::Set(d, grid.scale);
-    const auto top = hn::Set(d, grid.top);
-    const auto scaled = hn::LoadU(d, x + i) / scale;
-    auto number = hn::Min(hn::Abs(scaled), top);
-    if (grid.is_fp8) {
-      // Beside 2^20 times its own power of two, a number keeps three bits of fraction.
-      const auto exponent_bits = hn::BitCast(d, hn::Set(hn::RebindToUnsigned<decltype(d)>{}, 0x7f800000U));
-      const auto large = hn::Max(hn::And(number, exponent_bits), hn::Set(d, 0x1p-6F)) * hn::Set(d, 0x1p20F);
-      number = hn::CopySignToAbs(number + large - large, scaled);
-    } else {
-      const auto zero = hn::Set(d, grid.zero_point);
-      number = hn::Max(hn::Min(hn::Round(scaled) + zero, top), hn::Zero(d)) - zero;
-    }
-    hn::StoreU(hn::IfThenElse(hn::IsNaN(scaled), scaled, number * scale), d, y + i);
-  });
 }
 
 void rotate(float* x, int64_t n, int64_t block) {

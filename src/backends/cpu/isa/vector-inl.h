@@ -11,13 +11,12 @@
 #include <numbers>
 
 #include "backends/cpu/isa.h"
+#include "backends/cpu/isa/lookahead.h"
 
 #define HWY_COMPILE_ONLY_STATIC
 #include <hwy/highway.h>
 
 #define PLANISH_AVX2_OR_WIDER (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
-#define PLANISH_UNROLL _Pragma("GCC unroll 16")
-#define PLANISH_KEEP_ROLLED _Pragma("GCC unroll 1")
 
 HWY_BEFORE_NAMESPACE();
 namespace planish::cpu {
@@ -31,6 +30,7 @@ using OneFloat = hn::CappedTag<float, 1>;
 using FloatVector = hn::Vec<Floats>;
 constexpr int kLanes = hn::MaxLanes(Floats{});
 constexpr int kPanelVectors = kPanelWidth / kLanes;
+constexpr int kFloatRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 /// Calls `body(tag, index)` on whole vectors and then on single lanes.
 template <class Body>
@@ -56,6 +56,11 @@ HWY_INLINE auto load_floats(D d, const BFloat16* from) {
   return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>{}, narrow)));
 }
 
+template <class D>
+HWY_INLINE auto load_floats(D d, const int8_t* from) {
+  return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>{}, hn::LoadU(hn::Rebind<int8_t, D>{}, from)));
+}
+
 /// Calls `body` with the rows' data as a pointer to their own type.
 template <class Body>
 HWY_INLINE void with_typed_rows(const FloatWeightRows& rows, const Body& body) {
@@ -69,12 +74,30 @@ HWY_INLINE float lane_sum(D d, V v) {
   return hn::GetLane(hn::SumOfLanes(d, v));
 }
 
+template <class D, class V>
+HWY_INLINE V bounded(D d, V x, Bounds bounds) {
+  const V lowest = hn::Set(d, bounds.lowest);
+  const V highest = hn::Set(d, bounds.highest);
+  if constexpr (PLANISH_AVX2_OR_WIDER) return hn::Min(highest, hn::Max(lowest, x));  // x86 passes on a second NaN
+  return hn::IfThenElse(x < lowest, lowest, hn::IfThenElse(x > highest, highest, x));
+}
+
+/// The nearest integers. Highway's own spends three more instructions on numbers that overflow.
+template <class D, class V>
+HWY_INLINE auto whole_numbers(D d, V x) {
+  const hn::RebindToSigned<D> integers;
+  const V shift = hn::Set(d, 0x1.8p23F);  // beside which no bits are left for a fraction
+  return hn::BitCast(integers, x + shift) - hn::BitCast(integers, shift);
+}
+
 /// e^x within two units in the last place, for x in [-87, 87].
 template <class D, class V>
 HWY_INLINE V bounded_exp(D d, V x) {
   const hn::RebindToSigned<D> integers;
-  const auto power = hn::NearestInt(x * hn::Set(d, std::numbers::log2e_v<float>));
-  const V whole = hn::ConvertTo(d, power);
+  const V shift = hn::Set(d, 0x1.8p23F);  // leaves the nearest integer in the low bits
+  const V shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const auto power = hn::BitCast(integers, shifted);
+  const V whole = shifted - shift;
   // ln 2 in two parts, the first short enough for its product to be exact.
   const V rest = hn::NegMulAdd(whole, hn::Set(d, -2.12194440e-4F), hn::NegMulAdd(whole, hn::Set(d, 0.693359375F), x));
   V series = hn::Set(d, 1.0F / 720);

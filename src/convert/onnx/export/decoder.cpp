@@ -25,8 +25,8 @@ class PastAndPresent {
     const auto by_head = [&](size_t input, int64_t heads) {
       return tokens_.with(node.inputs[input]).reshape({batch_, length_, heads, size}).move_axis(2, 1);
     };
-    const Term k = present("key", by_head(1, op->kv_heads), op->state);
-    const Term v = present("value", by_head(2, op->kv_heads), op->state);
+    const Term k = present("key", op->rounded(by_head(1, op->kv_heads)));
+    const Term v = present("value", op->rounded(by_head(2, op->kv_heads)));
     ++layer_;
     // The queries of a group become rows of one matrix, so that keys and values need no repeating.
     const auto with_heads = [&](Term x, int64_t heads) {
@@ -40,11 +40,11 @@ class PastAndPresent {
   }
 
  private:
-  Term present(const char* part, Term added, DType state) {
+  Term present(const char* part, Term added) {
     Shape shape = added.shape();
     shape[2] = past_;
     Value* past = graph_.add_input(fmt::format("past_key_values.{}.{}", layer_, part), {DType::f32, shape});
-    const Term all = concat({added.with(past), added.cast(state).cast(DType::f32)}, 2);
+    const Term all = concat({added.with(past), added}, 2);
     graph_.add_output(fmt::format("present.{}.{}", layer_, part), all.value);
     return all;
   }

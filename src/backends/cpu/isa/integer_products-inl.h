@@ -1,0 +1,169 @@
+#pragma once
+
+// Products of int8 activations and integer weights, a block at a time: which tiles serve how many rows.
+
+#include "backends/cpu/isa/integer_tiles-inl.h"
+
+PLANISH_BEGIN_TARGET
+namespace planish::cpu {
+namespace {
+
+/// Up to this many rows read weights as they are stored.
+constexpr int64_t kStoredRows = 16;
+/// Twelve sums and their totals fill 32 registers. With 16 the totals lie in memory, which costs little once a group.
+constexpr int kUnpackedRows = 6;
+constexpr int kByteRows = kRegisters == 32 ? 12 : kInPairs ? 4 : 6;
+
+template <int kRows, int kVectors, class Tiles>
+HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, int64_t row, Lookahead ahead) {
+  const Tiles tiles = shared;  // copies cannot alias the results
+  const Int8Product p = product;
+  const int64_t count = (p.rows - row) / kRows;
+  Fetcher fetcher(ahead, count * (kStripVectors / kVectors) * p.groups);
+  for (const int64_t end = row + count * kRows; row < end; row += kRows) {
+    PLANISH_KEEP_ROLLED
+    for (int vector = 0; vector < kStripVectors; vector += kVectors)
+      tiles.template run<kRows, kVectors>(p, {p.x + row, p.y.from(row), vector}, fetcher);
+  }
+  return row;
+}
+
+/// Covers the rows with tiles of `kRows`, and the rest with smaller ones. The first to run looks ahead.
+template <int kRows, int kVectors = 2, class Tiles>
+HWY_INLINE void cover(const Tiles& tiles, const Int8Product& p, int64_t row = 0) {
+  if (p.rows - row >= kRows) row = run_tiles<kRows, kVectors>(tiles, p, row, row == 0 ? p.ahead : Lookahead{});
+  if constexpr (kRows > 1) cover<std::bit_floor(kRows - 1U)>(tiles, p, row);
+}
+
+template <class Class, class Source>
+HWY_INLINE void unpack_codes(const Source& weights, int64_t groups, UnpackedBlock& out) {
+  PLANISH_KEEP_ROLLED
+  for (int64_t index = 0; index < groups * kStripVectors; ++index) {
+    const int64_t group = index / kStripVectors;
+    const int vector = static_cast<int>(index % kStripVectors);
+    PLANISH_UNROLL
+    for (int step = 0; step < kStepsPerGroup; ++step)
+      out.codes[group][step][vector] =
+          raised_otherwise<Source::Class::kRaise, Class::kRaise>(weights.codes(group, step, vector));
+  }
+}
+
+template <int kBits>
+void multiply_integers(const Int8Product& p, const uint8_t* data) {
+  const StoredIntegers<kBits> stored{data};
+  if (p.rows <= kStoredRows) return cover<8, 1>(IntegerTiles<StoredIntegers<kBits>>{stored}, p);
+  using Class = std::conditional_t<kBits == 4 && !kInPairs, CodeClass<4, 16, kStepsPerGroup>,
+                                   UnpackedClass<kBits, kStepsPerGroup>>;
+  UnpackedBlock block;
+  unpack_codes<Class>(stored, p.groups, block);
+  for (int64_t group = 0; group < p.groups; ++group)
+    for (int vector = 0; vector < kStripVectors; ++vector)
+      block.scales[group][vector] = stored.template scales<Class>(group, vector);
+  cover<kUnpackedRows>(IntegerTiles<Unpacked<Class>>{{&block}}, p);
+}
+
+void multiply_integer_block(const Int8Product& p, const IntegerStrip& block) {
+  if (block.bits == 4) return multiply_integers<4>(p, block.data);
+  if (block.bits == 5) return multiply_integers<5>(p, block.data);
+  if (block.bits == 6) return multiply_integers<6>(p, block.data);
+  multiply_integers<8>(p, block.data);
+}
+
+template <int kBits, bool kHasTable, int kSteps>
+void multiply_general(const Int8Product& p, const GeneralStrip& block, const Spans& spans) {
+  using Stored = StoredGeneral<kBits, kHasTable, kSteps>;
+  Stored stored{{}, block.words(block.first)};
+  for (int byte = 0; kHasTable && byte < kVectorBytes; byte += 16)
+    std::memcpy(reinterpret_cast<uint8_t*>(&stored.table) + byte, block.format.table.data(), 16);
+  if (p.rows == 1) return cover<1>(GeneralTiles<Stored>{stored, &spans, kStepsPerGroup / kSteps}, p);
+  using Class = UnpackedClass<Stored::Class::kBits, kSteps>;
+  UnpackedBlock unpacked;
+  unpack_codes<Class>(stored, p.groups, unpacked);
+  cover<kUnpackedRows>(GeneralTiles<Unpacked<Class>>{{&unpacked}, &spans, kStepsPerGroup / kSteps}, p);
+}
+
+template <int kSteps, int kBits = 8>
+void multiply_general_by_width(const Int8Product& p, const GeneralStrip& block, const Spans& spans) {
+  if (kBits == 8 && block.format.codes == Encoding::Codes::iq4)
+    return multiply_general<4, true, kSteps>(p, block, spans);
+  if (block.format.bits == kBits) return multiply_general<kBits, false, kSteps>(p, block, spans);
+  if constexpr (kBits > 1) multiply_general_by_width<kSteps, kBits - 1>(p, block, spans);
+}
+
+void multiply_general_block(const Int8Product& p, const GeneralStrip& block, const Spans& spans) {
+  if (block.format.spans_per_group == 1) return multiply_general_by_width<kStepsPerGroup>(p, block, spans);
+  multiply_general_by_width<kStepsPerGroup / 2>(p, block, spans);
+}
+
+void multiply_byte_block(const Int8Product& p, const ByteBlock& block) { cover<kByteRows>(ByteTiles{{block}}, p); }
+
+/// Two sums of 16 bits, or their total, times `-factor`.
+HWY_INLINE int32_t start_from(int32_t first, int32_t second, int32_t factor) {
+  if constexpr (!kInPairs) return -factor * (first + second);
+  return static_cast<int32_t>((static_cast<uint32_t>(-factor * first) & 0xffffU) |
+                              static_cast<uint32_t>(-factor * second) << 16);
+}
+
+void sum_block(ActivationBlock& x, int64_t groups, BlockForm form) {
+  if (form == BlockForm::bytes) return;
+  for (int64_t group = 0; group < groups; ++group) {
+    int32_t whole[2] = {};
+    PLANISH_UNROLL
+    for (int64_t half = 2 * group; half < 2 * group + 2; ++half) {
+      // Raised bytes add up side by side in one word, with no carry between its fields.
+      constexpr uint64_t kEvenBytes = 0x00ff00ff00ff00ffU;
+      uint64_t fields = 0;
+      PLANISH_UNROLL
+      for (int word = 0; word < 2; ++word) {
+        const uint64_t bytes = load<uint64_t>(x.codes.data() + half * 16 + word * 8) ^ 0x8080808080808080U;
+        fields += (bytes & kEvenBytes) + (bytes >> 8 & kEvenBytes);
+      }
+      fields += fields >> 32;
+      const int32_t first = static_cast<int32_t>(fields & 0xffffU) - 8 * 128;
+      const int32_t second = static_cast<int32_t>(fields >> 16 & 0xffffU) - 8 * 128;
+      x.half_starts[half] = start_from(first, second, 32);
+      if (form == BlockForm::general) x.half_sums[half] = static_cast<float>(first + second) * x.scales[group];
+      whole[0] += first;
+      whole[1] += second;
+    }
+    x.group_starts[group] = start_from(whole[0], whole[1], 16);
+  }
+}
+
+double spin_integers(int64_t turns) {
+  constexpr int kChains = 12;
+  Ints sums[kChains];
+  Ints bytes = Ints{} + static_cast<int32_t>(turns);
+  PLANISH_UNROLL
+  for (Ints& sum : sums) sum = pinned(bytes);
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    PLANISH_UNROLL
+    for (Ints& sum : sums) {
+      bytes = pinned(bytes);
+      sum = add_dots(sum, bytes, bytes);
+    }
+  }
+  PLANISH_UNROLL
+  for (const Ints& sum : sums) asm volatile("" : : "r"(sum[0]));
+  return 2.0 * kVectorBytes * kChains * static_cast<double>(turns);
+}
+
+}  // namespace
+}  // namespace planish::cpu
+PLANISH_END_TARGET
+
+namespace planish::cpu {
+namespace {
+
+IntegerLoops integer_loops() {
+  return {.byte_raise = kDots == Dots::signed_quads ? 0 : 128,
+          .saturates_pairs = kInPairs,
+          .sum_block = sum_block,
+          .multiply_integer_block = multiply_integer_block,
+          .multiply_general_block = multiply_general_block,
+          .multiply_byte_block = multiply_byte_block,
+          .spin = spin_integers};
+}
+
+}  // namespace
+}  // namespace planish::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backends/cpu/layouts.h"
+
+#define PLANISH_UNROLL _Pragma("GCC unroll 32")
+#define PLANISH_KEEP_ROLLED _Pragma("GCC unroll 1")
+
+namespace planish::cpu {
+
+/// Spreads a Lookahead over the turns of a loop. Asking for it all at once would stall until most had arrived.
+class Fetcher {
+ public:
+  Fetcher(Lookahead ahead, int64_t turns)
+      : next_(ahead.data),
+        stride_(turns > 0 ? static_cast<uint32_t>(ahead.bytes + turns - 1) / static_cast<uint32_t>(turns) : 0) {}
+
+  __attribute__((always_inline)) void turn() {
+    PLANISH_KEEP_ROLLED
+    for (uint32_t done = 0; done < stride_; done += kLineBytes) __builtin_prefetch(next_ + done, 0, 2);
+    next_ += stride_;
+  }
+
+ private:
+  const uint8_t* next_;
+  uint32_t stride_;
+};
+
+}  // namespace planish::cpu

@@ -1,0 +1,40 @@
+#include "compiler/precision.h"
+
+#include <unordered_map>
+
+#include "ops/attention.h"
+#include "ops/layers.h"
+#include "ops/quantization.h"
+
+namespace planish {
+
+bool keep_state_in(DType state, Graph& graph) {
+  bool has_state = false;
+  for (Node& node : graph.nodes()) {
+    if (!node.op.as<Attention>()) continue;
+    Attention attention = *node.op.as<Attention>();
+    attention.state = state;
+    node.op = attention;
+    has_state = true;
+  }
+  return has_state;
+}
+
+void round_activations(Graph& graph) {
+  std::unordered_map<const Value*, Value*> rounded;
+  for (Node& node : graph.nodes()) {
+    if (!node.op.as<Linear>() || !node.inputs[1]->constant || !node.inputs[0]->type.encoding.is_plain()) continue;
+    const Encoding& weights = node.inputs[1]->type.encoding;
+    // planish's own encodings were made for one scale in 256, and `quantize` stores that.
+    if (!weights.is_packed() || weights.codes == Encoding::Codes::fp8 ||
+        weights == Encoding::integer_weights(weights.bits))
+      continue;
+    Value*& input = rounded[node.inputs[0]];
+    const Graph::InsertionPoint here(graph, node);
+    if (!input) input = graph.add(Encode{int8_activations_by_group()}, {node.inputs[0]});
+    graph.set_operand(node, 0, input);
+  }
+  if (!rounded.empty()) keep_state_in(DType::f16, graph);
+}
+
+}  // namespace planish
