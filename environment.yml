@@ -31,3 +31,6 @@ dependencies:
   - gtest
   - python=3.11
   - rapidcheck
+  - simde
+  # Only for bench/micro.
+  - benchmark

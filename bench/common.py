@@ -59,6 +59,15 @@ def cpu_name() -> str:
     return named[1] if named else platform.machine()
 
 
+def usable_cores() -> int:
+    """A core's second thread and those beyond a container's quota would slow engines that wait at barriers."""
+    cpus = Path("/sys/devices/system/cpu")
+    cores = len({(cpus / f"cpu{cpu}/topology/thread_siblings").read_text() for cpu in os.sched_getaffinity(0)})
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    return cores if quota == "max" else max(1, min(cores, int(quota) // int(period)))
+
+
 def file_name(label: object) -> str:
     return re.sub(r"\W+", "-", str(label))
 

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -113,7 +113,11 @@ def _comparisons(args: argparse.Namespace, shape: Shape, screening: Screening) -
     def both_phases(label: str, ours: Path, theirs: Path | None) -> Iterator[Comparison]:
         for phase in _PHASES:
             yield Comparison("speed", f"{label}, {phase}", whole(ours), phase, (screening.best(phase, theirs),))
-        yield Comparison("memory", f"{label}, prompt", whole(ours), "peak_bytes", (screening.best("prompt", theirs),))
+        if label == "4-bit":
+            # Repacking keeps a second copy of the weights.
+            fastest = screening.best("prompt")
+            leanest = replace(fastest, file=peer_file(PURE_Q4_0), repack=False)
+            yield Comparison("memory", f"{label}, prompt", whole(ours), "peak_bytes", (fastest, leanest))
 
     def starts(label: str, ours: Path, theirs: Path) -> Iterator[Comparison]:
         others = (PeerStart(theirs, repack=True), PeerStart(theirs, repack=False))

@@ -80,6 +80,7 @@ class PeerRun:
     phase: str
     tokens: int
     warm_up: bool = True
+    repack: bool = True
 
     def measure(self, args: argparse.Namespace) -> Figures:
         if self.phase == "decoding":
@@ -89,12 +90,14 @@ class PeerRun:
         else:
             # Its own warm-up would be the whole prompt. A short one touches the weights just as well.
             work = ["-p", f"8,{self.tokens}", "-n", 0, "--no-warmup"]
-        output, process = _launch(*_llama_bench(args, self.file, "-fa", self.flash_attention, "-r", args.iters, *work))
+        how = ["-fa", self.flash_attention, "-r", args.iters, "--repack", int(self.repack)]
+        output, process = _launch(*_llama_bench(args, self.file, *how, *work))
         speed = median(json.loads(output.splitlines()[-1])["samples_ts"])
         return {self.phase: speed, "peak_bytes": process["peak_bytes"]}
 
     def __str__(self) -> str:
-        return f"llama.cpp, {self.file.stem}, flash attention {self.flash_attention}, {self.phase}"
+        how = f"flash attention {self.flash_attention}" + ("" if self.repack else ", repacking off")
+        return f"llama.cpp, {self.file.stem}, {how}, {self.phase}"
 
 
 @dataclass(frozen=True, eq=False)

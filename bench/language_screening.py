@@ -17,8 +17,6 @@ _FLASH_ATTENTION = ("on", "off")
 # The types differ only in their products, which a short run shows.
 _SHORT = {"prompt": 64, "decoding": 16}
 _TRIES = 2
-# A setting that trails by more than this is not tried again.
-_NOISE = 1.25
 
 
 class Screening:
@@ -79,8 +77,7 @@ class Screening:
         """Noise only slows a run, so each one's best speed decides."""
         speeds = dict.fromkeys(runs, 0.0)
         for _ in range(_TRIES):
-            close = [name for name in runs if speeds[name] * _NOISE >= max(speeds.values())]
-            for name in close if len(close) > 1 else []:
+            for name in runs:
                 speed = runs[name].measure(self._args)[phase]
                 say(f"screening {runs[name]}: {speed:.1f} tokens/s")
                 speeds[name] = max(speeds[name], speed)

@@ -38,7 +38,8 @@ def _section(title: str, pairs: list[tuple[Result, Result, Result | None]]) -> t
             continue
         speedups = ratios(theirs["seconds"], ours["seconds"])
         middles[case] = median(speedups)
-        less_exact += theirs["is_int8"] and ours["error"] > _EQUAL_ERROR * theirs["error"]
+        rounding = (each for each in result["variants"] if each["engine"] != "planish" and each["is_int8"])
+        less_exact += any(ours["error"] > _EQUAL_ERROR * each["error"] for each in rounding)
         rows.append([case, _name(theirs), *_cells(theirs), *_cells(ours), spread(speedups)])
     header = ["Case", "Peer", "Its ms", "Its error", "planish's ms", "planish's error", "Ratio"]
     summary = [title, "0", "", "", ""]

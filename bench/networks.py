@@ -16,6 +16,8 @@ from rounds import turns
 CASES = ("float", "int8", "int8-no-data")
 # Float sums in another order differ by about 1e-6 of the output, and Winograd's by ten or a hundred times that.
 _MAX_FLOAT_ERROR = 1e-3
+# A wrong kernel gives about 1. A peer's int8 may be that bad, and is then only never "as exact".
+_MAX_OWN_INT8_ERROR = 0.5
 _FEWEST_SCORED = 4
 _TURN_SECONDS = 0.3
 _HOPELESS = 1.3
@@ -60,7 +62,8 @@ def compare(args: argparse.Namespace, network: Network, batch: int) -> dict[str,
                 entrant.run(inputs)
                 times.append(time.perf_counter() - start)
             entrant.seconds.append(median(times))
-        racing = [entrant for entrant in racing if not _is_hopeless(entrant, entrants)]
+        if index > 0:  # one turn may have met a busy neighbour
+            racing = [entrant for entrant in racing if not _is_hopeless(entrant, entrants)]
     results = [
         {
             "engine": entrant.variant.engine,
@@ -84,7 +87,8 @@ def _enter(args: argparse.Namespace, network: Network, batch: int, variant: Vari
     expected = network.expected()[: len(outputs)].reshape(len(outputs), -1)
     difference = outputs.reshape(expected.shape) - expected
     error = float(np.mean(np.linalg.norm(difference, axis=1) / np.linalg.norm(expected, axis=1)))
-    if not error < (np.inf if variant.is_int8 else _MAX_FLOAT_ERROR):
+    int8_limit = _MAX_OWN_INT8_ERROR if variant.engine == "planish" else np.inf
+    if not error < (int8_limit if variant.is_int8 else _MAX_FLOAT_ERROR):
         raise BenchError(f"{variant} is off by {error:.1e} on {network.name}, so its time would mean nothing.")
     return Entrant(variant, run, error)
 

@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,8 +70,7 @@ def _fetch(output: Path) -> None:
     only_source = ["--no-deps", "--no-binary", "llama-cpp-python"]
     run(sys.executable, "-m", "pip", "download", *only_source, "--dest", scratch, f"llama-cpp-python=={VERSION}")
     # The archive's one folder has the name of `output`.
-    with tarfile.open(scratch / f"{output.name}.tar.gz") as archive:
-        archive.extractall(scratch, filter="data")
+    run("tar", "--extract", "--no-same-owner", "--file", scratch / f"{output.name}.tar.gz", "--directory", scratch)
 
 
 def _build(tools: tuple[str, ...]) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ import language_tables
 import network_tables
 import networks
 import peer
-from common import BenchError, cpu_name, require_program, run_main
+from common import BenchError, cpu_name, require_program, run_main, usable_cores
 from language_files import SHAPES
 from network_files import NETWORKS
 
@@ -33,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
 
     how = parser.add_argument_group("how")
     how.add_argument("--planish", default="planish", help="the command; a build folder's also brings its python/")
-    how.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    how.add_argument("--threads", type=int, default=usable_cores(), help="by default one for each physical core")
     how.add_argument("--rounds", type=int, default=3)
     how.add_argument("--iters", type=int, default=1, help="timed repeats in each turn")
     how.add_argument("--warm-up", action="store_true", help="also before the large language models' prompts")
@@ -59,6 +58,8 @@ def require_network_packages(args: argparse.Namespace) -> None:
     beside = Path(args.planish).parent / "python"
     if any(beside.glob("planish/_native*.so")):
         sys.path.insert(0, str(beside.resolve()))
+    elif "/" in args.planish and not args.peers_only:
+        raise BenchError(f"{beside} has no Python package of that build. Build with -DPLANISH_BUILD_PYTHON=ON.")
     if not args.peers_only and not find_spec("planish"):
         raise BenchError("networks need planish's Python package. Install it, or build with -DPLANISH_BUILD_PYTHON=ON.")
     if not all(map(find_spec, ("onnxruntime", "openvino", "nncf"))):

@@ -7,7 +7,6 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/system.h"
 #include "compiler/compile.h"
-#include "compiler/precision.h"
 #include "ops/attention.h"
 #include "ops/convolution.h"
 #include "ops/quantization.h"
@@ -84,10 +83,10 @@ void add_linears() {
       {"int8/i8:32/bf16:0", Encoding::int8_activations()},
       {"int8/f32:256", Encoding::int8_activations()},
       {"int4/f16:32", {}},
-      {"int4/f16:32", int8_activations_by_group()},
-      {"int8/f16:32", int8_activations_by_group()},
-      {"uint4/u8:32/f16:256+u8:32+f16:256", int8_activations_by_group()},
-      {"int6/i8:16/f16:256", int8_activations_by_group()}};
+      {"int4/f16:32", Encoding::int8_activations_by_group()},
+      {"int8/f16:32", Encoding::int8_activations_by_group()},
+      {"uint4/u8:32/f16:256+u8:32+f16:256", Encoding::int8_activations_by_group()},
+      {"int6/i8:16/f16:256", Encoding::int8_activations_by_group()}};
   for (const auto& [weights, activations] : pairs) {
     // Few rows meet more weights than the caches hold, as they do in a model.
     for (const int64_t rows : {1, 8}) add_linear(weights, activations, rows, 2048, 65536);
@@ -113,7 +112,7 @@ void add_conv(ConvShape shape, bool is_int8) {
              Term x = made.input({1, shape.side, shape.side, shape.channels}).move_axis(-1, 1);
              if (is_int8) x = x.apply(Encode{Encode::int8_with_given_scale()}, x.scalar(0.01));
              const Term weight =
-                 is_int8 ? made.weight({shape.outputs, depth}, cpu::byte_weights())
+                 is_int8 ? made.weight({shape.outputs, depth}, Encoding::byte_weights())
                          : made.weight({shape.outputs, shape.channels / shape.groups, shape.kernel, shape.kernel});
              return x.apply(conv, weight).apply(Activation{"relu"}).move_axis(1, -1);
            });

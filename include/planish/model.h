@@ -22,10 +22,10 @@ struct RuntimeOptions {
   /// The model that an adapter is merged into, in place of the one that it names.
   std::string base;
   /// "float" or "int8", for integer weights whose source does not say how their inputs are rounded. Empty for int8 with
-  /// GGUF, as its other runtimes do, and otherwise float. `quantize` has its own setting.
+  /// GGUF, as its other runtimes do, and otherwise float. Neither this nor the next applies to `quantize`, or to the
+  /// reference of an evaluation.
   std::string activations;
-  /// "f32", "f16" or "int8". Empty for the model's own: f16 if it rounds activations, and otherwise f32. It does not
-  /// apply to `quantize`, nor to the reference of an evaluation.
+  /// "f32", "f16" or "int8". Empty for the model's own: f16 if it rounds activations, and otherwise f32.
   std::string kv_cache;
 };
 

@@ -23,6 +23,22 @@ std::vector<float> final_logits(Decoder& decoder, std::span<const TokenId> token
   return {row.begin(), row.end()};
 }
 
+// Sequences of different lengths, decoded together and alone.
+double batch_error(Engine& engine, std::span<const TokenId> tokens, int64_t batch) {
+  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch + 1);
+  const auto text_of = [&](int64_t index) { return tokens.subspan(index % std::ssize(tokens)); };
+  std::vector<Sequence> sequences(batch);
+  std::vector<Decoder::Extension> step;
+  for (int64_t index = 0; index < batch; ++index) {
+    const std::span<const TokenId> text = text_of(index);
+    if (text.size() > 1) decoder->feed(sequences[index], text.first(text.size() - 1), false);
+    step.push_back({&sequences[index], text.last(1)});
+  }
+  const Logits logits = decoder->step(step);
+  const std::vector<float> last(logits[batch - 1].begin(), logits[batch - 1].end());
+  return relative_difference(last, final_logits(*decoder, text_of(batch - 1), true));
+}
+
 // The portable kernels are too slow for the whole prompt, so they check a short one. The whole one is checked by
 // reaching its last token through both the prompt kernels and the decoding kernels.
 double output_error(Engine& engine, const Workload& workload, ThreadPool& threads) {
@@ -32,8 +48,9 @@ double output_error(Engine& engine, const Workload& workload, ThreadPool& thread
   const std::unique_ptr<Decoder> timed = engine.make_decoder(KvCache::pages_for(std::ssize(tokens)));
   CpuBackend portable(threads, cpu::available_isas().back());
   Decoder plain(compile(paged_for_generation(engine.bundle().graph), portable), threads, 1);
-  return std::max(relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
-                  relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)));
+  return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
+                   relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)),
+                   workload.batch > 1 ? batch_error(engine, start, workload.batch) : 0});
 }
 
 BenchmarkResult time_workload(Engine& engine, const Workload& workload, const BenchmarkOptions& options) {
@@ -89,6 +106,7 @@ Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptio
       workload.batch = batch;
       report.results.emplace_back(time_workload(engine, workload, options)).model = name;
     }
+    workload.batch = std::ranges::max(options.batch_sizes);
     const double error = output_error(engine, workload, threads);
     if (error > kMaxOutputError)
       fail(

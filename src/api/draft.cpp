@@ -52,8 +52,8 @@ Draft::Draft(const std::string& name, RuntimeOptions runtime, Engine& target, in
   if (const int64_t boundary = length_boundary(engine_.bundle().graph)) context_ = std::min(context_, boundary);
 }
 
-DraftModel& Draft::model_for(int64_t tokens) {
-  engine_.check_memory(KvCache::pages_for(std::min(tokens, context_)));
+DraftModel& Draft::model_for(int64_t tokens, uint64_t taken) {
+  engine_.check_memory(KvCache::pages_for(std::min(tokens, context_)), taken);
   if (model_) return *model_;
   const double cost = weight_bytes_of(engine_) / weight_bytes_of(target_);
   if (cost > kCostliestDraft)

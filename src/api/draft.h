@@ -10,8 +10,8 @@ class Draft {
   /// Throws unless both are language models that give their ids the same meaning. `context` is the target's.
   Draft(const std::string& name, RuntimeOptions runtime, Engine& target, int64_t context);
 
-  /// Throws if its cache cannot hold a text of that length in memory.
-  DraftModel& model_for(int64_t tokens);
+  /// Throws if its cache cannot hold a text of that length in the memory that the target has not `taken`.
+  DraftModel& model_for(int64_t tokens, uint64_t taken);
 
  private:
   Engine& target_;

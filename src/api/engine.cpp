@@ -107,22 +107,23 @@ const std::shared_ptr<const Program>& Engine::paged_program() {
   return paged_;
 }
 
-void Engine::check_memory(int64_t pages) {
+uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
   const Program& program = *paged_program();
   const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::bytes_per_page(program));
   std::vector<int64_t> sizes(program.symbols.size(), 1);
   sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = Decoder::kPromptChunk;
   uint64_t scratch = 0;
   for (const Dim& bytes : program.buffers) scratch += BoundDim(bytes, program.symbols).evaluate(sizes);
-  // Integer weights are repacked in memory. Float ones stay mapped, and can be read from the disk again.
+  // Integer weights are repacked in memory. Float ones are only while there is room.
   uint64_t packed = 0;
   for (const Constant& constant : program.constants) packed += constant->encoding().is_packed() ? constant->bytes() : 0;
-  if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit()))
+  if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit() - taken))
     fail(
         "{} needs {} for weights, {} for the KV cache and {} for activations, and there is {} of memory. Use fewer "
         "tokens or a smaller model.",
         bundle_.name, bytes_text(packed), bytes_text(static_cast<uint64_t>(std::min(cache, 1e19))), bytes_text(scratch),
-        bytes_text(memory_limit()));
+        bytes_text(memory_limit() - taken));
+  return static_cast<uint64_t>(cache) + scratch + packed;
 }
 
 std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {

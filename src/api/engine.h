@@ -40,7 +40,8 @@ class Engine {
   /// For work that will fill the pages: throws if they cannot fit in memory.
   std::unique_ptr<Decoder> make_decoder(int64_t pages);
   std::unique_ptr<Generator> make_generator(int64_t context);
-  void check_memory(int64_t pages);
+  /// Throws unless the bytes that it returns fit beside another model's.
+  uint64_t check_memory(int64_t pages, uint64_t taken = 0);
 
  private:
   void require_generation() const;

@@ -139,13 +139,11 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
 
   ThreadPool threads(options.runtime.threads);
   Engines engines;
-  RuntimeOptions runtime = options.runtime;
-  const auto add = [&](const std::string& name) {
-    engines.emplace_back(load_bundle(name, Contents::everything, runtime), threads);
+  const auto add = [&](const std::string& name, Purpose purpose) {
+    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime, purpose), threads);
   };
-  std::ranges::for_each(models, add);
-  runtime.kv_cache.clear();
-  if (!options.reference.empty()) add(options.reference);
+  for (const std::string& name : models) add(name, Purpose::running);
+  if (!options.reference.empty()) add(options.reference, Purpose::exactness);
 
   const bool is_on_text = engines.front().is_language_model();
   if (is_on_text && !text)

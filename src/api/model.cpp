@@ -37,9 +37,9 @@ struct Model::State {
     if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);
     const int64_t longest = std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens));
-    engine.check_memory(KvCache::pages_for(longest));
+    const uint64_t taken = engine.check_memory(KvCache::pages_for(longest));
     if (draft && options.speculate) {
-      DraftModel& small = draft->model_for(longest);
+      DraftModel& small = draft->model_for(longest, taken);
       small.decoder().executor().profile_into(profile.get());
       generator->use_draft(&small);
     }

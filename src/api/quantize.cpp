@@ -10,7 +10,7 @@ namespace planish {
 QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::shapes, options.runtime, Purpose::quantizing), threads);
+  Engine source(load_bundle(model, Contents::shapes, options.runtime, Purpose::exactness), threads);
   const Bundle& bundle = source.bundle();
   settings.settle_for(source);
   const QuantizePlan plan(source, settings);
@@ -25,7 +25,7 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 QuantizeReport quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::quantizing), threads);
+  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads);
   const Stopwatch watch;
   settings.settle_for(source);
   QuantizePlan plan(source, settings);

@@ -15,8 +15,8 @@ struct KeepRows {
 };
 
 /// Zeroes the tokens that the input `attention_mask` hides, before each Linear and in the outputs, so that kernels need
-/// not multiply them. Other tokens' results stay the same if only masked attention mixes tokens. Returns false, and
-/// changes nothing, for a graph that has no such tokens or that also convolves.
+/// not multiply them. Returns false, and changes nothing, if the graph has no such tokens, or might mix them into
+/// others by a step that does not read the mask.
 bool skip_padding(Graph& graph);
 
 }  // namespace planish

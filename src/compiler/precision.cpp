@@ -31,7 +31,7 @@ void round_activations(Graph& graph) {
       continue;
     Value*& input = rounded[node.inputs[0]];
     const Graph::InsertionPoint here(graph, node);
-    if (!input) input = graph.add(Encode{int8_activations_by_group()}, {node.inputs[0]});
+    if (!input) input = graph.add(Encode{Encoding::int8_activations_by_group()}, {node.inputs[0]});
     graph.set_operand(node, 0, input);
   }
   if (!rounded.empty()) keep_state_in(DType::f16, graph);

@@ -6,10 +6,6 @@
 
 namespace planish {
 
-inline Encoding int8_activations_by_group() {
-  return {Encoding::Codes::integer, 8, {{DType::f32, Encoding::kWeightGroup}}};
-}
-
 /// For every Attention of the graph. False if it has none.
 bool keep_state_in(DType state, Graph& graph);
 

@@ -55,7 +55,9 @@ std::optional<DType> state_type(const std::string& name) {
 }
 
 void settle_activations(Bundle& bundle, const std::string& wanted) {
-  if (wanted.empty() ? bundle.usually_rounds_activations : wanted == "int8") round_activations(bundle.graph);
+  if (wanted.empty() && bundle.usually_rounds_activations)
+    bundle.unrounded = std::make_shared<Graph>(bundle.graph.clone());
+  if (bundle.unrounded || wanted == "int8") round_activations(bundle.graph);
   const bool rounds = std::ranges::any_of(bundle.graph.nodes(), [](const Node& node) { return node.op.as<Encode>(); });
   if (wanted == "float" && rounds)
     warn(bundle.name + " says how its activations are rounded, so --activations does not apply to it");
@@ -87,6 +89,7 @@ Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOpt
     settle_activations(bundle, options.activations);
     if (state && !keep_state_in(*state, bundle.graph))
       warn(bundle.name + " has no KV cache, so --kv-cache does not apply to it");
+    if (state && bundle.unrounded) keep_state_in(*state, *bundle.unrounded);
   }
   if (bundle.facts.context == 0) check_task(bundle.facts.head, options.task, bundle.name);
   warn_if_untrained(bundle.graph, bundle.name);

@@ -53,6 +53,8 @@ struct Bundle {
   bool is_quantized = false;
   /// The source's own runtimes round activations, though it does not say so: see round_activations().
   bool usually_rounds_activations = false;
+  /// If they are rounded for that reason alone, the graph from before. In ONNX the rounding would only cost time.
+  std::shared_ptr<Graph> unrounded;
 };
 
 struct ModelLocation;
@@ -66,8 +68,8 @@ enum class Contents {
   everything,
 };
 
-/// `quantize` starts from unrounded activations, whatever the options say.
-enum class Purpose { running, quantizing };
+/// The source of `quantize` and the reference of `eval` are rounded no further than their files say.
+enum class Purpose { running, exactness };
 
 /// Opens any MODEL: a file, a folder or a name in a store.
 Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options,

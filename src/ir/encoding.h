@@ -46,7 +46,10 @@ struct Encoding {
   static Encoding integer_weights(int bits) {
     return {Codes::integer, bits, {{DType::i8, kWeightGroup}, {DType::bf16, 0}}};
   }
+  /// int8 with one scale for as many weights as share one of the activations, so that nothing interrupts the dots.
+  static Encoding byte_weights() { return int8_activations(); }
   static Encoding int8_activations() { return {Codes::integer, 8, {{DType::f32, kActivationGroup}}}; }
+  static Encoding int8_activations_by_group() { return {Codes::integer, 8, {{DType::f32, kWeightGroup}}}; }
   /// f32 as it is, or rounded to f16 or bf16.
   static Encoding floats(DType dtype);
   /// Reads what text() writes.

@@ -11,7 +11,7 @@ constexpr float kLargestPair = cpu::kLargestBytePair;
 }  // namespace
 
 ByteRounder::ByteRounder(const std::vector<int64_t>& shape)
-    : result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, cpu::byte_weights()))) {}
+    : result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, Encoding::byte_weights()))) {}
 
 void ByteRounder::start_row(int64_t row, std::span<const float> weights) {
   constexpr float kSmallestScale = 1e-30F;  // has a finite reciprocal

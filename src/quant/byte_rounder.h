@@ -4,7 +4,7 @@
 
 namespace planish {
 
-/// Rounds to cpu::byte_weights(), and keeps each pair of codes within cpu::kLargestBytePair. That costs about
+/// Rounds to Encoding::byte_weights(), and keeps each pair of codes within cpu::kLargestBytePair. That costs about
 /// a third of a bit, and saves a quarter of the instructions on x86 without VNNI.
 class ByteRounder final : public Rounder {
  public:

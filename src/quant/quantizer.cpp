@@ -60,6 +60,7 @@ Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()),
     if (node.op.as<Rotate>()) recipe_.smooth = recipe_.rotate = false;
     return node.op.as<Encode>() ? Values{node.inputs[0]} : Values{};
   });
+  keep_state_in(DType::f32, model_);
   flatten_filters(model_);
   blocks_ = find_blocks(model_);
   sites_ = find_sites(model_, blocks_, recipe_.exclude);
@@ -92,7 +93,8 @@ Encoding Quantizer::smallest_encoding() const {
 
 Encoding Quantizer::stored_encoding(const Value& weight, const Encoding& chosen) const {
   const bool is_table = std::ranges::any_of(weight.users, [](const Node* user) { return user->op.as<Gather>(); });
-  return recipe_.prefers_bytes && chosen == Encoding::integer_weights(8) && !is_table ? cpu::byte_weights() : chosen;
+  return recipe_.prefers_bytes && chosen == Encoding::integer_weights(8) && !is_table ? Encoding::byte_weights()
+                                                                                      : chosen;
 }
 
 uint64_t Quantizer::sketch_weight_bytes() const {

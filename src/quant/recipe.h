@@ -16,7 +16,7 @@ struct Recipe {
 
   /// One encoding for all weights. If absent, each gets the integer width that a budget allows.
   std::optional<Encoding> weights;
-  /// Whether int8 weights that are multiplied take the faster and coarser cpu::byte_weights().
+  /// Whether int8 weights that are multiplied take the faster and coarser Encoding::byte_weights().
   bool prefers_bytes = false;
   Encoding activations;
   /// Whether the scales of activations come from the calibration data, rather than from each run.

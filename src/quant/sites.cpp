@@ -204,8 +204,8 @@ Replacement SiteRounding::round(const Value& weight, const Encoding& encoding) c
     return Replacement{weight.constant, rounder.result(), transform_};
   };
   const std::vector<int64_t>& shape = weight.constant->shape();
-  return encoding == cpu::byte_weights() ? round_by(ByteRounder(shape))
-                                         : round_by(IntegerRounder(shape, encoding.bits));
+  return encoding == Encoding::byte_weights() ? round_by(ByteRounder(shape))
+                                              : round_by(IntegerRounder(shape, encoding.bits));
 }
 
 void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,

@@ -34,6 +34,14 @@ def test_families_with_themselves_as_drafts(tmp_path, name):
     assert check_same_texts(package.load(tmp_path, draft=tmp_path)) > 20
 
 
+@pytest.mark.full
+def test_a_quantized_model_quoting_a_long_text(planish, hub_model, tmp_path):
+    file = tmp_path / "model.planish"
+    planish("quantize", hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"), "--method", "rtn", "-o", file)
+    text = " ".join(f"Boat {number % 17} left the harbour." for number in range(60))
+    assert check_same_texts(package.load(file), text) > 50
+
+
 def test_a_step_never_crosses_the_length_where_longrope_changes(tmp_path):
     save_tiny_model(tmp_path, "phi3", **CHECKPOINTS["phi3 longrope"][1])
     model = package.load(tmp_path, draft=tmp_path)

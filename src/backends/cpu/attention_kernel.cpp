@@ -19,9 +19,9 @@ constexpr int64_t kPageTokens = PagedAttention::kPageTokens;
 constexpr int64_t kKeysPerStep = 4 * kPageTokens;
 constexpr int64_t kScoreStride = kKeysPerStep + kPanelWidth;
 constexpr int64_t kQueriesPerTile = 24;
-// So few tokens leave threads idle, unless they share each one's keys. The parts do not depend on the number of
-// threads, and so neither does the result.
-constexpr int64_t kMaxSplitTokens = 8;
+// So few tokens leave threads idle, unless they share each one's keys. Parts lie at fixed places, so a token's result
+// depends neither on the threads nor on the tokens that are proposed with it.
+constexpr int64_t kMaxSplitTokens = 16;
 constexpr int64_t kMaxParts = 32;
 
 struct TokenPlaces {
@@ -106,8 +106,8 @@ class AttentionKernel final : public Kernel {
   };
 
   int64_t parts_for(int64_t tokens, int64_t pages) const {
-    const int64_t keys = std::min(pages * kPageTokens, spec_.window ? spec_.window : INT64_MAX);
-    return is_paged_ && tokens <= kMaxSplitTokens ? std::clamp<int64_t>(keys / kKeysPerStep, 1, kMaxParts) : 1;
+    return is_paged_ && tokens <= kMaxSplitTokens ? std::min(ceil_div(pages * kPageTokens, kKeysPerStep), kMaxParts)
+                                                  : 1;
   }
 
   int64_t part_bytes() const { return PagedAttention::page_part_size(size_, spec_.state) * element_bytes_; }
@@ -233,10 +233,11 @@ class AttentionKernel final : public Kernel {
     const int64_t position = job.places.positions[tile.token];
     const int64_t first_key = spec_.first_visible(position) / kPanelWidth * kPanelWidth;
     const int64_t end_key = position + tile.rows / group_;
-    const int64_t pages = ceil_div(end_key - first_key, kPageTokens);
-    const int64_t end = std::min(end_key, first_key + pages * (index + 1) / parts * kPageTokens);
-    for (int64_t key = first_key + pages * index / parts * kPageTokens; key < end; key += kKeysPerStep)
-      attend_step(job, tile, key, std::min(end, key + kKeysPerStep), slot, thread);
+    // The parts take the steps in turn.
+    for (int64_t step = first_key / kKeysPerStep; step * kKeysPerStep < end_key; ++step)
+      if (step % parts == index)
+        attend_step(job, tile, std::max(first_key, step * kKeysPerStep), std::min(end_key, (step + 1) * kKeysPerStep),
+                    slot, thread);
   }
 
   void join_parts(const Job& job, const Tile& tile, int first_slot, int64_t parts) const {

@@ -33,8 +33,9 @@ Value* before_turning_back(const Value* value) {
   return turns_back ? value->producer->inputs[0] : nullptr;
 }
 
+// Then a Reshape turns it. That cannot name an unknown length.
 bool has_one_long_axis(const Shape& image) {
-  return std::count(image.begin() + 1, image.end(), Dim(1)) + 2 >= std::ssize(image);
+  return !has_unknown(image) && std::count(image.begin() + 1, image.end(), Dim(1)) + 2 >= std::ssize(image);
 }
 
 class ChannelTurner {

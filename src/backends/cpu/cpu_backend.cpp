@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
+#include "ops/scattering.h"
 
 namespace planish {
 namespace {
@@ -45,6 +46,21 @@ Values widen_halves(Graph& graph, const Node& node) {
   return computes ? computed_in_f32(graph, node) : Values{};
 }
 
+/// Reads only as much of its first operand as it gives.
+class SelectingKernel final : public Kernel {
+ public:
+  explicit SelectingKernel(std::unique_ptr<Kernel> inner) : inner_(std::move(inner)) {}
+  std::string name() const override { return inner_->name(); }
+  void run(const KernelCall& call) const override { inner_->run(call); }
+  bool needs_shapes_checked() const override { return inner_->needs_shapes_checked(); }
+  Work work(const KernelCall& call) const override {
+    return {.bytes = 2 * static_cast<double>(call.outputs[0].bytes())};
+  }
+
+ private:
+  std::unique_ptr<Kernel> inner_;
+};
+
 }  // namespace
 
 void CpuBackend::fuse(Graph& graph) const {
@@ -59,7 +75,9 @@ void CpuBackend::fuse(Graph& graph) const {
 bool CpuBackend::supports(const Node& node) const { return find_kernel(node) != nullptr; }
 
 std::unique_ptr<Kernel> CpuBackend::make_kernel(const Node& node) {
-  return find_kernel(node)->make(node, {isa_, weights_});
+  std::unique_ptr<Kernel> kernel = find_kernel(node)->make(node, {isa_, weights_});
+  const bool selects = node.op.as<Gather>() || node.op.as<GatherElements>() || node.op.as<Slice>();
+  return selects ? std::make_unique<SelectingKernel>(std::move(kernel)) : std::move(kernel);
 }
 
 }  // namespace planish

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "compiler/precision.h"
 #include "ir/graph.h"
 #include "ops/layers.h"
 
@@ -30,7 +29,7 @@ struct FusedLinear {
     visit("activation", activation);
     visit("gated", gated);
   }
-  bool scales_by_group() const { return input_encoding == int8_activations_by_group(); }
+  bool scales_by_group() const { return input_encoding == Encoding::int8_activations_by_group(); }
   Types infer(OperandTypes in) const;
 };
 

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "backends/cpu/isa.h"
-#include "backends/cpu/packed_weight.h"
 #include "backends/cpu/walk.h"
+#include "backends/cpu/weight_cache.h"
 #include "compiler/backend.h"
 
 namespace planish::cpu {

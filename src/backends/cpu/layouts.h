@@ -24,9 +24,7 @@ inline constexpr int64_t kGroupsPerBlock = kBlock / kGroup;
 inline constexpr int64_t kLineBytes = 64;
 static_assert(kGroup == kCodesPerPack);
 
-/// int8 with one scale for as many weights as share one of the activations, so that nothing interrupts the dots.
-inline Encoding byte_weights() { return {Encoding::Codes::integer, 8, {{DType::f32, kBlock}}}; }
-/// If no codes 2i and 2i + 1 of those sum to more than this in magnitude, x86's sums of 16 bits cannot saturate.
+/// If no codes 2i and 2i + 1 of byte weights sum to more than this in magnitude, x86's 16-bit sums cannot saturate.
 inline constexpr int kLargestBytePair = 128;
 
 /// A strip in Encoding::integer_weights(). Groups come in pairs, so that codes stay aligned to cache lines: first the

@@ -150,7 +150,8 @@ class MatrixConvKernel final : public Kernel {
     job.call->threads.for_each(tiles * shares, [&](int64_t task, int thread) {
       const int64_t first = task % tiles * tile_places;
       const int64_t count = std::min(tile_places, places - first);
-      const StagedRows rows = is_int8_ ? gather_codes(job, first, count, thread) : gather(job, first, count, thread);
+      StagedRows rows = is_int8_ ? gather_codes(job, first, count, thread) : gather(job, first, count, thread);
+      rows.all_rows = places;
       const int64_t place = job.first_image * job.outputs() + first;
       const int64_t end = std::min(weight_.outputs(), (task / tiles + 1) * share_width);
       for (int64_t output = task / tiles * share_width; output < end; output += WeightMatrix::kMaxWidth)

@@ -1,16 +1,12 @@
 #include "backends/cpu/packed_weight.h"
 
 #include <cmath>
-#include <utility>
 
 #include "base/file.h"
-#include "base/memory.h"
-#include "base/system.h"
 
 namespace planish::cpu {
 namespace {
 
-constexpr size_t kSlabBytes = size_t{256} << 20;
 constexpr int64_t kReleaseBytes = int64_t{8} << 20;
 
 StripFormat strip_format(const Encoding& encoding, int64_t columns) {
@@ -59,7 +55,7 @@ bool has_fp8_nan(std::span<const uint32_t> words) {
 }
 
 bool is_scaled_bytes(const Encoding& encoding) {
-  return encoding == byte_weights() || encoding == Encoding{Encoding::Codes::integer, 8, {{DType::f32, 0}}};
+  return encoding == Encoding::byte_weights() || encoding == Encoding{Encoding::Codes::integer, 8, {{DType::f32, 0}}};
 }
 
 void flip_signs(std::span<uint32_t> words) {
@@ -209,52 +205,6 @@ void PackedWeight::decode_row(int64_t row, float* out) const {
     for (int i = 0; i < 4 && first + i < columns_; ++i)
       out[first + i] = static_cast<float>(code_in_quad(quad, bits, i) * from.scales(group)[lane]) * row_scales_[row];
   }
-}
-
-PackedWeights::PackedWeights(const Isa& isa, ThreadPool& threads)
-    : isa_(isa), threads_(threads), float_room_(std::make_shared<std::atomic<int64_t>>(memory_limit() / 4)) {}
-
-std::shared_ptr<const FloatStrips> PackedWeights::floats(const Constant& weight, int tile) {
-  const std::lock_guard lock(mutex_);
-  std::shared_ptr<const FloatStrips> packed = floats_[tile][weight].lock();
-  if (packed) return packed;
-  const auto bytes = static_cast<int64_t>(FloatStrips::bytes_for(*weight, tile));
-  std::shared_ptr<std::byte> memory = take_memory(bytes);
-  *float_room_ -= bytes;
-  const auto give_back = [memory, bytes, room = float_room_](std::byte*) mutable {
-    *room += bytes;
-    memory.reset();
-  };
-  floats_[tile][weight] = packed =
-      std::make_shared<FloatStrips>(*weight, tile, std::shared_ptr<std::byte>(memory.get(), give_back), isa_, threads_);
-  return packed;
-}
-
-std::shared_ptr<const FloatStrips> PackedWeights::floats_if_room(const Constant& weight) {
-  const std::lock_guard lock(mutex_);
-  return std::cmp_less(*float_room_ + 0, FloatStrips::bytes_for(*weight, 0)) ? floats_[0][weight].lock()
-                                                                             : floats(weight);
-}
-
-std::shared_ptr<const PackedWeight> PackedWeights::get(const Constant& weight) {
-  const std::lock_guard lock(mutex_);
-  std::shared_ptr<const PackedWeight> packed = packed_[weight].lock();
-  if (!packed)
-    packed_[weight] = packed =
-        std::make_shared<PackedWeight>(*weight, take_memory(PackedWeight::bytes_for(*weight)), threads_);
-  return packed;
-}
-
-std::shared_ptr<std::byte> PackedWeights::take_memory(size_t bytes) {
-  if (bytes > kSlabBytes / 4) return allocate(bytes);
-  std::shared_ptr<std::byte> slab = slab_.lock();
-  if (!slab || slab_used_ + bytes > kSlabBytes) {
-    slab_ = slab = allocate(kSlabBytes);
-    slab_used_ = 0;
-  }
-  std::byte* start = slab.get() + slab_used_;
-  slab_used_ += round_up(bytes, 64);
-  return {slab, start};
 }
 
 }  // namespace planish::cpu

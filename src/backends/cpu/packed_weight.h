@@ -1,9 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
-#include <mutex>
 
 #include "backends/cpu/isa.h"
 #include "base/thread_pool.h"
@@ -75,32 +73,6 @@ class FloatStrips {
  private:
   int64_t depth_;
   std::shared_ptr<std::byte> memory_;
-};
-
-/// Packs each constant once, for as long as a kernel uses it.
-class PackedWeights {
- public:
-  PackedWeights(const Isa& isa, ThreadPool& threads);
-  std::shared_ptr<const PackedWeight> get(const Constant& weight);
-  std::shared_ptr<const FloatStrips> floats(const Constant& weight, int tile = 0);
-  /// Null once packed floats take a quarter of the machine's memory. The rest of a large model stays mapped.
-  std::shared_ptr<const FloatStrips> floats_if_room(const Constant& weight);
-
- private:
-  template <class Packed>
-  using ByConstant = std::map<std::weak_ptr<const EncodedTensor>, std::weak_ptr<const Packed>, std::owner_less<>>;
-
-  std::shared_ptr<std::byte> take_memory(size_t bytes);
-
-  const Isa& isa_;
-  ThreadPool& threads_;
-  std::recursive_mutex mutex_;
-  ByConstant<PackedWeight> packed_;
-  std::map<int, ByConstant<FloatStrips>> floats_;  // by tile
-  std::shared_ptr<std::atomic<int64_t>> float_room_;
-  // Small weights share a slab, so that they too lie on huge pages.
-  std::weak_ptr<std::byte> slab_;
-  size_t slab_used_ = 0;
 };
 
 }  // namespace planish::cpu

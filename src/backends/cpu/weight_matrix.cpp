@@ -13,8 +13,8 @@ constexpr int64_t kDirectRows = 2;
 constexpr int64_t kStreamingRows = 16;
 constexpr int64_t kStreamBytesAhead = 8192;
 // A piece of a float strip stays in the first-level cache, and the activations that several strips share in the second.
-const int64_t kFloatPieceDepth = getenv("PD") ? atoi(getenv("PD")) : 128;
-const int64_t kSharedActivationBytes = (getenv("SB") ? atoi(getenv("SB")) : 384) << 10;
+constexpr int64_t kFloatPieceDepth = 128;
+constexpr int64_t kSharedActivationBytes = 384 << 10;
 
 bool holds_packed_codes(const Value& weight) { return weight.constant && weight.type.encoding.is_packed(); }
 
@@ -79,7 +79,7 @@ void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, int64
   }
   const bool is_linear = finish.activation == ActivationKind::identity && !finish.gates.data;
   if (is_linear && finish.bounds == Bounds{} && !finish.before.data) std::swap(finish.before, finish.after);
-  if (floats_ && is_linear && !finish.after.data && width % kStripWidth == 0)
+  if (floats_ && is_linear && !finish.after.data && outputs_ % kStripWidth == 0)
     return multiply_strips(x, first, width, finish, out);
 
   const FloatRows sums{scratch + kExpandedDepth * kStripWidth, round_up(width, kStripWidth) + kPanelWidth};
@@ -87,7 +87,7 @@ void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, int64
     multiply_int8(x, first, width, sums);
   else if (floats_)
     multiply_strips(x, first, width, {}, sums);
-  else if (x.rows <= kDirectRows)
+  else if (x.all_rows <= kDirectRows)
     multiply_directly(x, weight, first, width, sums);
   else
     multiply_expanded(x, weight, first, width, sums, scratch);

@@ -10,9 +10,11 @@ struct StagedRows {
   int64_t rows = 0;
   Int8Rows codes{};
   ConstRows floats{};
+  /// In the whole product. It picks the loop, so that sums do not depend on how threads share the rows.
+  int64_t all_rows = 0;
 
   StagedRows part(int64_t first, int64_t count) const {
-    return {count, {codes.data ? codes.data + first : nullptr, codes.capacity, codes.form}, floats.from(first)};
+    return {count, {codes.data ? codes.data + first : nullptr, codes.capacity, codes.form}, floats.from(first), rows};
   }
 };
 

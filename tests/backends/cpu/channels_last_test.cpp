@@ -19,6 +19,15 @@ WindowSpec square_window(int64_t side, int64_t stride = 1, int64_t axes = 2) {
 
 Term clipped(Term x) { return x.call("Max", x.scalar(-0.25)).call("Min", x.scalar(0.5)); }
 
+TEST_P(Conformance, ASignalOfAnyLengthEndsInOneChannel) {
+  TestGraph g;
+  g.inputs.push_back(random_tensor({2, 4, 37}));
+  const Term x{&g.graph, g.graph.add_input("x", {DType::f32, {2, 4, Dim::symbol("length")}})};
+  const Term hidden = convolved(g, x, 8, square_window(3, 2, 1)).apply(Activation{"relu"});
+  g.output(convolved(g, hidden, 1, square_window(3, 1, 1)));
+  expect_defined_result(g);
+}
+
 TEST_P(Conformance, ChannelsLastWindowsOfAnyShape) {
   for (int round = 0; round < 40; ++round) {
     Index input{up_to(2), round % 2 ? up_to(5) : 15 + up_to(20)};

@@ -15,7 +15,7 @@ inline int64_t up_to(int64_t most) { return 1 + static_cast<int64_t>(test_random
 
 /// As `quantize` writes them: no two neighbours sum to more than the limit, and many reach it.
 inline Constant random_bytes_in_pairs(int64_t rows, int64_t columns) {
-  const Constant weight = random_weight(rows, columns, cpu::byte_weights());
+  const Constant weight = random_weight(rows, columns, Encoding::byte_weights());
   std::vector<uint8_t> codes(columns);
   for (int64_t row = 0; row < rows; ++row) {
     weight->read_codes(row, codes.data());

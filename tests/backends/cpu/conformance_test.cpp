@@ -1,7 +1,6 @@
 // Holds every instruction set and encoding to the operators' definitions.
 
 #include "backends/cpu/conformance.h"
-#include "compiler/precision.h"
 #include "ops/convolution.h"
 #include "ops/experts.h"
 #include "ops/quantization.h"
@@ -19,7 +18,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::tested
 std::vector<Encoding> weight_encodings() {
   std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
   for (const int bits : {4, 5, 6, 8}) all.push_back(Encoding::integer_weights(bits));
-  all.push_back(cpu::byte_weights());
+  all.push_back(Encoding::byte_weights());
   std::ranges::copy(foreign_encodings(), std::back_inserter(all));
   return all;
 }
@@ -30,10 +29,12 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
                                     {13, 545, 20}, {9, 64, 31},  {270, 40, 18}, {23, 290, 35}};
   for (const Encoding& encoding : weight_encodings()) {
     for (const auto& [rows, depth, outputs] : kShapes) {
-      for (const Encoding& activations : {Encoding{}, Encoding::int8_activations(), int8_activations_by_group()}) {
+      for (const Encoding& activations :
+           {Encoding{}, Encoding::int8_activations(), Encoding::int8_activations_by_group()}) {
         const bool int8 = !activations.is_plain();
         if (int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
-        if (activations == int8_activations_by_group() && cpu::PackedWeight::has_integer_strips(encoding)) continue;
+        if (activations == Encoding::int8_activations_by_group() && cpu::PackedWeight::has_integer_strips(encoding))
+          continue;
         TestGraph g;
         const Term x = g.input(random_tensor({rows, depth}));
         const Term weight = g.constant(random_weight(outputs, depth, encoding));

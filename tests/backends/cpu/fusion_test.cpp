@@ -72,6 +72,42 @@ TEST_P(Conformance, SkippingPaddingChangesNoOtherToken) {
   }
 }
 
+TEST(Padding, IsKeptWhereItCouldReachOtherTokens) {
+  const auto is_skipped = [](const std::function<Term(TestGraph&, Term, Term)>& head, DType type = DType::i64) {
+    TestGraph g;
+    const Term mask = g.input(Tensor(type, {2, 5}));
+    mask.value->name = "attention_mask";
+    const Term x = g.input(random_tensor({2, 5, 8})).apply(Linear{}, g.constant(random_weight(8, 8)));
+    g.output(head(g, x, mask.cast(DType::f32).unsqueeze({2})));
+    return skip_padding(g.graph);
+  };
+  const auto summed = [](Term x) { return x.apply(Reduce{}, x.integers({1})); };
+  const auto masked_sum = [&](TestGraph&, Term x, Term mask) { return summed(x * mask); };
+  EXPECT_TRUE(is_skipped(masked_sum));
+  EXPECT_FALSE(is_skipped(masked_sum, DType::f32));
+  EXPECT_FALSE(is_skipped([&](TestGraph&, Term x, Term) { return summed(x); }));
+  EXPECT_FALSE(is_skipped([](TestGraph&, Term x, Term) { return x.apply(Softmax{1}); }));
+  EXPECT_FALSE(is_skipped([](TestGraph&, Term x, Term) { return x.move_axis(1, 2).apply(MatMul{}, x); }));
+  EXPECT_FALSE(is_skipped(
+      [](TestGraph& g, Term x, Term) { return x.move_axis(1, 2).apply(Linear{}, g.constant(random_weight(5, 5))); }));
+  EXPECT_FALSE(is_skipped(
+      [](TestGraph& g, Term x, Term) { return x.reshape({2, 40}).apply(Linear{}, g.constant(random_weight(5, 40))); }));
+}
+
+TEST_P(Conformance, ThreadsChangeNoBit) {
+  for (const Encoding& weights : {Encoding{}, Encoding::integer_weights(4)}) {
+    TestGraph g;
+    g.output(
+        g.input(random_tensor({25, 300})).apply(Linear{}, g.constant(random_weight(100, 300, weights)), g.vector(100)));
+    const auto on = [&](int count) {
+      ThreadPool threads(count);
+      CpuBackend backend(threads, cpu::tested_isas()[GetParam()]);
+      return values_of(run_once(g.graph.clone(), g.inputs, backend, threads)[0]);
+    };
+    for (const int count : {2, 5}) EXPECT_EQ(on(count), on(1));
+  }
+}
+
 TEST_P(Conformance, DroppedRowsStillGetBiasGateAndResidual) {
   TestGraph g;
   const Term x = g.input(random_tensor({1, 3, 40}));

@@ -26,7 +26,7 @@ void expect_one_faithful_launch(const TestGraph& g) {
 TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
   const std::array encodings{Encoding::integer_weights(8), Encoding::integer_weights(4), Encoding::integer_weights(5),
                              Encoding::integer_weights(6), Encoding::floats(DType::f16), Encoding{},
-                             cpu::byte_weights(),          foreign_encodings()[0],       cpu::byte_weights()};
+                             Encoding::byte_weights(),     foreign_encodings()[0],       Encoding::byte_weights()};
   for (int round = 0; round < 54; ++round) {
     const Encoding& encoding = encodings.at(round % encodings.size());
     Index shape{up_to(2), up_to(40)};

@@ -77,7 +77,8 @@ uint64_t export_onnx(const Bundle& bundle, const Path& path, const OnnxExportOpt
   if (options.opset && (options.opset < kOldestWrittenOpset || options.opset > kNewestOnnxOpset))
     fail<UsageError>("planish writes opsets {} to {}, not {}.", kOldestWrittenOpset, kNewestOnnxOpset, options.opset);
   const bool is_decoder = bundle.facts.context > 0 && is_language_model(bundle.graph);
-  const Graph graph = is_decoder ? onnx::with_past_and_present(bundle.graph) : bundle.graph.clone();
+  const Graph& source = bundle.unrounded ? *bundle.unrounded : bundle.graph;
+  const Graph graph = is_decoder ? onnx::with_past_and_present(source) : source.clone();
   const auto axis_names = is_decoder ? onnx::decoder_axis_names(graph) : std::map<std::string, std::string>{};
 
   for (int64_t opset = options.opset ? options.opset : kDefaultOpset;;) {
