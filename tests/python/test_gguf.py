@@ -128,15 +128,17 @@ def test_gemma_puts_no_space_before_a_text(planish, tmp_path):
 def test_rounded_weights_keep_their_rows(planish, tmp_path, name, kind):
     rounded = write_gguf(save_family(tmp_path, name), tmp_path / "rounded.gguf", kind)
     plain = write_gguf(tmp_path, tmp_path / "plain.gguf", extra=decoded_tensors(rounded))
-    exact = planish.logits(rounded, IDS, "--activations", "float")
-    np.testing.assert_allclose(exact, planish.logits(plain, IDS), atol=2e-4)
-    logits = planish.logits(rounded, IDS)
+    # A token that changes experts disturbs the rest of its sequence. Among eight, the median is spared.
+    ids = random_ids(8, 40)
+    exact = planish.logits(rounded, ids, "--activations", "float")
+    np.testing.assert_allclose(exact, planish.logits(plain, ids), atol=2e-4)
+    logits = planish.logits(rounded, ids)
     if kind.startswith("Q"):
-        # int8 errs by about half a per cent in each of a dozen products. The median spares tokens that change experts.
+        # int8 errs by about half a per cent in each of a dozen products.
         assert 0 < np.median(np.abs(logits - exact)) < 0.03 * exact.std()
         assert "x int8" in planish("inspect", rounded, "--ir", "program").stdout
     planish("export", rounded, "-o", tmp_path / "m.planish")
-    np.testing.assert_array_equal(planish.logits(tmp_path / "m.planish", IDS), logits)
+    np.testing.assert_array_equal(planish.logits(tmp_path / "m.planish", ids), logits)
     if kind.startswith("Q"):
         assert "--requantize" in planish.error("quantize", rounded, "-o", tmp_path / "again.planish")
 

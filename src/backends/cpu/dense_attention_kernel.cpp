@@ -10,6 +10,8 @@ namespace planish::cpu {
 namespace {
 
 constexpr int64_t kDenseTileRows = 24;
+// So many keys' values stay in the first-level cache, and their sum is too short to gather much rounding error.
+constexpr int64_t kKeysPerSum = 128;
 
 /// A tensor as a stack of matrices, which is broadcast to `rank` axes.
 class MatrixStack {
@@ -198,14 +200,16 @@ class DenseAttentionKernel final : public Kernel {
     for (int64_t first = 0; first < job.values.columns; first += kWidth) {
       const int64_t lanes = std::min(kWidth, job.values.columns - first);
       const bool is_in_place = step == 1 && lanes % kPanelWidth == 0;
-      isa_.multiply_panel({.a = tile.scores.data,
-                           .a_row = tile.scores.stride,
-                           .b = job.values.panel(values, first / kPanelWidth),
-                           .rows = tile.rows,
-                           .depth = job.values.depth,
-                           .c = is_in_place ? FloatRows{out + first, job.out.row_step()} : FloatRows{sums[0], kWidth},
-                           .panels = ceil_div(lanes, kPanelWidth),
-                           .b_panel = job.values.depth * kPanelWidth});
+      for (int64_t key = 0; key == 0 || key < job.values.depth; key += kKeysPerSum)
+        isa_.multiply_panel({.a = tile.scores.data + key,
+                             .a_row = tile.scores.stride,
+                             .b = job.values.panel(values, first / kPanelWidth) + key * kPanelWidth,
+                             .rows = tile.rows,
+                             .depth = std::min(kKeysPerSum, job.values.depth - key),
+                             .c = is_in_place ? FloatRows{out + first, job.out.row_step()} : FloatRows{sums[0], kWidth},
+                             .accumulate = key > 0,
+                             .panels = ceil_div(lanes, kPanelWidth),
+                             .b_panel = job.values.depth * kPanelWidth});
       for (int64_t row = 0; row < tile.rows && !is_in_place; ++row)
         for (int64_t lane = 0; lane < lanes; ++lane)
           out[row * job.out.row_step() + (first + lane) * step] = sums[row][lane];

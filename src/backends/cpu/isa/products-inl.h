@@ -49,11 +49,14 @@ struct FloatTile {
       body(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
   }
 
-  HWY_INLINE void start_from(ConstRows start) {
-    if (start.data)
-      for_each([&](FloatVector& sum, int r, int column) HWY_ATTR { sum = hn::LoadU(Floats{}, start.row(r) + column); });
-    else
-      for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = hn::Zero(Floats{}); });
+  HWY_INLINE void clear() {
+    for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = hn::Zero(Floats{}); });
+  }
+
+  /// Earlier sums join last, so that rounding errors grow with a piece's depth and not with the whole.
+  HWY_INLINE void add_if_any(ConstRows terms) {
+    if (!terms.data) return;
+    for_each([&](FloatVector& sum, int r, int column) HWY_ATTR { sum += hn::LoadU(Floats{}, terms.row(r) + column); });
   }
 
   template <class B>
@@ -81,7 +84,7 @@ template <int kRows>
 HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, Fetcher& fetcher) {
   const Floats d;
   FloatTile<kRows, 2> tile;
-  tile.start_from(p.start.from(row, column));
+  tile.clear();
   RowCursor<kRows> a(p.a.from(row));
   const float* b = p.b + column;
   const float* end = b + p.depth * kStripWidth;
@@ -93,8 +96,8 @@ HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, F
   }
   PLANISH_KEEP_ROLLED
   for (; b != end; a.advance(1), b += kStripWidth) tile.add_step(a, 0, b, kPanelWidth);
-  if (const ConstRows residual = p.residual.from(row, column); residual.data)
-    tile.for_each([&](FloatVector& sum, int r, int at) HWY_ATTR { sum += hn::LoadU(d, residual.row(r) + at); });
+  tile.add_if_any(p.start.from(row, column));
+  tile.add_if_any(p.residual.from(row, column));
   if (p.bounds != Bounds{})
     tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = bounded(d, sum, p.bounds); });
   tile.store(p.c.from(row, column));
@@ -131,7 +134,7 @@ HWY_NOINLINE void panel_tiles(const PanelProduct& shared, int64_t row, int64_t c
   Fetcher fetcher(row == 0 && column == 0 ? p.ahead : Lookahead{}, count * ceil_div(p.depth, kStepsPerTurn));
   for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
     FloatTile<kRows, kVectors> tile;
-    tile.start_from(p.accumulate ? p.c.from(row, column) : FloatRows{});
+    tile.clear();
     RowCursor<kRows> a(ConstRows{p.a, p.a_row}.from(row));
     const B* b = static_cast<const B*>(p.b) + column / kPanelWidth * p.b_panel + column % kPanelWidth;
     PLANISH_KEEP_ROLLED
@@ -139,6 +142,7 @@ HWY_NOINLINE void panel_tiles(const PanelProduct& shared, int64_t row, int64_t c
       if (kRows <= 8 && k % kStepsPerTurn == 0) fetcher.turn();  // more rows hide the wait themselves
       tile.add_step(a, 0, b, p.b_panel);
     }
+    if (p.accumulate) tile.add_if_any(p.c.from(row, column));
     tile.store(p.c.from(row, column));
   }
   if constexpr (kVectors > kPanelVectors)
