@@ -67,7 +67,7 @@ Values take_conv_bound(const Match& match) {
       bound.type.rank() > node.outputs[0]->type.rank())
     return {};
   const float number = bound.constant->codes().values<float>()[0];
-  if (!(op.bounds.lowest <= number && number <= op.bounds.highest)) return {};
+  if (std::isnan(number) || number < op.bounds.lowest || number > op.bounds.highest) return {};
   (match.node("root").op.name() == "Max" ? op.bounds.lowest : op.bounds.highest) = number;
   return match.graph->add_node(op, node.inputs);
 }

@@ -9,7 +9,7 @@ namespace {
 Term convolved(TestGraph& g, Term x, int64_t outputs, const WindowSpec& window, int64_t groups = 1) {
   Index filter{outputs, *x.shape()[1].known() / groups};
   filter.insert(filter.end(), window.kernel.begin(), window.kernel.end());
-  const float size = 1 / std::sqrt(static_cast<float>(element_count(filter) / outputs));
+  const float size = std::sqrt(static_cast<float>(outputs) / static_cast<float>(element_count(filter)));
   return x.apply(Conv{window, groups}, g.constant(make_constant(random_tensor(filter, size))), g.vector(outputs));
 }
 
