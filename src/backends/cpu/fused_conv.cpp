@@ -1,5 +1,7 @@
 #include "backends/cpu/fused_conv.h"
 
+#include <cmath>
+
 #include "backends/cpu/channels_last.h"
 #include "backends/cpu/plane.h"
 #include "backends/cpu/weight_matrix.h"
