@@ -98,6 +98,7 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
         bundle.name);
   Json recipe = recipe_json(settings, data);
   if (requantizes) recipe["requantized"] = true;
+  if (!quantizer.filters_with_assumed_patches().empty()) recipe["assumed_patches"] = true;
   ModelFacts facts = bundle.facts;
   facts.recipe = json_text(recipe);
   if (data.preprocess) facts.preprocess = data.preprocess->text();
@@ -141,7 +142,9 @@ uint64_t QuantizePlan::memory_bytes(const Graph& model) const {
     if (block.input) carried = std::max(carried, fixed_elements(block.input->shape()));
   const int64_t calibrated = data.calibration_tokens + data.calibration_samples;
   // A Hessian is held as a sample's share, as the sum, and as its factor.
-  const uint64_t statistics = calibrated ? sizeof(float) * (3 * widest * widest + calibrated * carried) : 0;
+  uint64_t statistics = calibrated ? sizeof(float) * (3 * widest * widest + calibrated * carried) : 0;
+  for (const Constant& filter : quantizer.filters_with_assumed_patches())
+    statistics = std::max(statistics, 2 * sizeof(float) * filter->columns() * filter->columns());
   // Probing keeps each cut with and without errors, and three copies of the logits. Judging keeps two.
   const int64_t vocabulary = blocks.empty() ? 0 : fixed_elements(blocks.back().output->shape());
   const int64_t probed = spare_bytes && !data.calibration.probe.empty() ? data.calibration.probe[0].size() : 0;
@@ -170,8 +173,12 @@ double QuantizePlan::seconds(Engine& source, const Recipe& recipe) const {
   constexpr double kCalibratingRuns = 6;
   constexpr double kJudgingRuns = 1.6;
   const Graph& model = source.bundle().graph;
-  const double total = 2 * static_cast<double>(quantizer.weight_count()) * token_passes(model, recipe) /
-                       measure_float_rate({source.backend(), source.threads()});
+  double operations = 2 * static_cast<double>(quantizer.weight_count()) * token_passes(model, recipe);
+  for (const Constant& filter : quantizer.filters_with_assumed_patches()) {
+    const auto width = static_cast<double>(filter->columns());
+    operations += width * width * (width / 3 + static_cast<double>(filter->rows()));  // the factoring and the sweep
+  }
+  const double total = operations / measure_float_rate({source.backend(), source.threads()});
   if (data.judged_samples.empty()) return total;
   const Sample sample = joined(std::span(data.judged_samples).first(1), model);
   const double run = std::min(source.time_run(sample), source.time_run(sample));

@@ -75,6 +75,7 @@ void QuantizeSettings::settle_for(const Engine& source) {
   const bool is_gptq =
       options.method != "rtn" && recipe.rounds_to_integers() && (is_language_model || has_calibration());
   recipe.rounding = is_gptq ? Recipe::Rounding::gptq : Recipe::Rounding::nearest;
+  recipe.assumes_patches = options.method.empty() && recipe.rounds_to_integers() && !is_gptq;
   effort = effort_named(!options.effort.empty()         ? options.effort
                         : is_gptq || !is_language_model ? "normal"
                                                         : "quick",

@@ -117,6 +117,15 @@ int64_t Quantizer::widest_input() const {
   return widest;
 }
 
+std::vector<Constant> Quantizer::filters_with_assumed_patches() const {
+  std::vector<Constant> filters;
+  for (const Site& site : sites_)
+    if (site.assumes_patches(recipe_)) filters.push_back(site.weights[0]->constant);
+  for (const auto& body : bodies_)
+    std::ranges::copy(body.second->filters_with_assumed_patches(), std::back_inserter(filters));
+  return filters;
+}
+
 Graph Quantizer::assemble(std::span<const Replacement> replacements,
                           const std::function<Graph(const Quantizer&)>& convert) const {
   Graph graph = model_.clone();

@@ -29,6 +29,8 @@ class Quantizer {
   int64_t weight_count() const;
   /// The largest Hessian, in elements a side.
   int64_t widest_input() const;
+  /// The weights that are rounded for assumed statistics.
+  std::vector<Constant> filters_with_assumed_patches() const;
 
   /// Without fixed weights in the recipe, spends up to `spare_bytes` more than sketch() takes.
   /// Throws if a constant is not finite.

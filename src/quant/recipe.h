@@ -22,6 +22,8 @@ struct Recipe {
   /// Whether the scales of activations come from the calibration data, rather than from each run.
   bool fixes_ranges = false;
   Rounding rounding = Rounding::gptq;
+  /// Whether a convolution that saw no data is rounded for assumed_patch_hessian(), so that its errors cancel.
+  bool assumes_patches = false;
   bool smooth = true;
   bool rotate = true;
   /// Weights whose names hold one of these shell patterns stay as they are.

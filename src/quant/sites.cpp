@@ -84,6 +84,11 @@ std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors
   return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors), recipe.rotate && !taps);
 }
 
+bool Site::assumes_patches(const Recipe& recipe) const {
+  constexpr int64_t kWidestPatch = 6144;  // factoring takes the cube of it
+  return recipe.assumes_patches && taps && weights[0]->constant->columns() <= kWidestPatch;
+}
+
 bool name_holds(const Value& weight, const std::string& pattern) {
   return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
 }
@@ -186,6 +191,8 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
   transform_ = site.transform(std::move(factors), recipe);
   if (has_statistics) transform_->apply_to_hessian(hessian, threads);
   feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
+  if (site.assumes_patches(recipe))
+    feedback_ = Feedback::from_hessian(assumed_patch_hessian(site.taps, site.channels()), threads).value_or(feedback_);
   if (recipe.rounding != Recipe::Rounding::gptq || hessian.size() == 0) return;
 
   for (const float more : {0.01F, 0.1F, 1.0F}) {

@@ -20,6 +20,7 @@ struct Site {
 
   /// `factors` may be empty.
   std::shared_ptr<const InputTransform> transform(std::vector<float> factors, const Recipe& recipe) const;
+  bool assumes_patches(const Recipe& recipe) const;
   int64_t channels() const { return weights[0]->constant->columns() / std::max<int64_t>(taps, 1); }
 };
 

@@ -18,6 +18,22 @@ std::vector<float> diagonal_of(const Tensor& square) {
   return diagonal;
 }
 
+Tensor assumed_patch_hessian(int64_t taps, int64_t channels) {
+  // Beside a power of 1 that is each entry's own. They are modest, so that white noise loses little by them.
+  constexpr float kSharedInChannel = 1;
+  constexpr float kSharedByAll = 0.3F;
+  const int64_t width = taps * channels;
+  Tensor hessian(DType::f32, {width, width});
+  const std::span<float> entries = hessian.values<float>();
+  std::ranges::fill(entries, kSharedByAll);
+  for (int64_t row = 0; row < width; ++row) {
+    for (int64_t column = row % channels; column < width; column += channels)
+      entries[row * width + column] += kSharedInChannel;
+    entries[row * width + row] += 1;
+  }
+  return hessian;
+}
+
 void transpose_square(float* entries, int64_t width, ThreadPool& threads) {
   constexpr int64_t kBand = 8;
   threads.for_each(ceil_div(width, kBand), [&](int64_t band, int) {

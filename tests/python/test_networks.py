@@ -325,6 +325,25 @@ def published(repository, file):
         pytest.skip(f"{repository} cannot be downloaded: {error}")
 
 
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_errors_of_a_filter_cancel_without_data(planish, tmp_path, weights, kernel):
+    torch.manual_seed(1)
+    module = nn.Conv2d(80, 64, kernel, bias=False)
+    noise = normal(1, 80, 12, 12)
+    smooth = 1 + 0.2 * noise
+    model = export(module, noise, tmp_path / "m.onnx")
+
+    def errors(name, *flags):
+        planish("quantize", model, "-o", tmp_path / name, "--weights", weights, *flags)
+        expected = [module(torch.from_numpy(x)).detach().numpy() for x in (smooth, noise)]
+        actual = [outputs_of(planish, tmp_path / name, x=x)["logits"] for x in (smooth, noise)]
+        return np.array(list(map(relative_error, actual, expected)))
+
+    on_smooth, on_noise = errors("default.planish") / errors("plain.planish", "--method", "rtn")
+    assert on_smooth < 0.6 and on_noise < 1.15
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("is_static", [False, True])
 def test_minilm_keeps_its_correlation_on_stsb(planish, data_dir, tmp_path, is_static):
