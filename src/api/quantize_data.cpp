@@ -4,6 +4,7 @@
 
 #include "api/encoder_decoder.h"
 #include "api/sample_judge.h"
+#include "calib/generated_pictures.h"
 
 namespace planish {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr int64_t kProbeLength = 64;
 constexpr int64_t kScantTokens = 4096;
 constexpr int64_t kScantSamples = 16;
+constexpr int64_t kGeneratedPictures = 48;
 // Of distinct runs of tokens. Separate texts may still share a system prompt or a licence header.
 constexpr double kMaxSharedText = 0.25;
 constexpr double kNotableSharedText = 0.01;
@@ -135,6 +137,11 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
     if (calibration_samples < kScantSamples)
       warn(fmt::format("only {} samples of {} are calibrated on; 100 or more give a better model", seen.size(),
                        data.name()));
+  } else if (settings.generates_pictures && preprocess) {
+    calibration_name = "generated pictures";
+    calibration_samples = kGeneratedPictures;
+    Dataset data({calibration_name, generated_pictures(*preprocess)}, model, Dataset::Order::as_stored);
+    calibration.samples = in_batches(data.take(calibration_samples), model);
   }
   if (settings.has_data()) {
     Dataset data = open(options.data, options.data_batches, settings.judged_text);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "media/preprocess.h"
+#include "ops/convolution.h"
 
 namespace planish {
 namespace {
@@ -43,6 +44,13 @@ void check_choices(const QuantizeOptions& options) {
     fail<UsageError>("give data as a path or as batches, not as both.");
 }
 
+// A vision transformer has one Conv. Its other inputs are rotated, which evens them out without data.
+bool convolves_one_image(const Graph& model) {
+  const Values& inputs = model.inputs();
+  return inputs.size() == 1 && inputs[0]->type.rank() == 4 && inputs[0]->type.dtype == DType::f32 &&
+         std::ranges::count_if(model.nodes(), [](const Node& node) { return node.op.as<Conv>() != nullptr; }) > 1;
+}
+
 }  // namespace
 
 QuantizeSettings::QuantizeSettings(const QuantizeOptions& given) : options(given) {
@@ -72,10 +80,13 @@ void QuantizeSettings::settle_for(const Engine& source) {
   // Networks are bound by arithmetic. A language model is bound by memory, where finer scales cost no time.
   recipe.prefers_bytes = !is_language_model && recipe.weights && !recipe.activations.is_plain();
 
-  const bool is_gptq =
-      options.method != "rtn" && recipe.rounds_to_integers() && (is_language_model || has_calibration());
+  const bool wants_gptq = options.method != "rtn" && recipe.rounds_to_integers();
+  const bool has_samples = is_language_model || has_calibration();
+  generates_pictures = wants_gptq && !has_samples && convolves_one_image(source.bundle().graph) &&
+                       !(options.preprocess.empty() && source.bundle().facts.preprocess.empty());
+  const bool is_gptq = wants_gptq && (has_samples || generates_pictures);
   recipe.rounding = is_gptq ? Recipe::Rounding::gptq : Recipe::Rounding::nearest;
-  recipe.assumes_patches = options.method.empty() && recipe.rounds_to_integers() && !is_gptq;
+  recipe.assumes_patches = wants_gptq && !is_gptq;
   effort = effort_named(!options.effort.empty()         ? options.effort
                         : is_gptq || !is_language_model ? "normal"
                                                         : "quick",

@@ -34,6 +34,8 @@ struct QuantizeSettings {
   const QuantizeOptions& options;
   Recipe recipe;
   Effort effort;
+  /// Whether to calibrate on generated_pictures(), for want of the user's.
+  bool generates_pictures = false;
   /// Set where the option names a text file.
   std::optional<TextData> calibration_text;
   std::optional<TextData> judged_text;

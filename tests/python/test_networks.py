@@ -344,6 +344,27 @@ def test_errors_of_a_filter_cancel_without_data(planish, tmp_path, weights, kern
     assert on_smooth < 0.6 and on_noise < 1.15
 
 
+def test_generated_pictures_reveal_a_large_channel(planish, tmp_path):
+    torch.manual_seed(1)
+    module = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 1))
+    with torch.no_grad():
+        module[0].bias[0] = 100
+        module[2].bias -= 100 * module[2].weight[:, 0, 0, 0]
+    x = normal(1, 3, 16, 16)
+    model = export(module, x, tmp_path / "m.onnx")
+    expected = module(torch.from_numpy(x)).detach().numpy()
+
+    def quantized(name, *flags):
+        report = planish.json("quantize", model, "-o", tmp_path / name, "--preprocess", SMALL_IMAGES, *flags)
+        return report["calibration_samples"], outputs_of(planish, tmp_path / name, x=x)["logits"]
+
+    count, first = quantized("first.planish")
+    plain_count, plain = quantized("plain.planish", "--method", "rtn")
+    assert (count, plain_count) == (48, 0)
+    assert relative_error(first, expected) < 0.3 * relative_error(plain, expected)
+    np.testing.assert_array_equal(quantized("again.planish")[1], first)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("is_static", [False, True])
 def test_minilm_keeps_its_correlation_on_stsb(planish, data_dir, tmp_path, is_static):

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "media/preprocess.h"
+#include "planish/batch.h"
+
+namespace planish {
+
+/// Endless pictures of overlapping shapes of every size, the same in each run. They have the edges, flat areas and
+/// colours of photographs, and so wake a network's channels much as those do.
+BatchSource generated_pictures(const Preprocess& preprocess);
+
+}  // namespace planish
