@@ -41,6 +41,9 @@ template <int kRows, int kVectors>
 struct FloatTile {
   FloatVector sums[kRows][kVectors];
 
+  // GCC builds an implicit constructor without the target, and then cannot inline that of NEON's vectors.
+  HWY_INLINE FloatTile() {}  // NOLINT(modernize-use-equals-default)
+
   /// Calls `body(sum, row, column)`.
   template <class Body>
   HWY_INLINE void for_each(const Body& body) {
