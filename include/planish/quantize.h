@@ -16,7 +16,7 @@ struct QuantizeOptions {
   /// float, int8 or int8-static. By default int8 with integer weights, and static if that is for a model other than a
   /// language model, with data to calibrate on.
   std::string activations;
-  std::string method;  ///< gptq, the default where there is data, or rtn.
+  std::string method;  ///< gptq, the default where it can calibrate, or rtn.
   std::string effort;  ///< quick, normal or thorough. By default normal for gptq and quick for rtn.
   /// At most one budget, over the whole file. A language model's default is 4.75 bits a weight.
   double bits = 0;
@@ -31,7 +31,7 @@ struct QuantizeOptions {
   /// In place of `calibration` and of `data`.
   BatchSource calibration_batches;
   BatchSource data_batches;
-  /// How images become inputs, as for --preprocess. The file keeps it.
+  /// How images become inputs, as for --preprocess. The file keeps it, and generated pictures go through it.
   std::string preprocess;
 };
 

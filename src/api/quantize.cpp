@@ -12,6 +12,9 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
   ThreadPool threads(options.runtime.threads);
   Engine source(load_bundle(model, Contents::shapes, options.runtime, Purpose::exactness), threads);
   const Bundle& bundle = source.bundle();
+  if (source.is_encoder_decoder() && (settings.has_calibration() || settings.has_data()))
+    fail<UsageError>("{} must answer its samples, and a dry run fetches no weights. Leave out --calib and --data.",
+                     bundle.name);
   settings.settle_for(source);
   const QuantizePlan plan(source, settings);
   return {plan.output,

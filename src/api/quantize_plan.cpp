@@ -82,6 +82,15 @@ double measure_float_rate(Compute compute) {
   return operations / watch.seconds();
 }
 
+// A dry run has fetched no weights. Zeros take as long to multiply.
+Graph with_zeros_for_absent_weights(const Graph& model) {
+  Graph graph = model.clone();
+  for (Value* value : graph.constants())
+    if (const Tensor& codes = value->constant->codes(); value->type.encoding.is_plain() && !codes.data())
+      value->constant = make_constant(Tensor(codes.dtype(), codes.shape()));
+  return graph;
+}
+
 }  // namespace
 
 QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
@@ -178,12 +187,24 @@ double QuantizePlan::seconds(Engine& source, const Recipe& recipe) const {
     const auto width = static_cast<double>(filter->columns());
     operations += width * width * (width / 3 + static_cast<double>(filter->rows()));  // the factoring and the sweep
   }
-  const double total = operations / measure_float_rate({source.backend(), source.threads()});
-  if (data.judged_samples.empty()) return total;
-  const Sample sample = joined(std::span(data.judged_samples).first(1), model);
-  const double run = std::min(source.time_run(sample), source.time_run(sample));
-  return total + run * (kCalibratingRuns * static_cast<double>(data.calibration_samples) +
-                        kJudgingRuns * static_cast<double>(data.judged_samples.size()));
+  double total = operations / measure_float_rate({source.backend(), source.threads()});
+  if (!data.calibration_samples && data.judged_samples.empty()) return total;
+  Executor executor(compile(with_zeros_for_absent_weights(model), source.backend()), source.threads());
+  const auto time_of = [&](const Sample& sample, double runs) {
+    const auto time_once = [&] {
+      const Stopwatch watch;
+      executor.run(std::vector<TensorView>(sample.begin(), sample.end()));
+      return watch.seconds();
+    };
+    return runs * std::min(time_once(), time_once());
+  };
+  if (data.calibration_samples)
+    total +=
+        time_of(data.calibration.samples[0], kCalibratingRuns * static_cast<double>(data.calibration.samples.size()));
+  if (!data.judged_samples.empty())
+    total += time_of(joined(std::span(data.judged_samples).first(1), model),
+                     kJudgingRuns * static_cast<double>(data.judged_samples.size()));
+  return total;
 }
 
 }  // namespace planish

@@ -2,8 +2,9 @@
 
 #include <cmath>
 
+#include "api/sample_judge.h"
+#include "calib/generated_pictures.h"
 #include "media/preprocess.h"
-#include "ops/convolution.h"
 
 namespace planish {
 namespace {
@@ -44,13 +45,6 @@ void check_choices(const QuantizeOptions& options) {
     fail<UsageError>("give data as a path or as batches, not as both.");
 }
 
-// A vision transformer has one Conv. Its other inputs are rotated, which evens them out without data.
-bool convolves_one_image(const Graph& model) {
-  const Values& inputs = model.inputs();
-  return inputs.size() == 1 && inputs[0]->type.rank() == 4 && inputs[0]->type.dtype == DType::f32 &&
-         std::ranges::count_if(model.nodes(), [](const Node& node) { return node.op.as<Conv>() != nullptr; }) > 1;
-}
-
 }  // namespace
 
 QuantizeSettings::QuantizeSettings(const QuantizeOptions& given) : options(given) {
@@ -67,11 +61,16 @@ QuantizeSettings::QuantizeSettings(const QuantizeOptions& given) : options(given
   judged_text = read_if_text(options.data);
 }
 
-void QuantizeSettings::settle_for(const Engine& source) {
+void QuantizeSettings::settle_for(Engine& source) {
   const bool is_language_model = source.is_language_model();
   recipe.fixes_ranges =
       options.activations == "int8-static" || (options.activations.empty() && !is_language_model && has_calibration());
-  if (!is_language_model && !has_calibration() && (recipe.fixes_ranges || options.method == "gptq"))
+  const bool wants_gptq = options.method != "rtn" && recipe.rounds_to_integers();
+  const bool has_samples = is_language_model || has_calibration();
+  if (wants_gptq && !has_samples)
+    if (const std::optional<Preprocess> preprocess = preprocess_for(options.preprocess, std::array{&source}))
+      generates_pictures = suits_generated_pictures(source.bundle().graph, *preprocess);
+  if (!has_samples && (recipe.fixes_ranges || (options.method == "gptq" && !generates_pictures)))
     fail<UsageError>("{} needs samples to calibrate on. Give some with --calib.",
                      recipe.fixes_ranges ? "int8-static" : "gptq");
   if (is_language_model && !options.preprocess.empty())
@@ -80,10 +79,6 @@ void QuantizeSettings::settle_for(const Engine& source) {
   // Networks are bound by arithmetic. A language model is bound by memory, where finer scales cost no time.
   recipe.prefers_bytes = !is_language_model && recipe.weights && !recipe.activations.is_plain();
 
-  const bool wants_gptq = options.method != "rtn" && recipe.rounds_to_integers();
-  const bool has_samples = is_language_model || has_calibration();
-  generates_pictures = wants_gptq && !has_samples && convolves_one_image(source.bundle().graph) &&
-                       !(options.preprocess.empty() && source.bundle().facts.preprocess.empty());
   const bool is_gptq = wants_gptq && (has_samples || generates_pictures);
   recipe.rounding = is_gptq ? Recipe::Rounding::gptq : Recipe::Rounding::nearest;
   recipe.assumes_patches = wants_gptq && !is_gptq;

@@ -25,7 +25,7 @@ struct Effort {
 struct QuantizeSettings {
   explicit QuantizeSettings(const QuantizeOptions& options);
   /// Fills in the defaults that depend on the model.
-  void settle_for(const Engine& source);
+  void settle_for(Engine& source);
 
   bool has_calibration() const { return !options.calibration.empty() || options.calibration_batches; }
   bool has_data() const { return !options.data.empty() || options.data_batches; }

@@ -4,6 +4,9 @@
 
 namespace planish {
 
+/// The widest input whose Hessian is factored when the user gave no data. That takes the cube of it.
+inline constexpr int64_t kWidestUnaskedHessian = 6144;
+
 /// The node's weight, if it is a constant f32 matrix whose rows the node multiplies or looks up.
 Value* weight_of(const Node& node);
 

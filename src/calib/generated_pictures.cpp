@@ -4,6 +4,9 @@
 #include <cmath>
 #include <random>
 
+#include "calib/blocks.h"
+#include "ops/convolution.h"
+
 namespace planish {
 namespace {
 
@@ -60,6 +63,25 @@ class Painter {
 
 BatchSource generated_pictures(const Preprocess& preprocess) {
   return [preprocess, painter = Painter()]() mutable { return Batch{{"picture", preprocess.apply(painter.paint())}}; };
+}
+
+bool suits_generated_pictures(const Graph& model, const Preprocess& preprocess) {
+  const Tensor picture = preprocess.apply(Tensor(DType::u8, {kPictureSide, kPictureSide, 3}));
+  const Values& inputs = model.inputs();
+  if (inputs.size() != 1 || inputs[0]->type.dtype != DType::f32 || inputs[0]->type.rank() != 4) return false;
+  for (int axis = 1; axis < 4; ++axis)
+    if (inputs[0]->shape()[axis].known().value_or(picture.shape()[axis]) != picture.shape()[axis]) return false;
+
+  int64_t convolutions = 0;
+  for (const Node& node : model.nodes()) {
+    const bool is_convolution = node.op.as<Conv>() != nullptr;
+    convolutions += is_convolution;
+    const Value* weight = is_convolution ? node.inputs[1] : weight_of(node);
+    if (weight && weight->constant && weight->constant->size() > kWidestUnaskedHessian * weight->constant->shape()[0])
+      return false;
+  }
+  // A vision transformer has one. Its other inputs are rotated, which evens them out without data.
+  return convolutions > 1;
 }
 
 }  // namespace planish

@@ -168,7 +168,7 @@ class CommandLine {
                         "f32, f16, bf16, int4, int5, int6 or int8; by default a mix for a budget, or int8");
     command->add_option("--activations", options.activations,
                         "float, int8 (scaled in each run) or int8-static (scaled by --calib)");
-    command->add_option("--method", options.method, "gptq (the default where there is data) or rtn (quicker)");
+    command->add_option("--method", options.method, "gptq (the default where it can calibrate) or rtn (quicker)");
     command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
     command
         ->add_option("--calib", options.calibration,

@@ -69,6 +69,7 @@ Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()),
   Recipe inner = recipe_;
   inner.weights = recipe_.weights.value_or(Encoding::integer_weights(8));
   inner.fixes_ranges = inner.smooth = false;
+  inner.assumes_patches = recipe_.assumes_patches || recipe_.rounding == Recipe::Rounding::gptq;
   inner.rounding = Recipe::Rounding::nearest;
   for (const Node& node : model_.nodes())
     for (const Subgraph& body : bodies_of(node.op)) bodies_[body] = std::make_unique<Quantizer>(*body, inner);

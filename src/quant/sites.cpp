@@ -85,8 +85,7 @@ std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors
 }
 
 bool Site::assumes_patches(const Recipe& recipe) const {
-  constexpr int64_t kWidestPatch = 6144;  // factoring takes the cube of it
-  return recipe.assumes_patches && taps && weights[0]->constant->columns() <= kWidestPatch;
+  return recipe.assumes_patches && taps && weights[0]->constant->columns() <= kWidestUnaskedHessian;
 }
 
 bool name_holds(const Value& weight, const std::string& pattern) {

@@ -106,6 +106,7 @@ def test_t5_is_quantized_and_judged_on_its_own_answers(planish, tmp_path):
     save_t5(tmp_path)
     (tmp_path / "prompts.txt").write_text("".join(f"prompt number {n}\n\n" for n in range(25)))
     flags = ["--calib", tmp_path / "prompts.txt", "--activations", "int8", "-o", tmp_path / "t5.planish"]
+    assert "Leave out --calib" in planish.error("quantize", tmp_path, *flags, "--dry-run", status=2)
     report = planish.json("quantize", tmp_path, *flags)
     assert report["count"] == 5 and 0 < report["relative_error"] < 0.1
     assert len(planish.json("run", tmp_path / "t5.planish", "-p", "Hi", "-n", 5, "--ignore-eos")["ids"]) == 5

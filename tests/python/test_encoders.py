@@ -1,5 +1,6 @@
 """The native encoders of text and images give transformers' outputs, in planish and from their ONNX export."""
 
+import numpy as np
 import peft
 import pytest
 import timm
@@ -57,6 +58,19 @@ def test_image_encoders(tmp_path, name, settings):
     size = settings.get("image_size", [32, 32]) if "ViT" in name else [45, 38]
     inputs = {"pixel_values": torch.randn(3, 3, *size)}
     assert_runs_and_exports(planish.load(tmp_path), inputs, module(**inputs), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ResNetForImageClassification", "ViTForImageClassification"])
+def test_a_dry_run_times_samples_without_the_weights(command, tmp_path, name):
+    save_encoder(tmp_path, name, num_labels=7)
+    np.savez(tmp_path / "data.npz", pixel_values=np.ones((2, 3, 32, 32), np.float32))
+    flags = [
+        "--data",
+        tmp_path / "data.npz",
+        "--preprocess",
+        "size=32,fit=stretch,scale=1/255,mean=0,std=1,layout=nchw",
+    ]
+    assert command.json("quantize", tmp_path, "--dry-run", *flags)["seconds"] > 0
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet26", marks=pytest.mark.full)])

@@ -362,7 +362,18 @@ def test_generated_pictures_reveal_a_large_channel(planish, tmp_path):
     plain_count, plain = quantized("plain.planish", "--method", "rtn")
     assert (count, plain_count) == (48, 0)
     assert relative_error(first, expected) < 0.3 * relative_error(plain, expected)
-    np.testing.assert_array_equal(quantized("again.planish")[1], first)
+    np.testing.assert_array_equal(quantized("again.planish", "--method", "gptq")[1], first)
+
+
+@pytest.mark.parametrize(("colours", "channels"), [(1, 4), (3, 48)], ids=["grey", "wide"])
+def test_a_network_that_pictures_do_not_suit(planish, tmp_path, colours, channels):
+    layers = [nn.Conv2d(colours, 8, 3), nn.Conv2d(8, channels, 3), nn.Flatten(), nn.Linear(channels * 12 * 12, 3)]
+    model = export(nn.Sequential(*layers), normal(1, colours, 16, 16), tmp_path / "m.onnx")
+    report = planish.json("quantize", model, "-o", tmp_path / "out.planish", "--preprocess", SMALL_IMAGES)
+    assert (
+        report["calibration_samples"] == 0
+        and planish.json("inspect", tmp_path / "out.planish")["recipe"]["assumed_patches"]
+    )
 
 
 @pytest.mark.full
