@@ -4,13 +4,27 @@
 #include "api/quantize_report.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "compiler/paging.h"
 
 namespace planish {
+namespace {
+
+// The estimate times a network on its samples, and zeros take as long to multiply as the weights that were not fetched.
+Bundle load_for_estimate(const std::string& model, const QuantizeOptions& options) {
+  Bundle bundle = load_bundle(model, Contents::shapes, options.runtime, Purpose::exactness);
+  if (is_language_model(bundle.graph)) return bundle;
+  for (Value* value : bundle.graph.constants())
+    if (const Tensor& codes = value->constant->codes(); value->type.encoding.is_plain() && !codes.data())
+      value->constant = make_constant(Tensor(codes.dtype(), codes.shape()));
+  return bundle;
+}
+
+}  // namespace
 
 QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::shapes, options.runtime, Purpose::exactness), threads);
+  Engine source(load_for_estimate(model, options), threads);
   const Bundle& bundle = source.bundle();
   if (source.is_encoder_decoder() && (settings.has_calibration() || settings.has_data()))
     fail<UsageError>("{} must answer its samples, and a dry run fetches no weights. Leave out --calib and --data.",

@@ -82,15 +82,6 @@ double measure_float_rate(Compute compute) {
   return operations / watch.seconds();
 }
 
-// A dry run has fetched no weights. Zeros take as long to multiply.
-Graph with_zeros_for_absent_weights(const Graph& model) {
-  Graph graph = model.clone();
-  for (Value* value : graph.constants())
-    if (const Tensor& codes = value->constant->codes(); value->type.encoding.is_plain() && !codes.data())
-      value->constant = make_constant(Tensor(codes.dtype(), codes.shape()));
-  return graph;
-}
-
 }  // namespace
 
 QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
@@ -188,15 +179,8 @@ double QuantizePlan::seconds(Engine& source, const Recipe& recipe) const {
     operations += width * width * (width / 3 + static_cast<double>(filter->rows()));  // the factoring and the sweep
   }
   double total = operations / measure_float_rate({source.backend(), source.threads()});
-  if (!data.calibration_samples && data.judged_samples.empty()) return total;
-  Executor executor(compile(with_zeros_for_absent_weights(model), source.backend()), source.threads());
   const auto time_of = [&](const Sample& sample, double runs) {
-    const auto time_once = [&] {
-      const Stopwatch watch;
-      executor.run(std::vector<TensorView>(sample.begin(), sample.end()));
-      return watch.seconds();
-    };
-    return runs * std::min(time_once(), time_once());
+    return runs * std::min(source.time_run(sample), source.time_run(sample));
   };
   if (data.calibration_samples)
     total +=
