@@ -91,7 +91,7 @@ struct IntegerLoops {
   /// Whether multiply_byte_block() is exact only if no two neighbouring weights sum to more than 128 in magnitude.
   bool saturates_pairs;
   /// Fills in what the form needs beside the codes and the scales.
-  void (*sum_block)(ActivationBlock&, int64_t groups, BlockForm);
+  void (*sum_block)(ActivationBlock&, int64_t groups, BlockForm, int zero_point);
   /// Leaves out the scale of each output.
   void (*multiply_integer_block)(const Int8Product&, const IntegerStrip& block);
   /// Leaves out the intercepts.

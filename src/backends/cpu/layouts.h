@@ -103,17 +103,25 @@ struct alignas(kLineBytes) Spans {
   float intercepts[2 * kGroupsPerBlock][kStripWidth];  ///< by half group
 };
 
+/// Where sums have 16 bits, one gathers elements 0 and 1 of every four, and another 2 and 3. These bound the squared
+/// length of what any such sum gathers from a block. No dot product exceeds the product of its sides' lengths.
+struct RunPowers {
+  float half_group;
+  float group;
+};
+
 /// A block of signed bytes under one scale for each output.
 struct ByteBlock {
   const uint32_t* words;
   const float* scales;
   /// -128 times each output's sum of codes, which undoes the raising of activations.
   const int32_t* starts;
+  RunPowers powers;
 };
 
 /// What an ActivationBlock holds beside its codes and scales. The weights that it will meet decide.
 enum class BlockForm : uint8_t {
-  bytes,    ///< nothing, and its codes are raised by Isa::byte_raise
+  bytes,    ///< the powers, and its codes are raised by Isa::byte_raise
   starts,   ///< for IntegerStrips, and symmetric GeneralStrips
   general,  ///< the sums too
 };
@@ -123,7 +131,10 @@ enum class BlockForm : uint8_t {
 struct alignas(kLineBytes) ActivationBlock {
   std::array<int8_t, kBlock> codes;
   std::array<float, kGroupsPerBlock> scales;
-  std::array<int32_t, kGroupsPerBlock> group_starts;     ///< -16 times the sum of the codes
+  union {
+    std::array<int32_t, kGroupsPerBlock> group_starts;  ///< -16 times the sum of the codes
+    RunPowers powers;                                   ///< of the codes less their zero point
+  };
   std::array<int32_t, 2 * kGroupsPerBlock> half_starts;  ///< -32 times that of each half group
   std::array<float, 2 * kGroupsPerBlock> half_sums;      ///< of the numbers that the codes stand for
 };
@@ -133,6 +144,8 @@ struct Int8Rows {
   ActivationBlock* data;
   int64_t capacity;
   BlockForm form;
+  /// The code that the others gather around. Products do not subtract it.
+  int zero_point = 0;
 
   ActivationBlock& at(int64_t row, int64_t block) const { return data[block * capacity + row]; }
 };
@@ -175,6 +188,7 @@ struct Int8Product {
   FloatRows y;
   bool accumulate;
   Lookahead ahead;
+  int zero_point;
 };
 
 /// c[r][0..32) = bounds(start[r] + a[r] times the strip b [depth][32] + residual[r]). The two addends are optional,

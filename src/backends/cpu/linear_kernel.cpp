@@ -154,7 +154,7 @@ class LinearKernel final : public Kernel {
       } else {
         isa_.encode_block(x, groups, op_.scales_by_group(), raise, block);
       }
-      isa_.integers.sum_block(block, groups, form_);
+      isa_.integers.sum_block(block, groups, form_, 0);
     }
   }
 

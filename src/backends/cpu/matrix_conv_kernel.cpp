@@ -197,7 +197,7 @@ class MatrixConvKernel final : public Kernel {
   }
 
   StagedRows gather_codes(const Job& job, int64_t first, int64_t count, int thread) const {
-    const Int8Rows codes{job.blocks[thread], count, form_};
+    const Int8Rows codes{job.blocks[thread], count, form_, static_cast<int>(job.rounding.zero_point)};
     const Rounding& rounding = job.rounding;
     for (int64_t row = 0; row < count; ++row) {
       int64_t done = 0;
@@ -214,7 +214,7 @@ class MatrixConvKernel final : public Kernel {
       bool is_sound = true;
       if (job.pixels) {
         for_patch_runs(job, first + row, [&](const std::byte* pixels, int64_t size) {
-          if (!pixels) return pad(size, static_cast<int>(rounding.zero_point));
+          if (!pixels) return pad(size, codes.zero_point);
           append(size, [&](int8_t* to, int64_t taken, int64_t part) { std::memcpy(to, pixels + taken, part); });
         });
       } else {
@@ -224,10 +224,10 @@ class MatrixConvKernel final : public Kernel {
           is_sound &= isa_.round_to_codes(job.x() + (first + row) * job.channels + taken, part, own, to);
         });
       }
-      pad(weight_.groups() * kGroup - done, 0);
+      pad(weight_.groups() * kGroup - done, form_ == BlockForm::bytes ? codes.zero_point : 0);  // bytes pad with zeros
       for (int64_t block = 0; block < weight_.blocks(); ++block) {
         codes.at(row, block).scales.fill(is_sound ? rounding.scale : NAN);
-        if (form_ != BlockForm::bytes) isa_.integers.sum_block(codes.at(row, block), weight_.groups_in(block), form_);
+        isa_.integers.sum_block(codes.at(row, block), weight_.groups_in(block), form_, codes.zero_point);
       }
     }
     return {count, codes};

@@ -102,7 +102,8 @@ PackedWeight::PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byt
       strip_bytes_(strip_bytes_for(weight)),
       memory_(std::move(memory)),
       row_scales_(has_integer_strips_ ? weight.rows() : 0),
-      byte_starts_(is_scaled_bytes(encoding_) ? round_up(weight.rows(), kStripWidth) * blocks() : 0) {
+      byte_starts_(is_scaled_bytes(encoding_) ? round_up(weight.rows(), kStripWidth) * blocks() : 0),
+      byte_powers_(byte_starts_.size() / kStripWidth) {
   const int64_t strips = ceil_div(weight.rows(), kStripWidth);
   const int64_t batch = ceil_div(kReleaseBytes, strip_bytes_);
   for (int64_t first = 0; first < strips; first += batch) {
@@ -157,19 +158,36 @@ void PackedWeight::pack_general_strip(const EncodedTensor& rows, int64_t index) 
 }
 
 void PackedWeight::sum_bytes(int64_t index, int64_t lanes) {
+  constexpr int64_t kPairs = 2 * kStripWidth;
   auto* codes = reinterpret_cast<int8_t*>(start_of(index) + format_.words_offset);
+  // What pads a row or the strip may hold anything.
+  for (int64_t lane = 0; lane < kStripWidth; ++lane)
+    for (int64_t column = lane < lanes ? columns_ : 0; column < groups_ * kGroup; ++column)
+      codes[(column / 4 * kStripWidth + lane) * 4 + column % 4] = 0;
   int largest_pair = 0;
-  for (int64_t first = 0; first < groups_ * kGroup; first += 4, codes += 4 * kStripWidth) {
-    // What pads a row or the strip may hold anything.
-    for (int64_t lane = 0; lane < kStripWidth && first + 4 > columns_; ++lane)
-      std::fill(codes + 4 * lane + std::max<int64_t>(columns_ - first, 0), codes + 4 * (lane + 1), 0);
-    int32_t* starts = &byte_starts_[(index * blocks() + first / kBlock) * kStripWidth];
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      const int early = codes[4 * lane] + codes[4 * lane + 1];
-      const int late = codes[4 * lane + 2] + codes[4 * lane + 3];
-      largest_pair = std::max({largest_pair, std::abs(early), std::abs(late)});
-      starts[lane] -= 128 * (early + late);
+  for (int64_t group = 0; group < groups_; ++group) {
+    std::array<int32_t, kPairs> sums{};
+    std::array<std::array<int32_t, kPairs>, 2> powers{};
+    for (int step = 0; step < kStepsPerGroup; ++step, codes += 2 * kPairs) {
+      for (int64_t pair = 0; pair < kPairs; ++pair) {
+        const int first = codes[2 * pair];
+        const int second = codes[2 * pair + 1];
+        largest_pair = std::max(largest_pair, std::abs(first + second));
+        sums[pair] += first + second;
+        powers[2 * step / kStepsPerGroup][pair] += first * first + second * second;
+      }
     }
+    int32_t half = 0;
+    int32_t whole = 0;
+    for (int64_t pair = 0; pair < kPairs; ++pair) {
+      half = std::max({half, powers[0][pair], powers[1][pair]});
+      whole = std::max(whole, powers[0][pair] + powers[1][pair]);
+    }
+    const int64_t block = index * blocks() + group / kGroupsPerBlock;
+    RunPowers& most = byte_powers_[block];
+    most = {std::max(most.half_group, static_cast<float>(half)), std::max(most.group, static_cast<float>(whole))};
+    for (int64_t lane = 0; lane < kStripWidth; ++lane)
+      byte_starts_[block * kStripWidth + lane] -= 128 * (sums[2 * lane] + sums[2 * lane + 1]);
   }
   if (largest_pair > kLargestBytePair) has_large_pair_ = true;
 }
@@ -178,7 +196,7 @@ ByteBlock PackedWeight::byte_block(int64_t strip, int64_t block) const {
   const auto* scales = reinterpret_cast<const float*>(start_of(strip));
   return {general_strip(strip, 0, 0).words(block * kGroupsPerBlock),
           scales + (encoding_.scales[0].group ? block * kStripWidth : 0),
-          &byte_starts_[(strip * blocks() + block) * kStripWidth]};
+          &byte_starts_[(strip * blocks() + block) * kStripWidth], byte_powers_[strip * blocks() + block]};
 }
 
 void PackedWeight::decode_general_row(int64_t row, float* out) const {

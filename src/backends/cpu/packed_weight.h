@@ -55,6 +55,7 @@ class PackedWeight {
   std::shared_ptr<std::byte> memory_;
   std::vector<float> row_scales_;
   std::vector<int32_t> byte_starts_;
+  std::vector<RunPowers> byte_powers_;
   std::atomic<bool> has_large_pair_ = false;
 };
 

@@ -139,7 +139,8 @@ void WeightMatrix::multiply_int8(const StagedRows& x, int64_t first, int64_t wid
                         groups_in(block),
                         sums.from(0, piece.strip * kStripWidth - first),
                         block > 0,
-                        codes_of(streams ? piece : next)};
+                        codes_of(streams ? piece : next),
+                        x.codes.zero_point};
     if (streams) product.ahead.data += kStreamBytesAhead;
     if (!packed_->is_general())
       isa_.integers.multiply_integer_block(product,

@@ -14,7 +14,9 @@ struct StagedRows {
   int64_t all_rows = 0;
 
   StagedRows part(int64_t first, int64_t count) const {
-    return {count, {codes.data ? codes.data + first : nullptr, codes.capacity, codes.form}, floats.from(first), rows};
+    StagedRows some{count, codes, floats.from(first), rows};
+    if (codes.data) some.codes.data += first;
+    return some;
   }
 };
 

@@ -67,6 +67,31 @@ TEST(QuantizedLayers, ConvolutionsOfAnyShapeAndEncoding) {
   }
 }
 
+// Parallel vectors meet the bound that keeps sums in 16 bits. Each length of run is passed on the way up.
+TEST(QuantizedLayers, NarrowSumsAreExactOnBothSidesOfTheirBound) {
+  constexpr int64_t kDepth = 300;
+  constexpr int64_t kPlaces = 254;
+  for (const int zero_point : {0, -127, 127, 31}) {
+    for (const int size : {16, 43, 64, 127}) {
+      const auto sign = [&](int64_t column) { return size > 64 && column % 2 ? -1 : 1; };
+      const Constant weight = random_weight(34, kDepth, Encoding::byte_weights());
+      std::vector<uint8_t> codes(kDepth);
+      for (int64_t row = 0; row < weight->rows(); ++row) {
+        for (int64_t column = 0; column < kDepth; ++column) codes[column] = 128 + size * sign(row % 2) * sign(column);
+        weight->write_codes(row, codes.data());
+      }
+      const Tensor x(DType::f32, {1, kDepth, kPlaces});
+      for (int64_t i = 0; i < x.size(); ++i)
+        x.values<float>()[i] = static_cast<float>(i % kPlaces * sign(i / kPlaces) * (zero_point > 0 ? -1 : 1));
+      TestGraph g;
+      const Term in = g.input(x);
+      g.output(in.apply(Encode{Encode::int8_with_given_scale()}, in.scalar(1), in.scalar(zero_point))
+                   .apply(Conv{{{1}, {1}, {1}, {0, 0}}}, g.constant(weight)));
+      expect_one_faithful_launch(g);
+    }
+  }
+}
+
 TEST(QuantizedLayers, AMatrixMultipliesPatches) {
   TestGraph g;
   const WindowSpec window{{2, 3}, {2, 1}, {1, 2}, {1, 0, 1, 2}};

@@ -2,7 +2,7 @@
 
 // Products of int8 activations and integer weights, a block at a time: which tiles serve how many rows.
 
-#include "backends/cpu/isa/integer_tiles-inl.h"
+#include "backends/cpu/isa/byte_tiles-inl.h"
 
 PLANISH_BEGIN_TARGET
 namespace planish::cpu {
@@ -13,6 +13,8 @@ constexpr int64_t kStoredRows = 16;
 /// Twelve sums and their totals fill 32 registers. With 16 the totals lie in memory, which costs little once a group.
 constexpr int kUnpackedRows = 6;
 constexpr int kByteRows = kRegisters == 32 ? 12 : kInPairs ? 4 : 6;
+/// Finding NarrowStarts costs as much as a row.
+[[maybe_unused]] constexpr int64_t kNarrowRows = 8;
 
 template <int kRows, int kVectors, class Tiles>
 HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, int64_t row, Lookahead ahead) {
@@ -95,7 +97,16 @@ void multiply_general_block(const Int8Product& p, const GeneralStrip& block, con
   multiply_general_by_width<kStepsPerGroup / 2>(p, block, spans);
 }
 
-void multiply_byte_block(const Int8Product& p, const ByteBlock& block) { cover<kByteRows>(ByteTiles{{block}}, p); }
+void multiply_byte_block(const Int8Product& p, const ByteBlock& block) {
+#ifdef PLANISH_SUMS_IN_PAIRS
+  if (p.rows >= kNarrowRows) {
+    NarrowStarts starts;
+    find_narrow_starts(p, block, starts);
+    return cover<kByteRows>(ByteTiles{block, &starts}, p);
+  }
+#endif
+  cover<kByteRows>(ByteTiles{block}, p);
+}
 
 /// Two sums of 16 bits, or their total, times `-factor`.
 HWY_INLINE int32_t start_from(int32_t first, int32_t second, int32_t factor) {
@@ -104,7 +115,10 @@ HWY_INLINE int32_t start_from(int32_t first, int32_t second, int32_t factor) {
                               static_cast<uint32_t>(-factor * second) << 16);
 }
 
-void sum_block(ActivationBlock& x, int64_t groups, BlockForm form) {
+void sum_block(ActivationBlock& x, int64_t groups, BlockForm form, [[maybe_unused]] int zero_point) {
+#ifdef PLANISH_SUMS_IN_PAIRS
+  if (form == BlockForm::bytes) x.powers = powers_of(x, groups, zero_point);
+#endif
   if (form == BlockForm::bytes) return;
   for (int64_t group = 0; group < groups; ++group) {
     int32_t whole[2] = {};

@@ -21,6 +21,7 @@ struct CodeClass {
   static constexpr int kBits = kWidth;
   static constexpr int kRaise = kRaisedBy;
   static constexpr int kRun = kInPairs && kBits == 6 ? kStepsPerGroup / 2 : kStepsPerScale;
+  static constexpr bool kWidensAtOnce = kInPairs && kRaise == 0;
 };
 
 /// Whether codes of that width are multiplied as signed bytes.
@@ -120,15 +121,6 @@ struct Unpacked {
   HWY_INLINE Ints scales(int64_t group, int vector) const { return block->scales[group][vector]; }
 };
 
-struct SignedBytes {
-  using Class = CodeClass<8, 0, kStepsPerGroup>;
-  ByteBlock block;
-
-  HWY_INLINE Ints codes(int64_t group, int step, int vector) const {
-    return load<Ints>(block.words + (group * kStepsPerGroup + step) * kStripWidth + vector * kIntLanes);
-  }
-};
-
 template <class Class>
 HWY_INLINE Ints start_of(const ActivationBlock& x, int64_t group, int first_step) {
   if constexpr (Class::kRaise == 0) {
@@ -171,7 +163,7 @@ HWY_INLINE void add_run(const Source& weights, const Corner& at, int64_t group, 
       for (int v = 0; v < kVectors; ++v) {
         Ints& sum = sums[r][v];
 #ifdef PLANISH_SUMS_IN_PAIRS
-        if constexpr (Source::Class::kRaise == 0) {
+        if constexpr (Source::Class::kWidensAtOnce) {
           sum = add_short_products(sum, kRaisedX ? pair_dots(quad, codes[v]) : signed_pair_dots(codes[v], quad),
                                    factors[v]);
           continue;
@@ -213,7 +205,7 @@ struct IntegerTiles {
       Ints scales[kVectors];
       PLANISH_UNROLL
       for (int v = 0; v < kVectors; ++v) scales[v] = weights.scales(group, at.vector + v);
-      if constexpr (kInPairs && Class::kRaise == 0) {
+      if constexpr (Class::kWidensAtOnce) {
         add_run(weights, at, group, 0, scales, totals);
         continue;
       }
@@ -277,36 +269,6 @@ struct GeneralTiles {
     PLANISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
       store(results[i / kVectors][i % kVectors], result_at(at, i / kVectors, i % kVectors));
-  }
-};
-
-/// Nothing interrupts the dots for a whole block.
-struct ByteTiles {
-  SignedBytes weights;
-
-  template <int kRows, int kVectors>
-  HWY_INLINE void run(const Int8Product& p, const Corner& at, Fetcher& fetcher) const {
-    constexpr bool kRaisedX = kDots != Dots::signed_quads;
-    Ints ones[kVectors];
-    Ints totals[kRows][kVectors];
-    PLANISH_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int v = i % kVectors;
-      ones[v] = Ints{} + kPairOfOnes;
-      totals[i / kVectors][v] = kRaisedX ? load<Ints>(weights.block.starts + (at.vector + v) * kIntLanes) : Ints{};
-    }
-    PLANISH_KEEP_ROLLED
-    for (int64_t group = 0; group < p.groups; ++group) {
-      fetcher.turn();
-      add_run<kRaisedX>(weights, at, group, 0, ones, totals);
-    }
-    PLANISH_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors;
-      const int v = i % kVectors;
-      const Reals scales = load<Reals>(weights.block.scales + (at.vector + v) * kIntLanes) * at.x[r].scales[0];
-      store(to_reals(totals[r][v]) * scales + earlier_result(at, r, v, p.accumulate), result_at(at, r, v));
-    }
   }
 };
 
