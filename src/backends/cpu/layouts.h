@@ -180,28 +180,34 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 
-/// y[r][0..32) = (or +=) a block of each row of x times a block of a strip.
-struct Int8Product {
-  const ActivationBlock* x;
-  int64_t rows;
-  int64_t groups;
-  FloatRows y;
-  bool accumulate;
-  Lookahead ahead;
-  int zero_point;
+/// Where a strip's sums go: c[r][0..32) = bounds(start[r] + sums[r] + residual[r]). The two addends are optional, and a
+/// start whose stride is 0 is a bias.
+struct StripResult {
+  FloatRows c;
+  ConstRows start{};
+  ConstRows residual{};
+  Bounds bounds{};
+  /// Further columns need not be computed.
+  int64_t width = kStripWidth;
 };
 
-/// c[r][0..32) = bounds(start[r] + a[r] times the strip b [depth][32] + residual[r]). The two addends are optional,
-/// and a start whose stride is 0 is a bias.
+/// A block of each row of x times a block of a strip. Only ByteBlocks take a residual or bounds.
+struct Int8Product {
+  const ActivationBlock* x;
+  int zero_point;
+  int64_t rows;
+  int64_t groups;
+  StripResult to;
+  Lookahead ahead;
+};
+
+/// Each row of a times the strip b [depth][32].
 struct StripProduct {
   ConstRows a;
   const float* b;
   int64_t rows;
   int64_t depth;
-  FloatRows c;
-  ConstRows start{};
-  ConstRows residual{};
-  Bounds bounds{};
+  StripResult to;
   Lookahead ahead{};
 };
 

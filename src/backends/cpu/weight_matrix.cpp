@@ -79,20 +79,31 @@ void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, int64
   }
   const bool is_linear = finish.activation == ActivationKind::identity && !finish.gates.data;
   if (is_linear && finish.bounds == Bounds{} && !finish.before.data) std::swap(finish.before, finish.after);
-  if (floats_ && is_linear && !finish.after.data && outputs_ % kStripWidth == 0)
-    return multiply_strips(x, first, width, finish, out);
-
   const FloatRows sums{scratch + kExpandedDepth * kStripWidth, round_up(width, kStripWidth) + kPanelWidth};
+  const bool ends_in_tiles =
+      is_linear && !finish.after.data && (floats_ || (x.codes.data && x.codes.form == BlockForm::bytes));
+  const int64_t ended = ends_in_tiles ? width / kStripWidth * kStripWidth : 0;
   if (x.codes.data)
-    multiply_int8(x, first, width, sums);
+    multiply_int8(x, width, {first, sums, ended, finish, out});
   else if (floats_)
-    multiply_strips(x, first, width, {}, sums);
+    multiply_strips(x, width, {first, sums, ended, finish, out});
   else if (x.all_rows <= kDirectRows)
     multiply_directly(x, weight, first, width, sums);
   else
     multiply_expanded(x, weight, first, width, sums, scratch);
   if (packed_ && packed_->row_scales()) finish.scales = packed_->row_scales() + first;
-  isa_.finish(sums, x.rows, width, finish, out);
+  if (ended < width) isa_.finish(sums.from(0, ended), x.rows, width - ended, finish.from(0, ended), out.from(0, ended));
+}
+
+StripResult WeightMatrix::result_of(const Piece& piece, const Targets& to) const {
+  const int64_t column = piece.strip * kStripWidth - to.first;
+  const FloatRows sums = to.sums.from(0, column);
+  const bool ends = column < to.ended;
+  const ConstRows start =
+      piece.first > 0 ? ConstRows(sums) : ConstRows{ends ? to.finish.bias : nullptr}.from(0, column);
+  if (ends && piece.end == depth_)
+    return {to.out.from(0, column), start, to.finish.before.from(0, column), to.finish.bounds};
+  return {.c = sums, .start = start, .width = std::min(kStripWidth, outputs_ - piece.strip * kStripWidth)};
 }
 
 // Calls `body(piece, next piece)`. All the strips go through a stretch of depth before any takes the next.
@@ -129,18 +140,13 @@ Lookahead WeightMatrix::codes_of(const Piece& piece) const {
           IntegerStrip::group_bytes(bits) * count};
 }
 
-void WeightMatrix::multiply_int8(const StagedRows& x, int64_t first, int64_t width, FloatRows sums) const {
+void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targets& to) const {
   const bool streams = x.rows <= kStreamingRows;
   const int64_t bytes_per_input = streams ? 0 : x.rows * int64_t{sizeof(ActivationBlock)} / kBlock;
-  for_pieces(first, width, kBlock, bytes_per_input, [&](const Piece& piece, const Piece& next) {
+  for_pieces(to.first, width, kBlock, bytes_per_input, [&](const Piece& piece, const Piece& next) {
     const int64_t block = piece.first / kBlock;
-    Int8Product product{&x.codes.at(0, block),
-                        x.rows,
-                        groups_in(block),
-                        sums.from(0, piece.strip * kStripWidth - first),
-                        block > 0,
-                        codes_of(streams ? piece : next),
-                        x.codes.zero_point};
+    Int8Product product{&x.codes.at(0, block), x.codes.zero_point,   x.rows,
+                        groups_in(block),      result_of(piece, to), codes_of(streams ? piece : next)};
     if (streams) product.ahead.data += kStreamBytesAhead;
     if (!packed_->is_general())
       isa_.integers.multiply_integer_block(product,
@@ -168,27 +174,20 @@ void WeightMatrix::multiply_general(const Int8Product& product, const Piece& pie
                        .b = spans.intercepts[0],
                        .rows = product.rows,
                        .depth = 2 * product.groups,
-                       .c = product.y,
-                       .start = product.y});
+                       .to = {.c = product.to.c, .start = product.to.c, .width = product.to.width}});
 }
 
-void WeightMatrix::multiply_strips(const StagedRows& x, int64_t first, int64_t width, const Finish& finish,
-                                   FloatRows out) const {
-  for_pieces(
-      first, width, kFloatPieceDepth, x.rows * int64_t{sizeof(float)}, [&](const Piece& piece, const Piece& next) {
-        const int64_t column = piece.strip * kStripWidth - first;
-        const bool is_last = piece.end == depth_;
-        isa_.multiply_strip({.a = x.floats.from(0, piece.first),
-                             .b = floats_->strip(piece.strip, piece.first),
-                             .rows = x.rows,
-                             .depth = piece.end - piece.first,
-                             .c = out.from(0, column),
-                             .start = (piece.first == 0 ? ConstRows{finish.bias} : ConstRows(out)).from(0, column),
-                             .residual = is_last ? finish.before.from(0, column) : ConstRows{},
-                             .bounds = is_last ? finish.bounds : Bounds{},
-                             .ahead = {reinterpret_cast<const uint8_t*>(floats_->strip(next.strip, next.first)),
-                                       (next.end - next.first) * kStripWidth * int64_t{sizeof(float)}}});
-      });
+void WeightMatrix::multiply_strips(const StagedRows& x, int64_t width, const Targets& to) const {
+  for_pieces(to.first, width, kFloatPieceDepth, x.rows * int64_t{sizeof(float)},
+             [&](const Piece& piece, const Piece& next) {
+               isa_.multiply_strip({.a = x.floats.from(0, piece.first),
+                                    .b = floats_->strip(piece.strip, piece.first),
+                                    .rows = x.rows,
+                                    .depth = piece.end - piece.first,
+                                    .to = result_of(piece, to),
+                                    .ahead = {reinterpret_cast<const uint8_t*>(floats_->strip(next.strip, next.first)),
+                                              (next.end - next.first) * kStripWidth * int64_t{sizeof(float)}}});
+             });
 }
 
 FloatWeightRows WeightMatrix::float_rows(const TensorView& weight, int64_t output, int64_t start, int64_t depth) const {
@@ -227,13 +226,11 @@ void WeightMatrix::multiply_expanded(const StagedRows& x, const TensorView& weig
     } else {
       isa_.expand_integer_strip(packed_->integer_strip(piece.strip, piece.first / kGroup, end_group), strip);
     }
-    const FloatRows c = sums.from(0, output - first);
     isa_.multiply_strip({.a = x.floats.from(0, piece.first),
                          .b = strip,
                          .rows = x.rows,
                          .depth = depth,
-                         .c = c,
-                         .start = piece.first > 0 ? c : FloatRows{},
+                         .to = result_of(piece, {first, sums}),
                          .ahead = packed_ ? codes_of(next) : Lookahead{}});
   });
 }

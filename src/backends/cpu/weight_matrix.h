@@ -64,12 +64,22 @@ class WeightMatrix {
     int64_t end;
   };
 
+  /// Sums gather in `sums`. Those of the first `ended` columns get their `finish` and go to `out` with the last piece.
+  struct Targets {
+    int64_t first;
+    FloatRows sums;
+    int64_t ended = 0;
+    Finish finish{};
+    FloatRows out{};
+  };
+
+  StripResult result_of(const Piece& piece, const Targets& to) const;
   template <class Body>
   void for_pieces(int64_t first, int64_t width, int64_t piece_depth, int64_t bytes_per_input, const Body& body) const;
-  void multiply_int8(const StagedRows& x, int64_t first, int64_t width, FloatRows sums) const;
+  void multiply_int8(const StagedRows& x, int64_t width, const Targets& to) const;
   void multiply_general(const Int8Product& product, const Piece& piece) const;
   Lookahead codes_of(const Piece& piece) const;
-  void multiply_strips(const StagedRows& x, int64_t first, int64_t width, const Finish& finish, FloatRows out) const;
+  void multiply_strips(const StagedRows& x, int64_t width, const Targets& to) const;
   FloatWeightRows float_rows(const TensorView& weight, int64_t output, int64_t start, int64_t depth) const;
   void multiply_directly(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width,
                          FloatRows sums) const;

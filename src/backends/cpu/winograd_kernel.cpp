@@ -130,7 +130,7 @@ class WinogradKernel final : public Kernel {
            .b = weights,
            .rows = set.count,
            .depth = channels_,
-           .c = {sums.row(point), kStripWidth},
+           .to = {{sums.row(point), kStripWidth}},
            .ahead = {reinterpret_cast<const uint8_t*>(weights + point_floats), point_floats * int64_t{sizeof(float)}}});
     }
 

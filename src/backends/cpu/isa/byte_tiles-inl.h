@@ -89,12 +89,22 @@ struct ByteTiles {
         }
       }
     }
+    finish(p.to, at, totals);
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void finish(const StripResult& to, const Corner& at, const Ints (&totals)[kRows][kVectors]) const {
+    const Reals lowest = to.bounds.lowest - Reals{};
+    const Reals highest = to.bounds.highest - Reals{};
     PLANISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int r = i / kVectors;
       const int v = i % kVectors;
       const Reals scales = load<Reals>(block.scales + (at.vector + v) * kIntLanes) * at.x[r].scales[0];
-      store(to_reals(totals[r][v]) * scales + earlier_result(at, r, v, p.accumulate), result_at(at, r, v));
+      Reals result = to_reals(totals[r][v]) * scales + addend(to.start, at, r, v);
+      if (to.residual.data) result += addend(to.residual, at, r, v);
+      result = lowest > result ? lowest : result;
+      store(highest < result ? highest : result, place_in(to.c, at, r, v));
     }
   }
 };

@@ -21,11 +21,12 @@ HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, 
   const Tiles tiles = shared;  // copies cannot alias the results
   const Int8Product p = product;
   const int64_t count = (p.rows - row) / kRows;
-  Fetcher fetcher(ahead, count * (kStripVectors / kVectors) * p.groups);
+  const int vectors = static_cast<int>(ceil_div(p.to.width, kIntLanes));
+  Fetcher fetcher(ahead, count * ceil_div(vectors, kVectors) * p.groups);
   for (const int64_t end = row + count * kRows; row < end; row += kRows) {
     PLANISH_KEEP_ROLLED
-    for (int vector = 0; vector < kStripVectors; vector += kVectors)
-      tiles.template run<kRows, kVectors>(p, {p.x + row, p.y.from(row), vector}, fetcher);
+    for (int vector = 0; vector < vectors; vector += kVectors)
+      tiles.template run<kRows, kVectors>(p, {p.x + row, row, vector}, fetcher);
   }
   return row;
 }

@@ -139,7 +139,7 @@ HWY_INLINE Ints start_of(const ActivationBlock& x, int64_t group, int first_step
 /// Where a tile lies in its product.
 struct Corner {
   const ActivationBlock* x;
-  FloatRows y;
+  int64_t row;
   int vector;
 };
 
@@ -185,9 +185,13 @@ HWY_INLINE void start_run(const Corner& at, int64_t group, int first_step, Ints 
 }
 
 HWY_INLINE Reals to_reals(Ints integers) { return __builtin_convertvector(integers, Reals); }
-HWY_INLINE float* result_at(const Corner& at, int r, int v) { return at.y.row(r) + (at.vector + v) * kIntLanes; }
-HWY_INLINE Reals earlier_result(const Corner& at, int r, int v, bool accumulate) {
-  return accumulate ? load<Reals>(result_at(at, r, v)) : Reals{};
+template <class Float>
+HWY_INLINE Float* place_in(StridedRows<Float> rows, const Corner& at, int r, int v) {
+  return rows.row(at.row + r) + (at.vector + v) * kIntLanes;
+}
+/// Zeros if there are no such rows.
+HWY_INLINE Reals addend(ConstRows rows, const Corner& at, int r, int v) {
+  return rows.data ? load<Reals>(place_in(rows, at, r, v)) : Reals{};
 }
 
 /// Each group has an integer scale, so floats are touched once a block.
@@ -225,7 +229,7 @@ struct IntegerTiles {
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int r = i / kVectors;
       const int v = i % kVectors;
-      store(to_reals(totals[r][v]) * at.x[r].scales[0] + earlier_result(at, r, v, p.accumulate), result_at(at, r, v));
+      store(to_reals(totals[r][v]) * at.x[r].scales[0] + addend(p.to.start, at, r, v), place_in(p.to.c, at, r, v));
     }
   }
 };
@@ -246,7 +250,7 @@ struct GeneralTiles {
     PLANISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
       ones[i % kVectors] = Ints{} + kPairOfOnes;
-      results[i / kVectors][i % kVectors] = earlier_result(at, i / kVectors, i % kVectors, p.accumulate);
+      results[i / kVectors][i % kVectors] = addend(p.to.start, at, i / kVectors, i % kVectors);
     }
     PLANISH_KEEP_ROLLED
     for (int64_t group = 0; group < p.groups; ++group) {
@@ -268,7 +272,7 @@ struct GeneralTiles {
     }
     PLANISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
-      store(results[i / kVectors][i % kVectors], result_at(at, i / kVectors, i % kVectors));
+      store(results[i / kVectors][i % kVectors], place_in(p.to.c, at, i / kVectors, i % kVectors));
   }
 };
 

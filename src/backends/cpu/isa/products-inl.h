@@ -84,7 +84,7 @@ struct FloatTile {
 constexpr int kStepsPerTurn = 4;
 
 template <int kRows>
-HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, Fetcher& fetcher) {
+HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, bool is_bounded, Fetcher& fetcher) {
   const Floats d;
   FloatTile<kRows, 2> tile;
   tile.clear();
@@ -99,20 +99,22 @@ HWY_INLINE void strip_tile(const StripProduct& p, int64_t row, int64_t column, F
   }
   PLANISH_KEEP_ROLLED
   for (; b != end; a.advance(1), b += kStripWidth) tile.add_step(a, 0, b, kPanelWidth);
-  tile.add_if_any(p.start.from(row, column));
-  tile.add_if_any(p.residual.from(row, column));
-  if (p.bounds != Bounds{})
-    tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = bounded(d, sum, p.bounds); });
-  tile.store(p.c.from(row, column));
+  tile.add_if_any(p.to.start.from(row, column));
+  tile.add_if_any(p.to.residual.from(row, column));
+  if (is_bounded) tile.for_each([&](FloatVector& sum, int, int) HWY_ATTR { sum = bounded(d, sum, p.to.bounds); });
+  tile.store(p.to.c.from(row, column));
 }
 
 template <int kRows>
 HWY_NOINLINE int64_t strip_tiles(const StripProduct& shared, int64_t row, int64_t count) {
   const StripProduct p = shared;  // a copy cannot alias the results
-  Fetcher fetcher(row == 0 ? p.ahead : Lookahead{}, count * kPanelVectors * (p.depth / kStepsPerTurn));
+  Fetcher fetcher(row == 0 ? p.ahead : Lookahead{},
+                  count * ceil_div(p.to.width, 2 * kLanes) * (p.depth / kStepsPerTurn));
+  const bool is_bounded = p.to.bounds != Bounds{};
   for (; count > 0; --count, row += kRows) {
     PLANISH_KEEP_ROLLED
-    for (int64_t column = 0; column < kStripWidth; column += 2 * kLanes) strip_tile<kRows>(p, row, column, fetcher);
+    for (int64_t column = 0; column < p.to.width; column += 2 * kLanes)
+      strip_tile<kRows>(p, row, column, is_bounded, fetcher);
   }
   return row;
 }

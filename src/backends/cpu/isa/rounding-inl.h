@@ -31,33 +31,42 @@ void encode_block(const float* x, int64_t groups, bool scales_by_group, int rais
   }
 }
 
-bool round_to_codes(const float* x, int64_t n, const Rounding& shared, int8_t* codes) {
+template <bool kHasFactors, bool kMultiplies>
+bool round_row(const float* x, int64_t n, const Rounding& shared, int8_t* codes) {
   const Rounding r = shared;  // a copy cannot alias the results
-  // With fused multiply-adds, one correction makes a product with the reciprocal as exact as a division.
-  const bool multiplies = HWY_NATIVE_FMA && r.scale >= Encode::kNegligible && r.scale <= 1 / Encode::kNegligible;
   const float inverse = 1 / r.scale;
-  const float reach = 512 * r.scale;
-  const Floats wide;
-  auto wide_nans = hn::IsNaN(hn::Zero(wide));
-  bool has_nan = false;
+  const Bounds quotients{-127 - r.zero_point, 127 - r.zero_point};
+  const Bounds values{quotients.lowest * r.scale, quotients.highest * r.scale};
+  const auto offset = static_cast<uint8_t>(static_cast<int>(r.zero_point) + r.raise);
+  FloatVector wide_sum = hn::Zero(Floats{});  // of bounded numbers, so it shows any NaN
+  float sum = 0;
   for_lanes(n, [&](auto d, int64_t i) HWY_ATTR {
     auto value = hn::LoadU(d, x + i);
-    if (r.factors) value *= hn::LoadU(d, r.factors + i);
-    if (multiplies) {
-      value = bounded(d, value, {-reach, reach});
+    if constexpr (kHasFactors) value *= hn::LoadU(d, r.factors + i);
+    if constexpr (kMultiplies) {
+      value = bounded(d, value, values);
       const auto rough = value * hn::Set(d, inverse);
       value = hn::MulAdd(hn::NegMulAdd(rough, hn::Set(d, r.scale), value), hn::Set(d, inverse), rough);
     } else {
-      value = value / hn::Set(d, r.scale);
+      value = bounded(d, value / hn::Set(d, r.scale), quotients);
     }
-    value = bounded(d, hn::Round(value) + hn::Set(d, r.zero_point), {-127, 127});
     if constexpr (std::is_same_v<decltype(d), Floats>)
-      wide_nans = hn::Or(wide_nans, hn::IsNaN(value));
+      wide_sum += value;
     else
-      has_nan |= std::isnan(hn::GetLane(value));
-    store_codes(d, whole_numbers(d, value), r.raise, codes + i);
+      sum += hn::GetLane(value);
+    // Beside this no bits are left for a fraction, and the lowest hold the nearest integer.
+    const auto words = hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, value + hn::Set(d, 0x1.8p23F));
+    const hn::Rebind<uint8_t, decltype(d)> bytes;
+    hn::StoreU(hn::TruncateTo(bytes, words) + hn::Set(bytes, offset), bytes, reinterpret_cast<uint8_t*>(codes) + i);
   });
-  return !has_nan && hn::AllFalse(wide, wide_nans);
+  return !std::isnan(sum) && hn::AllFalse(Floats{}, hn::IsNaN(wide_sum));
+}
+
+bool round_to_codes(const float* x, int64_t n, const Rounding& r, int8_t* codes) {
+  // With fused multiply-adds, one correction makes a product with the reciprocal as exact as a division.
+  if (HWY_NATIVE_FMA && r.scale >= Encode::kNegligible && r.scale <= 1 / Encode::kNegligible)
+    return r.factors ? round_row<true, true>(x, n, r, codes) : round_row<false, true>(x, n, r, codes);
+  return r.factors ? round_row<true, false>(x, n, r, codes) : round_row<false, false>(x, n, r, codes);
 }
 
 void round_to_grid(const float* x, CodeGrid grid, int64_t n, float* y) {

@@ -63,17 +63,19 @@ HWY_INLINE V times_sigmoid(D d, V x, V argument) {
   return x / (hn::Set(d, 1.0F) + bounded_exp(d, hn::Neg(clamped)));
 }
 
-// Abramowitz and Stegun's formula 7.1.26, whose error in erf is below 1.5e-7.
+// The eighth root of the normal distribution's tail is nearly a polynomial. This minimax fit leaves GELU within 1e-8,
+// before rounding.
 template <class D, class V>
 HWY_INLINE V exact_gelu(D d, V x) {
-  const V z = hn::Abs(x) * hn::Set(d, 1 / std::numbers::sqrt2_v<float>);
-  const V t = hn::Set(d, 1.0F) / hn::MulAdd(z, hn::Set(d, 0.3275911F), hn::Set(d, 1.0F));
-  V series = hn::Set(d, 1.061405429F);
+  const V distance = hn::Min(hn::Abs(x), hn::Set(d, 6.0F));
+  V tail = hn::Set(d, -2.88223532e-7F);
   PLANISH_UNROLL
-  for (const float factor : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F})
-    series = hn::MulAdd(series, t, hn::Set(d, factor));
-  const V tail = hn::Set(d, 0.5F) * series * bounded_exp(d, hn::Neg(hn::Min(z * z, hn::Set(d, kExpLimit))));
-  return x * hn::IfThenElse(x < hn::Zero(d), tail, hn::Set(d, 1.0F) - tail);
+  for (const float factor : {7.36585571e-6F, -5.95748279e-5F, 3.21554071e-5F, 1.50812441e-3F, -6.75666321e-4F,
+                             -3.19261439e-2F, -9.14578736e-2F, 0.917004043F})
+    tail = hn::MulAdd(tail, distance, hn::Set(d, factor));
+  PLANISH_UNROLL
+  for (int squaring = 0; squaring < 3; ++squaring) tail *= tail;
+  return hn::NegMulAdd(distance, tail, hn::IfThenZeroElse(x < hn::Zero(d), x));
 }
 
 template <class Function>

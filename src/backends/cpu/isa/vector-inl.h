@@ -82,14 +82,6 @@ HWY_INLINE V bounded(D d, V x, Bounds bounds) {
   return hn::IfThenElse(x < lowest, lowest, hn::IfThenElse(x > highest, highest, x));
 }
 
-/// The nearest integers. Highway's own spends three more instructions on numbers that overflow.
-template <class D, class V>
-HWY_INLINE auto whole_numbers(D d, V x) {
-  const hn::RebindToSigned<D> integers;
-  const V shift = hn::Set(d, 0x1.8p23F);  // beside which no bits are left for a fraction
-  return hn::BitCast(integers, x + shift) - hn::BitCast(integers, shift);
-}
-
 /// e^x within two units in the last place, for x in [-87, 87].
 template <class D, class V>
 HWY_INLINE V bounded_exp(D d, V x) {
