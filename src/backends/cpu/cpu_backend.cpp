@@ -19,9 +19,9 @@ const cpu::KernelEntry* find_kernel(const Node& node) {
     for (const auto& list :
          {cpu::attention_kernels(), cpu::chain_kernels(), cpu::winograd_kernels(), cpu::matrix_conv_kernels(),
           cpu::channel_window_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
-          cpu::convolution_kernels(), cpu::gram_kernels(), cpu::linear_kernels(), cpu::row_kernels(),
-          cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::movement_kernels(), cpu::reduction_kernels(),
-          cpu::resize_kernels(), cpu::routing_kernels()})
+          cpu::convolution_kernels(), cpu::filtered_conv_kernels(), cpu::gram_kernels(), cpu::linear_kernels(),
+          cpu::row_kernels(), cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::movement_kernels(),
+          cpu::reduction_kernels(), cpu::resize_kernels(), cpu::routing_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();

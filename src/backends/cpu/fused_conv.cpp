@@ -97,6 +97,19 @@ Values take_conv_residual(const Match& match) {
   return match.graph->add_node(op, operands);
 }
 
+Values take_channel_filter(const Match& match) {
+  const Node& first = match.node("conv");
+  const Node& filter = match.node("root");
+  const FilteredConv op{FusedConv::of(first), FusedConv::of(filter)};
+  if (!op.first.channels_last || op.first.conv.groups > 1 || !op.filter.channels_last || op.filter.conv.groups == 1 ||
+      first.outputs[0]->type.rank() != 4 || first.inputs[FusedConv::kResidual] || filter.inputs[FusedConv::kResidual] ||
+      suits_winograd(first))
+    return {};
+  Values operands = first.inputs;
+  operands.insert(operands.end(), {filter.inputs[FusedConv::kWeight], filter.inputs[FusedConv::kBias]});
+  return match.graph->add_node(op, operands);
+}
+
 }  // namespace
 
 bool multiplies_patches(const Node& node) {
@@ -124,6 +137,11 @@ TensorType FusedConv::infer(OperandTypes in) const {
   return result;
 }
 
+TensorType FilteredConv::infer(OperandTypes in) const {
+  const TensorType between = first.infer(in);
+  return filter.infer(std::array<const TensorType*, FusedConv::kResidual + 1>{&between, in[kFilter], in[kFilterBias]});
+}
+
 void fuse_convolutions(Graph& graph) {
   rewrite_nodes(graph, [&](const Node& node) { return take_rounding(graph, node); });
   keep_channels_last(graph);
@@ -134,6 +152,7 @@ void fuse_convolutions(Graph& graph) {
                   {op_node<Add>("root", {op_node<FusedConv>("conv"), any_value("other")}), take_conv_residual},
                   {op_node<Activation>("root", {op_node<Conv>("conv")}), take_conv_activation},
                   {op_node<Activation>("root", {op_node<FusedConv>("conv")}), take_conv_activation}});
+  rewrite(graph, {{op_node<FusedConv>("root", {op_node<FusedConv>("conv")}), take_channel_filter}});
 }
 
 }  // namespace planish::cpu

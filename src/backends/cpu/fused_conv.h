@@ -40,6 +40,26 @@ struct FusedConv {
   TensorType infer(OperandTypes in) const;
 };
 
+/// A FusedConv that multiplies patches, and one that filters each channel of its result, which is then never whole in
+/// memory. Both are over channels-last images with two axes, and have no residual.
+struct FilteredConv {
+  static constexpr std::string_view kName = "cpu.FilteredConv";
+  /// After those of the first.
+  enum Operand { kFilter = FusedConv::kZeroPoint + 1, kFilterBias };
+  static constexpr OpTraits kTraits{.required = 2, .optional = kFilterBias - 1};
+  FusedConv first;
+  FusedConv filter;
+
+  void fields(auto visit) {
+    first.fields(visit);
+    filter.fields([&](const char* key, auto& field) { visit((std::string("filter_") + key).c_str(), field); });
+  }
+  TensorType infer(OperandTypes in) const;
+};
+
+/// Whether a FusedConv is faster by Winograd's method.
+bool suits_winograd(const Node& node);
+
 /// For a Conv or a FusedConv: whether it has one group, and a weight that a WeightMatrix can hold.
 bool multiplies_patches(const Node& node);
 /// Likewise: whether it has a constant filter for each channel, and channels enough to fill a vector.

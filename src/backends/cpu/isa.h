@@ -51,6 +51,19 @@ struct WindowRun {
   Bounds bounds{};
 };
 
+/// A 3 x 3 filter for each channel, along one line of a channels-last image. Places outside it hold zeros.
+struct SlidingSquare {
+  std::array<const float*, 3> lines{};  ///< null if outside
+  int64_t first;                        ///< the first window's first column
+  int64_t inputs;
+  int64_t stride;  ///< 1 or 2
+  int64_t places;
+  int64_t channels;
+  ConstRows weights;  ///< a row for each tap
+  const float* bias;  ///< optional
+  Bounds bounds;
+};
+
 /// Natural codes up to `top`, less the zero point, or fp8 ones; times the scale.
 struct CodeGrid {
   float top;
@@ -91,7 +104,7 @@ struct IntegerLoops {
   /// Whether multiply_byte_block() is exact only if no two neighbouring weights sum to more than 128 in magnitude.
   bool saturates_pairs;
   /// Fills in what the form needs beside the codes and the scales.
-  void (*sum_block)(ActivationBlock&, int64_t groups, BlockForm, int zero_point);
+  void (*sum_blocks)(ActivationBlock*, int64_t rows, int64_t groups, BlockForm, int zero_point);
   /// Leaves out the scale of each output.
   void (*multiply_integer_block)(const Int8Product&, const IntegerStrip& block);
   /// Leaves out the intercepts.
@@ -127,9 +140,10 @@ struct Isa {
   /// scale.
   void (*encode_block)(const float* x, int64_t groups, bool scales_by_group, int raise, ActivationBlock&);
   /// Returns false if there was a NaN, which no code stands for.
-  bool (*round_to_codes)(const float* x, int64_t n, const Rounding&, int8_t* codes);
+  bool (*round_to_codes)(ConstRows x, int64_t rows, int64_t n, const Rounding&, StridedRows<int8_t> codes);
 
-  void (*join_windows)(const WindowRun&, float* y);
+  void (*join_windows)(const WindowRun&, FloatRows y);
+  void (*slide_square)(const SlidingSquare&, FloatRows y);
   /// Winograd's transforms for tiles of 2 x 2 or 4 x 4 outputs; see winograd.h. Each goes from the rows at `from` to
   /// those of `to`, both in row-major order of their square. `n` is a multiple of 16.
   void (*spread_tile)(int tile, const float* const* from, int64_t n, FloatRows to);

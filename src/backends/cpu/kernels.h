@@ -30,6 +30,7 @@ std::vector<KernelEntry> convolution_kernels();
 std::vector<KernelEntry> dense_attention_kernels();
 std::vector<KernelEntry> depthwise_kernels();
 std::vector<KernelEntry> elementwise_kernels();
+std::vector<KernelEntry> filtered_conv_kernels();
 std::vector<KernelEntry> gram_kernels();
 std::vector<KernelEntry> linear_kernels();
 std::vector<KernelEntry> matmul_kernels();

@@ -150,18 +150,18 @@ struct Int8Rows {
   ActivationBlock& at(int64_t row, int64_t block) const { return data[block * capacity + row]; }
 };
 
-/// Rows that are `stride` floats apart.
-template <class Float>
+/// Rows that are `stride` elements apart.
+template <class Element>
 struct StridedRows {
-  Float* data = nullptr;
+  Element* data = nullptr;
   int64_t stride = 0;
 
-  Float* row(int64_t index) const { return data + index * stride; }
+  Element* row(int64_t index) const { return data + index * stride; }
   /// Absent rows stay so.
   StridedRows from(int64_t first_row, int64_t first_column = 0) const {
     return {data ? row(first_row) + first_column : nullptr, stride};
   }
-  operator StridedRows<const float>() const { return {data, stride}; }  // NOLINT(google-explicit-constructor)
+  operator StridedRows<const Element>() const { return {data, stride}; }  // NOLINT(google-explicit-constructor)
 };
 using FloatRows = StridedRows<float>;
 using ConstRows = StridedRows<const float>;
@@ -196,9 +196,11 @@ struct Int8Product {
   const ActivationBlock* x;
   int zero_point;
   int64_t rows;
-  int64_t groups;
+  int64_t depth;
   StripResult to;
   Lookahead ahead;
+
+  int64_t groups() const { return (depth + kGroup - 1) / kGroup; }
 };
 
 /// Each row of a times the strip b [depth][32].

@@ -10,6 +10,8 @@ namespace {
 
 // More rows than this go in several passes, so that their staged form stays in the cache.
 constexpr int64_t kRowsPerPass = 264;
+// sum_blocks() takes so many at once.
+constexpr int64_t kStagedRows = 4;
 
 class LinearKernel final : public Kernel {
  public:
@@ -55,7 +57,10 @@ class LinearKernel final : public Kernel {
     for (; pass.first_row < rows; pass.first_row += pass_rows) {
       pass.rows = std::min(pass_rows, rows - pass.first_row);
       // Staging an element costs several times what most loops spend on one.
-      for_each_row(call.threads, pass.rows, 4 * depth_, [&](int64_t row, int thread) { stage(pass, row, thread); });
+      for_each_row(
+          call.threads, ceil_div(pass.rows, kStagedRows), 4 * kStagedRows * depth_, [&](int64_t index, int thread) {
+            stage_rows(pass, index * kStagedRows, std::min(kStagedRows, pass.rows - index * kStagedRows), thread);
+          });
       call.threads.for_each(ceil_div(pass.rows, tasks.rows_each) * shares, [&](int64_t task, int thread) {
         run_task(pass, tasks, task / shares * tasks.rows_each, task % shares, thread);
       });
@@ -129,6 +134,12 @@ class LinearKernel final : public Kernel {
     return pass;
   }
 
+  void stage_rows(const Pass& pass, int64_t first, int64_t count, int thread) const {
+    for (int64_t row = first; row < first + count; ++row) stage(pass, row, thread);
+    for (int64_t block = 0; uses_int8() && block < products_[0].blocks(); ++block)
+      isa_.integers.sum_blocks(&pass.codes.at(first, block), count, products_[0].groups_in(block), form_, 0);
+  }
+
   void stage(const Pass& pass, int64_t row, int thread) const {
     const float* x = pass.operand(FusedLinear::kInput) + pass.place_of(row) * depth_;
     float* staged = pass.floats.row(uses_int8() ? thread : row);
@@ -150,11 +161,11 @@ class LinearKernel final : public Kernel {
       const int64_t groups = products_[0].groups_in(index);
       if (given_scale) {
         const Rounding rounding{nullptr, *given_scale, 0, raise};
-        block.scales.fill(isa_.round_to_codes(x, groups * kGroup, rounding, block.codes.data()) ? *given_scale : NAN);
+        block.scales.fill(isa_.round_to_codes({x}, 1, groups * kGroup, rounding, {block.codes.data()}) ? *given_scale
+                                                                                                       : NAN);
       } else {
         isa_.encode_block(x, groups, op_.scales_by_group(), raise, block);
       }
-      isa_.integers.sum_block(block, groups, form_, 0);
     }
   }
 

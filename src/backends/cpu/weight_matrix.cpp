@@ -145,8 +145,8 @@ void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targe
   const int64_t bytes_per_input = streams ? 0 : x.rows * int64_t{sizeof(ActivationBlock)} / kBlock;
   for_pieces(to.first, width, kBlock, bytes_per_input, [&](const Piece& piece, const Piece& next) {
     const int64_t block = piece.first / kBlock;
-    Int8Product product{&x.codes.at(0, block), x.codes.zero_point,   x.rows,
-                        groups_in(block),      result_of(piece, to), codes_of(streams ? piece : next)};
+    Int8Product product{&x.codes.at(0, block),   x.codes.zero_point,   x.rows,
+                        piece.end - piece.first, result_of(piece, to), codes_of(streams ? piece : next)};
     if (streams) product.ahead.data += kStreamBytesAhead;
     if (!packed_->is_general())
       isa_.integers.multiply_integer_block(product,
@@ -160,7 +160,7 @@ void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targe
 
 void WeightMatrix::multiply_general(const Int8Product& product, const Piece& piece) const {
   const int64_t first = piece.first / kGroup;
-  const GeneralStrip block = packed_->general_strip(piece.strip, first, first + product.groups);
+  const GeneralStrip block = packed_->general_strip(piece.strip, first, first + product.groups());
   const StripFormat& format = block.format;
   // A strip starts with its levels. Each block asks for its share of the next strip's.
   const int64_t share = ceil_div(format.words_offset, blocks());
@@ -173,7 +173,7 @@ void WeightMatrix::multiply_general(const Int8Product& product, const Piece& pie
   isa_.multiply_strip({.a = {product.x->half_sums.data(), sizeof(ActivationBlock) / sizeof(float)},
                        .b = spans.intercepts[0],
                        .rows = product.rows,
-                       .depth = 2 * product.groups,
+                       .depth = 2 * product.groups(),
                        .to = {.c = product.to.c, .start = product.to.c, .width = product.to.width}});
 }
 

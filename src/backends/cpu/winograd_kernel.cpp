@@ -164,6 +164,8 @@ class WinogradKernel final : public Kernel {
   std::vector<float> zeros_;
 };
 
+}  // namespace
+
 // With few channels the transforms cost more than the products that they save.
 bool suits_winograd(const Node& node) {
   const FusedConv& op = *node.op.as<FusedConv>();
@@ -175,8 +177,6 @@ bool suits_winograd(const Node& node) {
          shape[0] >= kStripWidth && shape[1] >= kStripWidth && shape[1] % kPanelWidth == 0 &&
          !node.inputs[FusedConv::kChannelScale];
 }
-
-}  // namespace
 
 std::vector<KernelEntry> winograd_kernels() { return {{FusedConv::kName, construct<WinogradKernel>, suits_winograd}}; }
 

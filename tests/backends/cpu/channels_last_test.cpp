@@ -69,6 +69,23 @@ TEST_P(Conformance, WinogradAtTheEdgesOfItsTiles) {
   }
 }
 
+TEST_P(Conformance, AConvolutionAndItsChannelFiltersAreOneLaunch) {
+  for (int round = 0; round < 16; ++round) {
+    WindowSpec window{
+        {3, 3}, {up_to(3), up_to(2)}, {up_to(2), 1}, {up_to(4) - 1, up_to(4) - 1, up_to(2), up_to(3) - 1}};
+    if (round % 4 == 3) window.kernel = {up_to(3), up_to(4)};
+    const int64_t channels = round == 0 ? 400 : 15 + up_to(60);
+    const Index shape = round == 0 ? Index{1, 2, 5, 60} : Index{up_to(3), up_to(4), 8 + up_to(24), 6 + up_to(12)};
+    TestGraph g;
+    const Term wide =
+        convolved(g, g.input(random_tensor(shape)), channels, round % 3 ? square_window(3, 2) : square_window(1));
+    const Term y = convolved(g, clipped(wide), channels, window, channels);
+    g.output(round % 2 ? clipped(y) : y.apply(Activation{"silu"}));
+    EXPECT_THAT(kernel_names(g), testing::Contains("Conv f32 x f32, depthwise"));
+    expect_defined_result(g);
+  }
+}
+
 TEST_P(Conformance, ChannelsStayLastBetweenConvolutions) {
   for (const int64_t axes : {1, 2}) {
     TestGraph g;

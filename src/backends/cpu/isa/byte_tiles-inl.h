@@ -18,10 +18,14 @@ struct SignedBytes {
   };
   const uint32_t* words;
 
-  HWY_INLINE Ints codes(int64_t group, int step, int vector) const {
+  HWY_INLINE Ints codes(int64_t group, int64_t step, int vector) const {
     return load<Ints>(words + (group * kStepsPerGroup + step) * kStripWidth + vector * kIntLanes);
   }
 };
+
+constexpr int kByteRows = kRegisters == 32 ? 12 : kInPairs ? 4 : 6;
+constexpr int kHalfSteps = kStepsPerGroup / 2;
+constexpr bool kRaisedX = kDots != Dots::signed_quads;
 
 /// What narrow sums start from, so that they end as the weights times the activations less their zero point.
 struct NarrowStarts {
@@ -31,90 +35,126 @@ struct NarrowStarts {
   Ints block[kStripVectors];
 };
 
-struct ByteTiles {
-  static constexpr bool kRaisedX = kDots != Dots::signed_quads;
-  ByteBlock block;
+struct ByteJob {
+  const Int8Product& p;
+  const ByteBlock& block;
   /// If null, no sum stays narrow.
-  const NarrowStarts* narrow = nullptr;
+  const NarrowStarts* narrow;
+  int64_t half_groups;
+  int vectors;
+  bool is_bounded;
+};
 
-  template <int kRows, int kVectors>
-  HWY_INLINE void run(const Int8Product& p, const Corner& at, Fetcher& fetcher) const {
-    if constexpr (kInPairs && kRows > 1) {
-      constexpr float kLargestSquare = 32760.0F * 32760;  // with room for the rounding of a product
-      RunPowers x = at.x[0].powers;
-      PLANISH_UNROLL
-      for (int r = 1; r < kRows; ++r)
-        x = {std::max(x.half_group, at.x[r].powers.half_group), std::max(x.group, at.x[r].powers.group)};
-      if (narrow && x.group * block.powers.group <= kLargestSquare)
-        return run_with<kStepsPerGroup, kRows, kVectors>(p, at, fetcher);
-      if (narrow && x.half_group * block.powers.half_group <= kLargestSquare)
-        return run_with<kStepsPerGroup / 2, kRows, kVectors>(p, at, fetcher);
-    }
-    run_with<1, kRows, kVectors>(p, at, fetcher);
-  }
+/// A NaN passes.
+HWY_INLINE Reals between(Reals lowest, Reals highest, Reals x) {
+#ifdef PLANISH_MM
+  return as<Reals>(PLANISH_MM(min_ps)(highest, PLANISH_MM(max_ps)(lowest, x)));
+#else
+  return lowest > x ? lowest : highest < x ? highest : x;
+#endif
+}
 
-  template <int kSteps, int kRows, int kVectors>
-  HWY_INLINE void run_with(const Int8Product& p, const Corner& at, Fetcher& fetcher) const {
-    const SignedBytes<kSteps> weights{block.words};
-    Ints ones[kVectors];
-    Ints totals[kRows][kVectors];
+template <int kRows>
+HWY_INLINE void end_byte_tile(const ByteJob& job, const Corner& at, const Ints (&totals)[kRows][2]) {
+  Reals results[kRows][2];
+  const StripResult& to = job.p.to;
+  const float* scales = job.block.scales + at.vector * kIntLanes;
+  alignas(kLineBytes) static constexpr float kNoStart[kStripWidth] = {};
+  const ConstRows start = to.start.data ? to.start : ConstRows{kNoStart};
+  PLANISH_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i)
+    results[i / 2][i % 2] =
+        to_reals(totals[i / 2][i % 2]) * (load<Reals>(scales + i % 2 * kIntLanes) * at.x[i / 2].scales[0]) +
+        load<Reals>(place_in(start, at, i / 2, i % 2));
+  if (to.residual.data) {
     PLANISH_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int v = i % kVectors;
-      ones[v] = Ints{} + kPairOfOnes;
-      totals[i / kVectors][v] = kSteps > 1 ? narrow->block[at.vector + v]
-                                : kRaisedX ? load<Ints>(block.starts + (at.vector + v) * kIntLanes)
-                                           : Ints{};
-    }
-    PLANISH_KEEP_ROLLED
-    for (int64_t group = 0; group < p.groups; ++group) {
-      fetcher.turn();
-      if constexpr (kSteps == 1) {
-        add_run<kRaisedX>(weights, at, group, 0, ones, totals);
-      } else {
-        PLANISH_UNROLL
-        for (int first = 0; first < kStepsPerGroup; first += kSteps) {
-          const Ints* starts =
-              kSteps == kStepsPerGroup ? narrow->groups[group] : narrow->half_groups[2 * group + first / kSteps];
-          Ints sums[kRows][kVectors];
-          PLANISH_UNROLL
-          for (int i = 0; i < kRows * kVectors; ++i)
-            sums[i / kVectors][i % kVectors] = starts[at.vector + i % kVectors];
-          add_run<kRaisedX>(weights, at, group, first, ones, sums);
-          PLANISH_UNROLL
-          for (int i = 0; i < kRows * kVectors; ++i) {
-            Ints& total = totals[i / kVectors][i % kVectors];
-            total = add_scaled<CodeClass<8, 0, kSteps>>(total, sums[i / kVectors][i % kVectors], ones[0]);
-          }
-        }
-      }
-    }
-    finish(p.to, at, totals);
+    for (int i = 0; i < 2 * kRows; ++i) results[i / 2][i % 2] += load<Reals>(place_in(to.residual, at, i / 2, i % 2));
   }
-
-  template <int kRows, int kVectors>
-  HWY_INLINE void finish(const StripResult& to, const Corner& at, const Ints (&totals)[kRows][kVectors]) const {
+  if (job.is_bounded) {
     const Reals lowest = to.bounds.lowest - Reals{};
     const Reals highest = to.bounds.highest - Reals{};
     PLANISH_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors;
-      const int v = i % kVectors;
-      const Reals scales = load<Reals>(block.scales + (at.vector + v) * kIntLanes) * at.x[r].scales[0];
-      Reals result = to_reals(totals[r][v]) * scales + addend(to.start, at, r, v);
-      if (to.residual.data) result += addend(to.residual, at, r, v);
-      result = lowest > result ? lowest : result;
-      store(highest < result ? highest : result, place_in(to.c, at, r, v));
+    for (int i = 0; i < 2 * kRows; ++i) results[i / 2][i % 2] = between(lowest, highest, results[i / 2][i % 2]);
+  }
+  const FloatRows c = to.c;
+  PLANISH_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i) store(results[i / 2][i % 2], place_in(c, at, i / 2, i % 2));
+}
+
+/// Two vectors of outputs. As a function of its own it leaves the compiler enough registers.
+template <int kSteps, int kRows>
+HWY_NOINLINE void byte_tile(const ByteJob& job, int64_t row, int vector, Fetcher& fetcher) {
+  constexpr int kRun = SignedBytes<kSteps>::Class::kRun;
+  const Corner at{job.p.x + row, row, vector};
+  const Ints ones[2] = {Ints{} + kPairOfOnes, Ints{} + kPairOfOnes};
+  Ints totals[kRows][2];
+  PLANISH_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i)
+    totals[i / 2][i % 2] = kSteps > 1 ? job.narrow->block[vector + i % 2]
+                           : kRaisedX ? load<Ints>(job.block.starts + (vector + i % 2) * kIntLanes)
+                                      : Ints{};
+  const SignedBytes<kSteps> weights{job.block.words + vector * kIntLanes};
+  const Ints* starts =
+      kSteps == 1 ? nullptr : (kSteps == kHalfSteps ? job.narrow->half_groups[0] : job.narrow->groups[0]) + vector;
+  PLANISH_KEEP_ROLLED
+  for (int64_t step = 0, end = job.half_groups * kHalfSteps; step < end; step += kRun) {
+    if constexpr (kSteps == 1) {
+      if (!kInPairs || !job.narrow) fetcher.turn();
+      add_run<kRaisedX>(weights, {at.x}, step / kStepsPerGroup, 0, ones, totals);
+    } else {
+      Ints sums[kRows][2];
+      PLANISH_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = starts[i % 2];
+      starts += kStripVectors;
+      add_run<kRaisedX>(weights, {at.x}, 0, step, ones, sums);
+      PLANISH_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i)
+        totals[i / 2][i % 2] = add_scaled<CodeClass<8, 0, kSteps>>(totals[i / 2][i % 2], sums[i / 2][i % 2], ones[0]);
     }
   }
-};
+  end_byte_tile(job, at, totals);
+}
+
+/// The tile whose sums stay narrow for longest.
+template <int kRows>
+HWY_INLINE auto safe_byte_tile(const ByteJob& job, int64_t row) {
+  if constexpr (kInPairs && kRows > 1) {
+    if (!job.narrow) return byte_tile<1, kRows>;
+    constexpr float kLargestSquare = 32760.0F * 32760;  // with room for the rounding of a product
+    const ActivationBlock* x = job.p.x + row;
+    RunPowers most = x->powers;
+    PLANISH_UNROLL
+    for (int r = 1; r < kRows; ++r)
+      most = {std::max(most.half_group, x[r].powers.half_group), std::max(most.group, x[r].powers.group)};
+    if (job.half_groups % 2 == 0 && most.group * job.block.powers.group <= kLargestSquare)
+      return byte_tile<kStepsPerGroup, kRows>;
+    if (most.half_group * job.block.powers.half_group <= kLargestSquare) return byte_tile<kHalfSteps, kRows>;
+  }
+  return byte_tile<1, kRows>;
+}
+
+/// Covers the rows with tiles of `kRows`, and the rest with smaller ones. The first to run look ahead.
+template <int kRows>
+HWY_INLINE void cover_bytes(const ByteJob& job, int64_t row) {
+  const int64_t count = (job.p.rows - row) / kRows;
+  const int64_t turns = count * ceil_div(job.vectors, 2) * (job.narrow ? 1 : job.p.groups());
+  Fetcher fetcher(row == 0 ? job.p.ahead : Lookahead{}, turns);
+  for (; row + kRows <= job.p.rows; row += kRows) {
+    const auto tile = safe_byte_tile<kRows>(job, row);
+    for (int vector = 0; vector < job.vectors; vector += 2) {
+      if (job.narrow) fetcher.turn();
+      tile(job, row, vector, fetcher);
+    }
+  }
+  if constexpr (kRows > 1) cover_bytes<std::bit_floor(kRows - 1U)>(job, row);
+}
 
 #ifdef PLANISH_SUMS_IN_PAIRS
 void find_narrow_starts(const Int8Product& p, const ByteBlock& block, NarrowStarts& out) {
   const SignedBytes<1> weights{block.words};
   const Ints zeros = plus_to_bytes(Ints{}, static_cast<uint8_t>(128 + p.zero_point));
   for (int vector = 0; vector < kStripVectors; ++vector) {
-    for (int64_t group = 0; group < p.groups; ++group) {
+    for (int64_t group = 0; group < p.groups(); ++group) {
       WrappingShorts halves[2] = {};
       PLANISH_UNROLL
       for (int step = 0; step < kStepsPerGroup; ++step)
@@ -132,14 +172,6 @@ HWY_INLINE __m256i folded(__m256i a, __m256i b) {
   return _mm256_adds_epu16(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
 }
 
-/// Of sums of half squares, which may have saturated.
-HWY_INLINE float largest_power(__m256i halves) {
-  const __m128i most = _mm_max_epu16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-  const int half = ~_mm_cvtsi128_si32(_mm_minpos_epu16(_mm_xor_si128(most, _mm_set1_epi32(-1)))) & 0xffff;
-  constexpr float kAnyRun = 16 * 254 * 254;
-  return half < 32767 ? 2 * static_cast<float>(half) : kAnyRun;
-}
-
 /// Halves are rounded up, and keep a pair's sum within 16 bits for longer.
 HWY_INLINE __m256i half_squares(const int8_t* group, __m256i zero) {
   const auto codes = load<__m256i>(group);
@@ -147,21 +179,58 @@ HWY_INLINE __m256i half_squares(const int8_t* group, __m256i zero) {
   return _mm256_maddubs_epi16(sizes, _mm256_avg_epu8(sizes, __m256i{}));
 }
 
-RunPowers powers_of(const ActivationBlock& x, int64_t groups, int zero_point) {
+void find_powers(ActivationBlock* x, int64_t rows, int64_t groups, int zero_point) {
   const __m256i zero = _mm256_set1_epi8(static_cast<char>(128 + zero_point));
-  __m256i of_halves{};
-  __m256i of_groups{};
-  for (int64_t group = 0; group < groups; group += 4) {
-    __m256i squares[4];
+  for (int64_t row = 0; row < rows; row += 4) {
+    ActivationBlock* four[4];
     PLANISH_UNROLL
-    for (int i = 0; i < 4; ++i) squares[i] = half_squares(&x.codes[std::min(group + i, groups - 1) * kGroup], zero);
-    const __m256i halves = folded(folded(squares[0], squares[1]), folded(squares[2], squares[3]));
-    of_halves = _mm256_max_epu16(of_halves, halves);
-    of_groups = _mm256_max_epu16(of_groups, _mm256_adds_epu16(halves, _mm256_permute2x128_si256(halves, halves, 1)));
+    for (int i = 0; i < 4; ++i) four[i] = x + std::min(row + i, rows - 1);
+    // A word for each row.
+    __m128i of_halves{};
+    __m128i of_groups{};
+    for (int64_t first = 0; first < groups * kGroup; first += kGroup) {
+      __m256i squares[4];
+      PLANISH_UNROLL
+      for (int i = 0; i < 4; ++i) squares[i] = half_squares(&four[i]->codes[first], zero);
+      const __m256i halves = folded(folded(squares[0], squares[2]), folded(squares[1], squares[3]));
+      const __m128i early = _mm256_castsi256_si128(halves);
+      const __m128i late = _mm256_extracti128_si256(halves, 1);
+      of_halves = _mm_max_epu16(of_halves, _mm_max_epu16(early, late));
+      of_groups = _mm_max_epu16(of_groups, _mm_adds_epu16(early, late));
+    }
+    const __m256i both =
+        _mm256_set_m128i(_mm_unpackhi_epi32(of_halves, of_groups), _mm_unpacklo_epi32(of_halves, of_groups));
+    const __m256i most = _mm256_srli_epi32(_mm256_max_epu16(both, _mm256_slli_epi32(both, 16)), 16);
+    const __m256i saturated = _mm256_cmpgt_epi32(most, _mm256_set1_epi32(INT16_MAX - 1));
+    const __m256 powers = _mm256_cvtepi32_ps(
+        _mm256_blendv_epi8(_mm256_slli_epi32(most, 1), _mm256_set1_epi32(16 * 254 * 254), saturated));
+    RunPowers each[4];
+    std::memcpy(each, &powers, sizeof each);
+    PLANISH_UNROLL
+    for (int i = 0; i < 4; ++i) four[i]->powers = each[i];
   }
-  return {largest_power(of_halves), largest_power(of_groups)};
 }
+#else
+void find_powers(ActivationBlock*, int64_t, int64_t, int) {}
 #endif
+
+void multiply_byte_block(const Int8Product& p, const ByteBlock& block) {
+  ByteJob job{p,
+              block,
+              nullptr,
+              ceil_div(p.depth, kGroup / 2),
+              static_cast<int>(ceil_div(p.to.width, kIntLanes)),
+              p.to.bounds != Bounds{}};
+#ifdef PLANISH_SUMS_IN_PAIRS
+  constexpr int64_t kFewestNarrowRows = 8;  // finding the starts costs as much as a row
+  NarrowStarts starts;
+  if (p.rows >= kFewestNarrowRows) {
+    find_narrow_starts(p, block, starts);
+    job.narrow = &starts;
+  }
+#endif
+  cover_bytes<kByteRows>(job, 0);
+}
 
 }  // namespace
 }  // namespace planish::cpu

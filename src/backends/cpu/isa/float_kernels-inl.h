@@ -25,6 +25,7 @@ Isa float_loops() {
           .encode_block = encode_block,
           .round_to_codes = round_to_codes,
           .join_windows = join_windows,
+          .slide_square = slide_square,
           .spread_tile = spread_tile,
           .gather_tile = gather_tile,
           .normalize = normalize,

@@ -10,7 +10,7 @@ namespace planish::cpu {
 namespace {
 
 template <WindowRun::Join kJoin, int kPlaces>
-HWY_INLINE void join_places(const WindowRun& run, const float* x, float* y) {
+HWY_INLINE void join_places(const WindowRun& run, const float* x, FloatRows y) {
   using enum WindowRun::Join;
   for_lanes(run.channels, [&](auto d, int64_t channel) HWY_ATTR {
     const auto start = kJoin == max ? hn::Set(d, -INFINITY) : run.bias ? hn::LoadU(d, run.bias + channel) : hn::Zero(d);
@@ -31,23 +31,74 @@ HWY_INLINE void join_places(const WindowRun& run, const float* x, float* y) {
     PLANISH_UNROLL
     for (int place = 0; place < kPlaces; ++place)
       hn::StoreU(kJoin == sum ? joined[place] * hn::Set(d, run.factor) : bounded(d, joined[place], run.bounds), d,
-                 y + place * run.channels + channel);
+                 y.row(place) + channel);
   });
 }
 
 template <WindowRun::Join kJoin, int kPlaces = 6>
-void join_run(const WindowRun& shared, int64_t place, float* y) {
+void join_run(const WindowRun& shared, int64_t place, FloatRows y) {
   const WindowRun run = shared;  // a copy cannot alias the results
   for (; place + kPlaces <= run.places; place += kPlaces)
-    join_places<kJoin, kPlaces>(run, run.x + place * run.x_step, y + place * run.channels);
+    join_places<kJoin, kPlaces>(run, run.x + place * run.x_step, y.from(place));
   if constexpr (kPlaces > 1)
     if (place < run.places) join_run<kJoin, kPlaces / 3 + (kPlaces == 2)>(run, place, y);
 }
 
-void join_windows(const WindowRun& run, float* y) {
+void join_windows(const WindowRun& run, FloatRows y) {
   using enum WindowRun::Join;
   if (run.join == weighted_sum) return join_run<weighted_sum>(run, 0, y);
   run.join == sum ? join_run<sum>(run, 0, y) : join_run<max>(run, 0, y);
+}
+
+/// The weights stay in registers, and each column is loaded once for all the windows that hold it.
+template <int kStride>
+void slide_square_by(const SlidingSquare& shared, FloatRows y) {
+  const SlidingSquare s = shared;  // a copy cannot alias the results
+  alignas(kLineBytes) static constexpr float kZeros[kPanelWidth] = {};
+  const auto first_reaching = [&](int64_t distance) { return ceil_div(std::max<int64_t>(distance, 0), kStride); };
+  // Between these places, the columns that a step adds all lie inside.
+  const int64_t inner = std::min(s.places, first_reaching(-s.first - 3 + kStride));
+  const int64_t outer = std::clamp(first_reaching(s.inputs - s.first - 2), inner, s.places);
+  for_lanes(s.channels, [&](auto d, int64_t channel) HWY_ATTR {
+    using Vector = hn::Vec<decltype(d)>;
+    Vector weights[9];
+    PLANISH_UNROLL
+    for (int tap = 0; tap < 9; ++tap) weights[tap] = hn::LoadU(d, s.weights.row(tap) + channel);
+    const float* bias = s.bias ? s.bias + channel : kZeros;
+    ConstRows lines[3];
+    PLANISH_UNROLL
+    for (int i = 0; i < 3; ++i) lines[i] = s.lines[i] ? ConstRows{s.lines[i] + channel, s.channels} : ConstRows{kZeros};
+    // The next window has had all but kStride of its columns, and with a stride of 1 the one after has had one.
+    Vector next = hn::Zero(d);
+    Vector after = hn::Zero(d);
+    const auto step = [&](int64_t column, bool is_inside) HWY_ATTR __attribute__((always_inline)) {
+      Vector sum = next;
+      next = kStride == 1 ? after : hn::LoadU(d, bias);
+      after = hn::LoadU(d, bias);
+      PLANISH_UNROLL
+      for (int tap = 3 - kStride; tap < 3; ++tap) {
+        if (!is_inside && (column + tap < 0 || column + tap >= s.inputs)) continue;
+        PLANISH_UNROLL
+        for (int i = 0; i < 3; ++i) {
+          const Vector x = hn::LoadU(d, lines[i].row(column + tap));
+          sum = hn::MulAdd(x, weights[3 * i + tap], sum);
+          if (tap == 2) next = hn::MulAdd(x, weights[3 * i + 2 - kStride], next);
+          if (kStride == 1) after = hn::MulAdd(x, weights[3 * i], after);
+        }
+      }
+      return bounded(d, sum, s.bounds);
+    };
+    PLANISH_UNROLL
+    for (int back = 2; back > 0; back -= kStride) step(s.first - back, false);
+    int64_t place = 0;
+    for (; place < inner; ++place) hn::StoreU(step(s.first + place * kStride, false), d, y.row(place) + channel);
+    for (; place < outer; ++place) hn::StoreU(step(s.first + place * kStride, true), d, y.row(place) + channel);
+    for (; place < s.places; ++place) hn::StoreU(step(s.first + place * kStride, false), d, y.row(place) + channel);
+  });
+}
+
+void slide_square(const SlidingSquare& square, FloatRows y) {
+  square.stride == 1 ? slide_square_by<1>(square, y) : slide_square_by<2>(square, y);
 }
 
 /// Along one axis, whose elements are `step` apart.

@@ -12,9 +12,6 @@ namespace {
 constexpr int64_t kStoredRows = 16;
 /// Twelve sums and their totals fill 32 registers. With 16 the totals lie in memory, which costs little once a group.
 constexpr int kUnpackedRows = 6;
-constexpr int kByteRows = kRegisters == 32 ? 12 : kInPairs ? 4 : 6;
-/// Finding NarrowStarts costs as much as a row.
-[[maybe_unused]] constexpr int64_t kNarrowRows = 8;
 
 template <int kRows, int kVectors, class Tiles>
 HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, int64_t row, Lookahead ahead) {
@@ -22,7 +19,7 @@ HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, 
   const Int8Product p = product;
   const int64_t count = (p.rows - row) / kRows;
   const int vectors = static_cast<int>(ceil_div(p.to.width, kIntLanes));
-  Fetcher fetcher(ahead, count * ceil_div(vectors, kVectors) * p.groups);
+  Fetcher fetcher(ahead, count * ceil_div(vectors, kVectors) * p.groups());
   for (const int64_t end = row + count * kRows; row < end; row += kRows) {
     PLANISH_KEEP_ROLLED
     for (int vector = 0; vector < vectors; vector += kVectors)
@@ -58,8 +55,8 @@ void multiply_integers(const Int8Product& p, const uint8_t* data) {
   using Class = std::conditional_t<kBits == 4 && !kInPairs, CodeClass<4, 16, kStepsPerGroup>,
                                    UnpackedClass<kBits, kStepsPerGroup>>;
   UnpackedBlock block;
-  unpack_codes<Class>(stored, p.groups, block);
-  for (int64_t group = 0; group < p.groups; ++group)
+  unpack_codes<Class>(stored, p.groups(), block);
+  for (int64_t group = 0; group < p.groups(); ++group)
     for (int vector = 0; vector < kStripVectors; ++vector)
       block.scales[group][vector] = stored.template scales<Class>(group, vector);
   cover<kUnpackedRows>(IntegerTiles<Unpacked<Class>>{{&block}}, p);
@@ -81,7 +78,7 @@ void multiply_general(const Int8Product& p, const GeneralStrip& block, const Spa
   if (p.rows == 1) return cover<1>(GeneralTiles<Stored>{stored, &spans, kStepsPerGroup / kSteps}, p);
   using Class = UnpackedClass<Stored::Class::kBits, kSteps>;
   UnpackedBlock unpacked;
-  unpack_codes<Class>(stored, p.groups, unpacked);
+  unpack_codes<Class>(stored, p.groups(), unpacked);
   cover<kUnpackedRows>(GeneralTiles<Unpacked<Class>>{{&unpacked}, &spans, kStepsPerGroup / kSteps}, p);
 }
 
@@ -98,17 +95,6 @@ void multiply_general_block(const Int8Product& p, const GeneralStrip& block, con
   multiply_general_by_width<kStepsPerGroup / 2>(p, block, spans);
 }
 
-void multiply_byte_block(const Int8Product& p, const ByteBlock& block) {
-#ifdef PLANISH_SUMS_IN_PAIRS
-  if (p.rows >= kNarrowRows) {
-    NarrowStarts starts;
-    find_narrow_starts(p, block, starts);
-    return cover<kByteRows>(ByteTiles{block, &starts}, p);
-  }
-#endif
-  cover<kByteRows>(ByteTiles{block}, p);
-}
-
 /// Two sums of 16 bits, or their total, times `-factor`.
 HWY_INLINE int32_t start_from(int32_t first, int32_t second, int32_t factor) {
   if constexpr (!kInPairs) return -factor * (first + second);
@@ -116,11 +102,7 @@ HWY_INLINE int32_t start_from(int32_t first, int32_t second, int32_t factor) {
                               static_cast<uint32_t>(-factor * second) << 16);
 }
 
-void sum_block(ActivationBlock& x, int64_t groups, BlockForm form, [[maybe_unused]] int zero_point) {
-#ifdef PLANISH_SUMS_IN_PAIRS
-  if (form == BlockForm::bytes) x.powers = powers_of(x, groups, zero_point);
-#endif
-  if (form == BlockForm::bytes) return;
+void sum_block(ActivationBlock& x, int64_t groups, BlockForm form) {
   for (int64_t group = 0; group < groups; ++group) {
     int32_t whole[2] = {};
     PLANISH_UNROLL
@@ -143,6 +125,11 @@ void sum_block(ActivationBlock& x, int64_t groups, BlockForm form, [[maybe_unuse
     }
     x.group_starts[group] = start_from(whole[0], whole[1], 16);
   }
+}
+
+void sum_blocks(ActivationBlock* x, int64_t rows, int64_t groups, BlockForm form, int zero_point) {
+  if (form == BlockForm::bytes) return find_powers(x, rows, groups, zero_point);
+  for (int64_t row = 0; row < rows; ++row) sum_block(x[row], groups, form);
 }
 
 double spin_integers(int64_t turns) {
@@ -173,7 +160,7 @@ namespace {
 IntegerLoops integer_loops() {
   return {.byte_raise = kDots == Dots::signed_quads ? 0 : 128,
           .saturates_pairs = kInPairs,
-          .sum_block = sum_block,
+          .sum_blocks = sum_blocks,
           .multiply_integer_block = multiply_integer_block,
           .multiply_general_block = multiply_general_block,
           .multiply_byte_block = multiply_byte_block,

@@ -146,13 +146,14 @@ struct Corner {
 /// Adds the products of a run of steps to `sums`. Where sums are pairs, signed weights widen theirs at once, times
 /// `factors`. `kRaisedX` says that the activations are the unsigned side.
 template <bool kRaisedX = false, class Source, int kRows, int kVectors>
-HWY_INLINE void add_run(const Source& weights, const Corner& at, int64_t group, int first_step,
+HWY_INLINE void add_run(const Source& weights, const Corner& at, int64_t group, int64_t first_step,
                         [[maybe_unused]] const Ints (&factors)[kVectors], Ints (&sums)[kRows][kVectors]) {
 #ifdef PLANISH_MATRIX_DOTS
   if constexpr (kRows % 2 == 0) return add_matrix_run(weights, at, group, first_step, sums);
 #endif
   PLANISH_UNROLL
-  for (int step = first_step; step < first_step + Source::Class::kRun; ++step) {
+  for (int done = 0; done < Source::Class::kRun; ++done) {
+    const int64_t step = first_step + done;
     Ints codes[kVectors];
     PLANISH_UNROLL
     for (int v = 0; v < kVectors; ++v) codes[v] = weights.codes(group, step, at.vector + v);
@@ -204,7 +205,7 @@ struct IntegerTiles {
   HWY_INLINE void run(const Int8Product& p, const Corner& at, Fetcher& fetcher) const {
     Ints totals[kRows][kVectors] = {};
     PLANISH_KEEP_ROLLED
-    for (int64_t group = 0; group < p.groups; ++group) {
+    for (int64_t group = 0, groups = p.groups(); group < groups; ++group) {
       fetcher.turn();
       Ints scales[kVectors];
       PLANISH_UNROLL
@@ -253,7 +254,7 @@ struct GeneralTiles {
       results[i / kVectors][i % kVectors] = addend(p.to.start, at, i / kVectors, i % kVectors);
     }
     PLANISH_KEEP_ROLLED
-    for (int64_t group = 0; group < p.groups; ++group) {
+    for (int64_t group = 0, groups = p.groups(); group < groups; ++group) {
       fetcher.turn();
       PLANISH_UNROLL
       for (int part = 0; part < kRuns; ++part) {

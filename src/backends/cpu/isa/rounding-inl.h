@@ -32,7 +32,7 @@ void encode_block(const float* x, int64_t groups, bool scales_by_group, int rais
 }
 
 template <bool kHasFactors, bool kMultiplies>
-bool round_row(const float* x, int64_t n, const Rounding& shared, int8_t* codes) {
+bool round_rows(ConstRows rows, int64_t count, int64_t n, const Rounding& shared, StridedRows<int8_t> out) {
   const Rounding r = shared;  // a copy cannot alias the results
   const float inverse = 1 / r.scale;
   const Bounds quotients{-127 - r.zero_point, 127 - r.zero_point};
@@ -40,7 +40,9 @@ bool round_row(const float* x, int64_t n, const Rounding& shared, int8_t* codes)
   const auto offset = static_cast<uint8_t>(static_cast<int>(r.zero_point) + r.raise);
   FloatVector wide_sum = hn::Zero(Floats{});  // of bounded numbers, so it shows any NaN
   float sum = 0;
-  for_lanes(n, [&](auto d, int64_t i) HWY_ATTR {
+  const float* x = rows.data;
+  int8_t* codes = out.data;
+  const auto round = [&](auto d, int64_t i) HWY_ATTR {
     auto value = hn::LoadU(d, x + i);
     if constexpr (kHasFactors) value *= hn::LoadU(d, r.factors + i);
     if constexpr (kMultiplies) {
@@ -58,15 +60,22 @@ bool round_row(const float* x, int64_t n, const Rounding& shared, int8_t* codes)
     const auto words = hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, value + hn::Set(d, 0x1.8p23F));
     const hn::Rebind<uint8_t, decltype(d)> bytes;
     hn::StoreU(hn::TruncateTo(bytes, words) + hn::Set(bytes, offset), bytes, reinterpret_cast<uint8_t*>(codes) + i);
-  });
+  };
+  for (int64_t row = 0; row < count; ++row) {
+    x = rows.row(row);
+    codes = out.row(row);
+    // The last vector overlaps the one before it, which is faster than single lanes.
+    if (n < kLanes) for_lanes(n, round);
+    for (int64_t i = 0; n >= kLanes && i < n; i += kLanes) round(Floats{}, std::min(i, n - kLanes));
+  }
   return !std::isnan(sum) && hn::AllFalse(Floats{}, hn::IsNaN(wide_sum));
 }
 
-bool round_to_codes(const float* x, int64_t n, const Rounding& r, int8_t* codes) {
+bool round_to_codes(ConstRows x, int64_t rows, int64_t n, const Rounding& r, StridedRows<int8_t> codes) {
   // With fused multiply-adds, one correction makes a product with the reciprocal as exact as a division.
   if (HWY_NATIVE_FMA && r.scale >= Encode::kNegligible && r.scale <= 1 / Encode::kNegligible)
-    return r.factors ? round_row<true, true>(x, n, r, codes) : round_row<false, true>(x, n, r, codes);
-  return r.factors ? round_row<true, false>(x, n, r, codes) : round_row<false, false>(x, n, r, codes);
+    return r.factors ? round_rows<true, true>(x, rows, n, r, codes) : round_rows<false, true>(x, rows, n, r, codes);
+  return r.factors ? round_rows<true, false>(x, rows, n, r, codes) : round_rows<false, false>(x, rows, n, r, codes);
 }
 
 void round_to_grid(const float* x, CodeGrid grid, int64_t n, float* y) {
