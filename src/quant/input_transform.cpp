@@ -40,8 +40,10 @@ std::vector<float> summed_over_taps(std::span<const float> columns, int64_t taps
 // the two are equal in every channel.
 std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> input_powers,
                                      int64_t taps) {
-  // Calibration may not have seen a quiet channel wake up, so none is trusted to be far below the usual.
-  constexpr float kQuietest = 0.05F;
+  // Calibration may not have seen a quiet channel wake up, so none is trusted to be far below the usual. A
+  // convolution's channels fire on rare features, and no rotation spreads that, so only its loudest are evened out.
+  const float quietest = taps ? 8 : 0.05F;
+  taps = std::max<int64_t>(taps, 1);
   constexpr float kEmptyColumn = 1e-12F;
   constexpr float kLargestFactor = 1e6F;
   const std::vector<float> powers = summed_over_taps(input_powers, taps);
@@ -50,7 +52,7 @@ std::vector<float> balancing_factors(std::span<const Constant> weights, std::spa
   const float usual_column = typical(columns);
   std::vector<float> factors;
   for (size_t channel = 0; channel < powers.size(); ++channel) {
-    const float ratio = (columns[channel] / usual_column + kEmptyColumn) / (powers[channel] / usual_input + kQuietest);
+    const float ratio = (columns[channel] / usual_column + kEmptyColumn) / (powers[channel] / usual_input + quietest);
     factors.push_back(std::clamp(std::pow(ratio, 0.25F), 1 / kLargestFactor, kLargestFactor));
   }
   return factors;

@@ -185,9 +185,12 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
     damp(hessian, is_also_table ? kTiedDamping : kDamping);
   }
   std::vector<float> factors;
-  if (has_statistics && recipe.smooth)
-    factors = balancing_factors(weights, diagonal_of(hessian), std::max<int64_t>(site.taps, 1));
+  if (has_statistics && recipe.smooth) factors = balancing_factors(weights, diagonal_of(hessian), site.taps);
   transform_ = site.transform(std::move(factors), recipe);
+  // Other pictures wake features that these did not.
+  constexpr float kAssumedShare = 0.1F;
+  if (has_statistics && site.taps)
+    add_assumed_patches(hessian, site.taps, kAssumedShare * typical(diagonal_of(hessian)));
   if (has_statistics) transform_->apply_to_hessian(hessian, threads);
   feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
   if (site.assumes_patches(recipe))

@@ -18,19 +18,24 @@ std::vector<float> diagonal_of(const Tensor& square) {
   return diagonal;
 }
 
-Tensor assumed_patch_hessian(int64_t taps, int64_t channels) {
+void add_assumed_patches(const Tensor& hessian, int64_t taps, float power) {
   // Beside a power of 1 that is each entry's own. They are modest, so that white noise loses little by them.
   constexpr float kSharedInChannel = 1;
   constexpr float kSharedByAll = 0.3F;
-  const int64_t width = taps * channels;
-  Tensor hessian(DType::f32, {width, width});
+  const int64_t width = hessian.shape()[0];
+  const int64_t channels = width / taps;
   const std::span<float> entries = hessian.values<float>();
-  std::ranges::fill(entries, kSharedByAll);
+  for (float& entry : entries) entry += kSharedByAll * power;
   for (int64_t row = 0; row < width; ++row) {
     for (int64_t column = row % channels; column < width; column += channels)
-      entries[row * width + column] += kSharedInChannel;
-    entries[row * width + row] += 1;
+      entries[row * width + column] += kSharedInChannel * power;
+    entries[row * width + row] += power;
   }
+}
+
+Tensor assumed_patch_hessian(int64_t taps, int64_t channels) {
+  Tensor hessian(DType::f32, {taps * channels, taps * channels});
+  add_assumed_patches(hessian, taps, 1);
   return hessian;
 }
 
