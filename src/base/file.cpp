@@ -117,8 +117,12 @@ void release_mapped(const void* data, size_t bytes) {
   const std::lock_guard lock(mappings().mutex);
   const auto mapping = mappings().sizes.lower_bound(begin);
   if (mapping == mappings().sizes.end() || begin + bytes > mapping->first + mapping->second) return;
-  const size_t lead = (begin - mapping->first) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(begin - lead), bytes + lead, MADV_DONTNEED);
+  // Reading one byte can map this much around it, which no neighbour that was released before would release again.
+  constexpr size_t kLargestFolio = size_t{2} << 20;
+  const size_t offset = begin - mapping->first;
+  const size_t first = offset / kLargestFolio * kLargestFolio;
+  const size_t end = std::min(mapping->second, ((offset + bytes) / kLargestFolio + 1) * kLargestFolio);
+  madvise(const_cast<std::byte*>(mapping->first + first), end - first, MADV_DONTNEED);
 }
 
 OutputFile::OutputFile(Path path) : path_(std::move(path)) {

@@ -16,20 +16,38 @@ void with_constant_width(int bits, const Body& body) {
   if constexpr (kBits > 1) with_constant_width<kBits - 1>(bits, body);
 }
 
+// Eight codes at a time.
+template <int kBits>
+void pack_whole(const uint8_t* __restrict codes, size_t packs, uint32_t* __restrict words) {
+  if constexpr (kBits == 8)
+    return static_cast<void>(std::copy_n(codes, packs * kCodesPerPack, reinterpret_cast<uint8_t*>(words)));
+  for (size_t pack = 0; pack < packs; ++pack, codes += kCodesPerPack) {
+#pragma GCC unroll 4
+    for (int width = 4; width > 0; width /= 2) {
+      const int low_bit = kBits & -(2 * width);
+      for (int word = 0, pairs = 4 / width; word < (kBits & width); ++word) {
+        uint64_t joined = 0;
+        for (int pair = 0; pair < pairs; ++pair) {
+          uint64_t eight = 0;
+          std::memcpy(&eight, codes + sizeof eight * (word * pairs + pair), sizeof eight);
+          joined |= (eight >> low_bit & ((1U << width) - 1) * 0x0101010101010101U) << 2 * width * pair;
+        }
+        *words++ = static_cast<uint32_t>(joined | joined >> (32 - width));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void pack_codes(std::span<const uint8_t> codes, int bits, uint32_t* words) {
   with_constant_width(bits, [&](auto width) {
-    for (size_t first = 0; first < codes.size(); first += kCodesPerPack, words += width) {
-      CodeQuads quads{};
-      if (codes.size() - first >= kCodesPerPack)
-        std::memcpy(quads.data(), &codes[first], kCodesPerPack);
-      else
-        std::memcpy(quads.data(), &codes[first], codes.size() - first);
-      CodeQuads pack{};
-      for (int step = 0; step < kCodesPerPack / 4; ++step) add_code_quad(pack.data(), width, step, quads[step]);
-      std::copy_n(pack.begin(), width(), words);
-    }
+    const size_t packs = codes.size() / kCodesPerPack;
+    pack_whole<width>(codes.data(), packs, words);
+    if (codes.size() % kCodesPerPack == 0) return;
+    std::array<uint8_t, kCodesPerPack> last{};
+    std::ranges::copy(codes.subspan(packs * kCodesPerPack), last.begin());
+    pack_whole<width>(last.data(), 1, words + packs * width);
   });
 }
 

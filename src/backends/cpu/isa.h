@@ -107,6 +107,8 @@ struct IntegerLoops {
   void (*sum_blocks)(ActivationBlock*, int64_t rows, int64_t groups, BlockForm, int zero_point);
   /// Leaves out the scale of each output.
   void (*multiply_integer_block)(const Int8Product&, const IntegerStrip& block);
+  /// Likewise, for one row and a whole strip.
+  void (*stream_integer_strip)(const Int8Rows& x, const IntegerStrip&, float* y);
   /// Leaves out the intercepts.
   void (*multiply_general_block)(const Int8Product&, const GeneralStrip& block, const Spans&);
   void (*multiply_byte_block)(const Int8Product&, const ByteBlock&);

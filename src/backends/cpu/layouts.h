@@ -49,6 +49,15 @@ struct IntegerStrip {
   const uint32_t* words(int64_t group) const {
     return reinterpret_cast<const uint32_t*>(data + words_offset(bits, group));
   }
+
+  /// Calls `body` with the width as a constant.
+  template <class Body>
+  void with_bits(const Body& body) const {
+    if (bits == 4) return body(std::integral_constant<int, 4>{});
+    if (bits == 5) return body(std::integral_constant<int, 5>{});
+    if (bits == 6) return body(std::integral_constant<int, 6>{});
+    body(std::integral_constant<int, 8>{});
+  }
 };
 
 /// Where the strips of a weight in any other packed encoding keep what. Each level comes first, entry by entry with

@@ -1,6 +1,7 @@
 #include "backends/cpu/packed_weight.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "base/file.h"
 
@@ -46,6 +47,28 @@ void with_raw_elements(const Tensor& part, const Body& body) {
   if (size_of(part.dtype()) == 1) return body(static_cast<uint8_t*>(part.data()));
   if (size_of(part.dtype()) == 2) return body(static_cast<uint16_t*>(part.data()));
   body(static_cast<uint32_t*>(part.data()));
+}
+
+// Lays rows of words side by side, as `place_of(word)[lane]`. Four by four, that takes a few shuffles.
+template <class PlaceOf>
+void interleave_words(const uint32_t* rows, int64_t lanes, int64_t count, const PlaceOf& place_of) {
+  using Four = uint32_t __attribute__((vector_size(16)));
+  const int64_t whole_lanes = lanes / 4 * 4;
+  const int64_t whole_words = count / 4 * 4;
+  for (int64_t lane = 0; lane < whole_lanes; lane += 4) {
+    for (int64_t word = 0; word < whole_words; word += 4) {
+      std::array<Four, 4> v;
+      for (int i = 0; i < 4; ++i) std::memcpy(&v[i], rows + (lane + i) * count + word, sizeof(Four));
+      __builtin_prefetch(rows + (lane + 4) * count + 4 * word);
+      for (int round = 0; round < 2; ++round)
+        v = {__builtin_shufflevector(v[0], v[2], 0, 4, 1, 5), __builtin_shufflevector(v[0], v[2], 2, 6, 3, 7),
+             __builtin_shufflevector(v[1], v[3], 0, 4, 1, 5), __builtin_shufflevector(v[1], v[3], 2, 6, 3, 7)};
+      for (int i = 0; i < 4; ++i) std::memcpy(place_of(word + i) + lane, &v[i], sizeof(Four));
+    }
+  }
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    for (int64_t word = lane < whole_lanes ? whole_words : 0; word < count; ++word)
+      place_of(word)[lane] = rows[lane * count + word];
 }
 
 bool has_fp8_nan(std::span<const uint32_t> words) {
@@ -119,17 +142,17 @@ PackedWeight::PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byt
 void PackedWeight::pack_integer_strip(const EncodedTensor& rows, int64_t index) {
   const int bits = encoding_.bits;
   const int64_t lanes = rows.rows();
-  const int64_t row_words = groups_ * bits;
-  const uint32_t* words = rows.codes().values<uint32_t>().data();
   const int8_t* scales = rows.scales(0).values<int8_t>().data();
   uint8_t* strip = start_of(index);
+  std::vector<uint32_t*> places(groups_ * bits);
   for (int64_t group = 0; group < groups_; ++group) {
     auto* scales_out = reinterpret_cast<int8_t*>(strip + IntegerStrip::scales_offset(bits, group));
     auto* words_out = reinterpret_cast<uint32_t*>(strip + IntegerStrip::words_offset(bits, group));
-    for (int64_t lane = 0; lane < lanes; ++lane) scales_out[lane] = scales[lane * groups_ + group];
-    for (int64_t word = group * bits, end = word + bits; word < end; ++word, words_out += kStripWidth)
-      for (int64_t lane = 0; lane < lanes; ++lane) words_out[lane] = words[lane * row_words + word];
+    for (int64_t lane = 0, groups = groups_; lane < lanes; ++lane) scales_out[lane] = scales[lane * groups + group];
+    for (int word = 0; word < bits; ++word) places[group * bits + word] = words_out + word * kStripWidth;
   }
+  interleave_words(rows.codes().values<uint32_t>().data(), lanes, std::ssize(places),
+                   [by_word = places.data()](int64_t word) { return by_word[word]; });
   convert_elements(rows.scales(1).data(), DType::bf16, &row_scales_[index * kStripWidth], DType::f32, lanes);
 }
 
@@ -139,8 +162,13 @@ void PackedWeight::pack_general_strip(const EncodedTensor& rows, int64_t index) 
     const Tensor& part = rows.parts()[next++];
     with_raw_elements(part, [&]<class T>(T* from) {
       T* to = reinterpret_cast<T*>(start_of(index) + offset);
-      for (int64_t entry = 0, count = part.shape()[1]; entry < count; ++entry, to += kStripWidth)
-        for (int64_t lane = 0; lane < lanes; ++lane) to[lane] = from[lane * count + entry];
+      const int64_t count = part.shape()[1];
+      if constexpr (sizeof(T) == 4) {
+        interleave_words(from, lanes, count, [to](int64_t word) { return to + word * kStripWidth; });
+      } else {
+        for (int64_t entry = 0; entry < count; ++entry, to += kStripWidth)
+          for (int64_t lane = 0; lane < lanes; ++lane) to[lane] = from[lane * count + entry];
+      }
     });
   }
   if (format_.has_signed_bytes())

@@ -9,9 +9,8 @@ namespace {
 
 // With float activations, up to this many rows read encoded weights directly, and more share an expanded strip.
 constexpr int64_t kDirectRows = 2;
-// Up to this many rows are bound by memory. They read the weights as one stream, and ask for it this far ahead.
+// Up to this many rows are bound by memory. They read the weights as one stream.
 constexpr int64_t kStreamingRows = 16;
-constexpr int64_t kStreamBytesAhead = 8192;
 // A piece of a float strip stays in the first-level cache, and the activations that several strips share in the second.
 constexpr int64_t kFloatPieceDepth = 128;
 constexpr int64_t kSharedActivationBytes = 384 << 10;
@@ -141,6 +140,12 @@ Lookahead WeightMatrix::codes_of(const Piece& piece) const {
 }
 
 void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targets& to) const {
+  if (x.rows == 1 && !packed_->is_general()) {
+    for (int64_t column = 0; column < width; column += kStripWidth)
+      isa_.integers.stream_integer_strip(
+          x.codes, packed_->integer_strip((to.first + column) / kStripWidth, 0, groups()), to.sums.data + column);
+    return;
+  }
   const bool streams = x.rows <= kStreamingRows;
   const int64_t bytes_per_input = streams ? 0 : x.rows * int64_t{sizeof(ActivationBlock)} / kBlock;
   for_pieces(to.first, width, kBlock, bytes_per_input, [&](const Piece& piece, const Piece& next) {
@@ -170,11 +175,15 @@ void WeightMatrix::multiply_general(const Int8Product& product, const Piece& pie
   isa_.find_spans(block, static_cast<float>(format.centre()), !format.is_symmetric(), spans);
   isa_.integers.multiply_general_block(product, block, spans);
   if (format.is_symmetric()) return;
-  isa_.multiply_strip({.a = {product.x->half_sums.data(), sizeof(ActivationBlock) / sizeof(float)},
+  isa_.multiply_panel({.a = product.x->half_sums.data(),
+                       .a_row = sizeof(ActivationBlock) / sizeof(float),
                        .b = spans.intercepts[0],
                        .rows = product.rows,
                        .depth = 2 * product.groups(),
-                       .to = {.c = product.to.c, .start = product.to.c, .width = product.to.width}});
+                       .c = product.to.c,
+                       .accumulate = true,
+                       .b_step = kStripWidth,
+                       .panels = kStripWidth / kPanelWidth});
 }
 
 void WeightMatrix::multiply_strips(const StagedRows& x, int64_t width, const Targets& to) const {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/file.h"
 
 namespace planish {
 namespace {
@@ -191,7 +192,10 @@ Constant constant_from_ggml(uint32_t ggml_type, const std::vector<int64_t>& shap
     return EncodedTensor::deferred(shape, encoding, fill, {bytes});
   }
   const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % type.block_bytes == 0;
-  const Tensor aligned = is_aligned ? bytes : TensorView(bytes).copy();
+  // A vector that stayed mapped would keep megabytes of the matrices around it resident.
+  const bool stays_mapped = is_aligned && shape.size() > 1;
+  const Tensor aligned = stays_mapped ? bytes : TensorView(bytes).copy();
+  if (!stays_mapped) release_mapped(bytes.data(), bytes.bytes());
   return make_constant({encoding.float_type(), shape, aligned.data(), std::make_shared<Tensor>(aligned)});
 }
 

@@ -32,14 +32,29 @@ bool ends_a_turn(std::string_view token) {
 // A large vocabulary is written as text, since a tree of it would take many times the memory.
 class JsonItems {
  public:
-  void add(const std::string& item) { text_.append(text_.empty() ? "" : ",").append(item); }
+  void add_entry(std::string_view key, size_t number) {
+    append_string(text_.empty() ? "" : ",", key);
+    text_.append(":").append(std::to_string(number));
+  }
+  void add_pair(std::string_view left, std::string_view right) {
+    append_string(text_.empty() ? "[" : ",[", left);
+    append_string(",", right);
+    text_ += ']';
+  }
   const std::string& text() const { return text_; }
 
  private:
+  void append_string(std::string_view before, std::string_view text) {
+    const auto needs_escape = [](unsigned char byte) { return byte < ' ' || byte == '"' || byte == '\\'; };
+    text_ += before;
+    if (std::ranges::any_of(text, needs_escape) || valid_utf8_length(text) < text.size())
+      text_ += json_text(Json(text));
+    else
+      text_.append(1, '"').append(text).append(1, '"');
+  }
+
   std::string text_;
 };
-
-std::string json_string(std::string_view text) { return json_text(Json(text)); }
 
 class TokenizerTranslator {
  public:
@@ -60,7 +75,7 @@ class TokenizerTranslator {
     describe_post_processor();
 
     JsonItems vocabulary;
-    for (size_t id = 0; id < tokens_.size(); ++id) vocabulary.add(fmt::format("{}:{}", json_string(token(id)), id));
+    for (size_t id = 0; id < tokens_.size(); ++id) vocabulary.add_entry(token(id), id);
     const auto opened = [](const Json& object) { return json_text(object).substr(1); };
     result_.files.tokenizer_json = fmt::format(R"({{"model":{{"vocab":{{{}}},"merges":[{}],{},{})", vocabulary.text(),
                                                merges_.text(), opened(model_), opened(root_));
@@ -112,7 +127,7 @@ class TokenizerTranslator {
     for (const std::string_view merge : value("merges").texts()) {
       const size_t space = merge.find(' ', 1);
       if (space == std::string_view::npos) value("merges").refuse("holds what is no pair. Convert the model again");
-      add_merge(merge.substr(0, space), merge.substr(space + 1));
+      merges_.add_pair(merge.substr(0, space), merge.substr(space + 1));
     }
   }
 
@@ -157,11 +172,8 @@ class TokenizerTranslator {
     }
     std::ranges::sort(pairs);
     for (const Pair& pair : pairs)
-      add_merge(tokens_[pair.id].substr(0, -pair.minus_left_bytes), tokens_[pair.id].substr(-pair.minus_left_bytes));
-  }
-
-  void add_merge(std::string_view left, std::string_view right) {
-    merges_.add(fmt::format("[{},{}]", json_string(left), json_string(right)));
+      merges_.add_pair(tokens_[pair.id].substr(0, -pair.minus_left_bytes),
+                       tokens_[pair.id].substr(-pair.minus_left_bytes));
   }
 
   void add_special_tokens() {

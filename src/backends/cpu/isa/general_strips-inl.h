@@ -15,8 +15,6 @@ using WordVector = hn::Vec<Words>;
 
 using SpanFloats = float[2 * kGroupsPerBlock][kStripWidth];
 
-constexpr int kBytesAhead = 8192;
-
 template <class T>
 HWY_INLINE FloatVector load_entries(const T* from) {
   if constexpr (std::is_integral_v<T>)
@@ -26,20 +24,22 @@ HWY_INLINE FloatVector load_entries(const T* from) {
 }
 
 template <class T>
-HWY_INLINE void apply_level(const uint8_t* strip, StripFormat::Level level, uint32_t first, int count, bool multiplies,
-                            SpanFloats& out) {
+HWY_INLINE void apply_level(const uint8_t* strip, StripFormat::Level level, uint32_t first, uint32_t count,
+                            bool multiplies, SpanFloats& out) {
   const Floats d;
   const T* entry = reinterpret_cast<const T*>(strip + level.offset) + first / level.spans_per_entry * kStripWidth;
   uint32_t left = level.spans_per_entry - first % level.spans_per_entry;
-  for (int span = 0; span < count; ++span) {
+  for (uint32_t span = 0; span < count; left = level.spans_per_entry, entry += kStripWidth) {
+    FloatVector values[kStripWidth / kLanes];
     PLANISH_UNROLL
-    for (int lane = 0; lane < kStripWidth; lane += kLanes) {
-      const FloatVector value = load_entries(entry + lane);
-      hn::Store(multiplies ? value * hn::Load(d, out[span] + lane) : value, d, out[span] + lane);
+    for (int lane = 0; lane < kStripWidth; lane += kLanes) values[lane / kLanes] = load_entries(entry + lane);
+    for (const uint32_t end = span + std::min(left, count - span); span < end; ++span) {
+      PLANISH_UNROLL
+      for (int lane = 0; lane < kStripWidth; lane += kLanes) {
+        const FloatVector value = values[lane / kLanes];
+        hn::Store(multiplies ? value * hn::Load(d, out[span] + lane) : value, d, out[span] + lane);
+      }
     }
-    if (--left > 0) continue;
-    left = level.spans_per_entry;
-    entry += kStripWidth;
   }
 }
 
@@ -160,7 +160,7 @@ void dot_block(const GeneralStrip& strip, const Spans& spans, const float* x, fl
     FloatVector sums[4] = {hn::LoadU(d, y + lane), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
     for (int64_t group = strip.first; group < strip.end; ++group) {
       // Ahead through the levels and the words alike, and on into the next strip.
-      const uint8_t* ahead = strip.data + group * format.mean_group_bytes + kBytesAhead;
+      const uint8_t* ahead = strip.data + group * format.mean_group_bytes + kStreamBytesAhead;
       PLANISH_UNROLL
       for (int line = 0; line < 2 * (Form::kBits + 2) && lane == 0; ++line)
         __builtin_prefetch(ahead + kLineBytes * line);

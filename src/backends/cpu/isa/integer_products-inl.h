@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kStoredRows = 16;
 /// Twelve sums and their totals fill 32 registers. With 16 the totals lie in memory, which costs little once a group.
 constexpr int kUnpackedRows = 6;
+/// One row leaves registers for this many vectors, which then share its activations.
+constexpr int kRowVectors = std::min(kStripVectors, 4);
 
 template <int kRows, int kVectors, class Tiles>
 HWY_NOINLINE int64_t run_tiles(const Tiles& shared, const Int8Product& product, int64_t row, Lookahead ahead) {
@@ -62,11 +64,27 @@ void multiply_integers(const Int8Product& p, const uint8_t* data) {
   cover<kUnpackedRows>(IntegerTiles<Unpacked<Class>>{{&block}}, p);
 }
 
+template <int kBits>
+void stream_integers(const Int8Rows& x, const IntegerStrip& strip, float* y) {
+  StreamFetcher<IntegerStrip::pair_bytes(kBits) / 2 * kRowVectors / kStripVectors> fetcher(strip.data);
+  std::fill_n(y, kStripWidth, 0.0F);
+  for (int64_t first = 0; first < strip.groups; first += kGroupsPerBlock) {
+    const Int8Product p{.x = &x.at(0, first / kGroupsPerBlock),
+                        .depth = std::min(kGroupsPerBlock, strip.groups - first) * kGroup,
+                        .to = {{y}, {y}}};
+    const IntegerTiles<StoredIntegers<kBits>> tiles{{strip.data + IntegerStrip::scales_offset(kBits, first)}};
+    PLANISH_KEEP_ROLLED
+    for (int vector = 0; vector < kStripVectors; vector += kRowVectors)
+      tiles.template run<1, kRowVectors>(p, {p.x, 0, vector}, fetcher);
+  }
+}
+
 void multiply_integer_block(const Int8Product& p, const IntegerStrip& block) {
-  if (block.bits == 4) return multiply_integers<4>(p, block.data);
-  if (block.bits == 5) return multiply_integers<5>(p, block.data);
-  if (block.bits == 6) return multiply_integers<6>(p, block.data);
-  multiply_integers<8>(p, block.data);
+  block.with_bits([&](auto bits) { multiply_integers<bits>(p, block.data); });
+}
+
+void stream_integer_strip(const Int8Rows& x, const IntegerStrip& strip, float* y) {
+  strip.with_bits([&](auto bits) { stream_integers<bits>(x, strip, y); });
 }
 
 template <int kBits, bool kHasTable, int kSteps>
@@ -75,7 +93,7 @@ void multiply_general(const Int8Product& p, const GeneralStrip& block, const Spa
   Stored stored{{}, block.words(block.first)};
   for (int byte = 0; kHasTable && byte < kVectorBytes; byte += 16)
     std::memcpy(reinterpret_cast<uint8_t*>(&stored.table) + byte, block.format.table.data(), 16);
-  if (p.rows == 1) return cover<1>(GeneralTiles<Stored>{stored, &spans, kStepsPerGroup / kSteps}, p);
+  if (p.rows == 1) return cover<1, kRowVectors>(GeneralTiles<Stored>{stored, &spans, kStepsPerGroup / kSteps}, p);
   using Class = UnpackedClass<Stored::Class::kBits, kSteps>;
   UnpackedBlock unpacked;
   unpack_codes<Class>(stored, p.groups(), unpacked);
@@ -162,6 +180,7 @@ IntegerLoops integer_loops() {
           .saturates_pairs = kInPairs,
           .sum_blocks = sum_blocks,
           .multiply_integer_block = multiply_integer_block,
+          .stream_integer_strip = stream_integer_strip,
           .multiply_general_block = multiply_general_block,
           .multiply_byte_block = multiply_byte_block,
           .spin = spin_integers};

@@ -47,18 +47,10 @@ HWY_INLINE FloatVector group_scales(const IntegerStrip& strip, int64_t group, in
   return hn::ConvertTo(Floats{}, hn::PromoteTo(hn::RebindToSigned<Floats>{}, narrow));
 }
 
-template <class Body>
-HWY_INLINE void with_bits(int bits, const Body& body) {
-  if (bits == 4) return body(std::integral_constant<int, 4>{});
-  if (bits == 5) return body(std::integral_constant<int, 5>{});
-  if (bits == 6) return body(std::integral_constant<int, 6>{});
-  body(std::integral_constant<int, 8>{});
-}
-
 void dot_integer_strip(const IntegerStrip& strip, const float* x, float* y) {
   const Floats d;
   std::fill_n(y, kStripWidth, 0.0F);
-  with_bits(strip.bits, [&](auto bits) HWY_ATTR {
+  strip.with_bits([&](auto bits) HWY_ATTR {
     for (int64_t group = 0; group < strip.groups; ++group) {
       for (int lane = 0; lane < kStripWidth; lane += kLanes) {
         FloatVector sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
@@ -73,7 +65,7 @@ void dot_integer_strip(const IntegerStrip& strip, const float* x, float* y) {
 }
 
 void expand_integer_strip(const IntegerStrip& strip, float* out) {
-  with_bits(strip.bits, [&](auto bits) HWY_ATTR {
+  strip.with_bits([&](auto bits) HWY_ATTR {
     for (int64_t group = 0; group < strip.groups; ++group) {
       for (int lane = 0; lane < kStripWidth; lane += kLanes) {
         const FloatVector scales = group_scales(strip, group, lane);

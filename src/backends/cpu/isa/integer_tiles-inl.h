@@ -202,7 +202,7 @@ struct IntegerTiles {
   Source weights;
 
   template <int kRows, int kVectors>
-  HWY_INLINE void run(const Int8Product& p, const Corner& at, Fetcher& fetcher) const {
+  HWY_INLINE void run(const Int8Product& p, const Corner& at, auto& fetcher) const {
     Ints totals[kRows][kVectors] = {};
     PLANISH_KEEP_ROLLED
     for (int64_t group = 0, groups = p.groups(); group < groups; ++group) {

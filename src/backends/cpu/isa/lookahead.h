@@ -25,4 +25,23 @@ class Fetcher {
   uint32_t stride_;
 };
 
+/// Weights that are read once, in order, are asked for this far ahead.
+inline constexpr int64_t kStreamBytesAhead = 3072;
+
+/// A Fetcher for such a stream, which each turn takes `kBytes` of.
+template <int64_t kBytes>
+class StreamFetcher {
+ public:
+  explicit StreamFetcher(const uint8_t* stream) : next_(stream + kStreamBytesAhead) {}
+
+  __attribute__((always_inline)) void turn() {
+    PLANISH_UNROLL
+    for (int64_t done = 0; done < kBytes; done += kLineBytes) __builtin_prefetch(next_ + done, 0, 2);
+    next_ += kBytes;
+  }
+
+ private:
+  const uint8_t* next_;
+};
+
 }  // namespace planish::cpu

@@ -58,21 +58,24 @@ void scale_by(const float* x, float factor, const float* shift, int64_t n, float
 constexpr float kExpLimit = 60;
 
 template <class D, class V>
-HWY_INLINE V times_sigmoid(D d, V x, V argument) {
-  const V clamped = hn::Min(hn::Max(argument, hn::Set(d, -kExpLimit)), hn::Set(d, kExpLimit));
+HWY_INLINE V silu_of(D d, V x) {
+  const V clamped = hn::Min(hn::Max(x, hn::Set(d, -kExpLimit)), hn::Set(d, kExpLimit));
   return x / (hn::Set(d, 1.0F) + bounded_exp(d, hn::Neg(clamped)));
 }
 
-// The eighth root of the normal distribution's tail is nearly a polynomial. This minimax fit leaves GELU within 1e-8,
-// before rounding.
-template <class D, class V>
-HWY_INLINE V exact_gelu(D d, V x) {
-  const V distance = hn::Min(hn::Abs(x), hn::Set(d, 6.0F));
-  V tail = hn::Set(d, -2.88223532e-7F);
+// A GELU is x times a distribution function, and the eighth root of its tail is nearly a polynomial. Before
+// rounding, these minimax fits leave the exact one within 1e-8 and that with tanh within 2e-7.
+constexpr std::array kNormalTailRoot{-2.88223532e-7F, 7.36585571e-6F,  -5.95748279e-5F, 3.21554071e-5F, 1.50812441e-3F,
+                                     -6.75666321e-4F, -3.19261439e-2F, -9.14578736e-2F, 0.917004043F};
+constexpr std::array kTanhTailRoot{2.69683653e-7F, -7.76679008e-6F, 7.33051493e-5F,  -2.97114137e-4F, 3.65402491e-4F,
+                                   1.26815983e-3F, -4.69197548e-4F, -3.19534950e-2F, -9.14559960e-2F, 0.917004043F};
+
+template <class D, class V, size_t kTerms>
+HWY_INLINE V gelu_of(D d, V x, const std::array<float, kTerms>& tail_root, float reach) {
+  const V distance = hn::Min(hn::Abs(x), hn::Set(d, reach));
+  V tail = hn::Set(d, tail_root[0]);
   PLANISH_UNROLL
-  for (const float factor : {7.36585571e-6F, -5.95748279e-5F, 3.21554071e-5F, 1.50812441e-3F, -6.75666321e-4F,
-                             -3.19261439e-2F, -9.14578736e-2F, 0.917004043F})
-    tail = hn::MulAdd(tail, distance, hn::Set(d, factor));
+  for (size_t term = 1; term < kTerms; ++term) tail = hn::MulAdd(tail, distance, hn::Set(d, tail_root[term]));
   PLANISH_UNROLL
   for (int squaring = 0; squaring < 3; ++squaring) tail *= tail;
   return hn::NegMulAdd(distance, tail, hn::IfThenZeroElse(x < hn::Zero(d), x));
@@ -92,14 +95,11 @@ HWY_INLINE void with_activation(ActivationKind kind, const Body& body) {
     case ActivationKind::relu:
       return body([](auto d, auto v) HWY_ATTR { return hn::IfThenZeroElse(v < hn::Zero(d), v); });
     case ActivationKind::silu:
-      return body([](auto d, auto v) HWY_ATTR { return times_sigmoid(d, v, v); });
+      return body([](auto d, auto v) HWY_ATTR { return silu_of(d, v); });
     case ActivationKind::gelu:
-      return body([](auto d, auto v) HWY_ATTR { return exact_gelu(d, v); });
-    case ActivationKind::gelu_tanh:  // (1 + tanh u) / 2 is the sigmoid of 2u
-      return body([](auto d, auto v) HWY_ATTR {
-        constexpr float kSlope = std::numbers::inv_sqrtpi_v<float> * std::numbers::sqrt2_v<float> * 2;
-        return times_sigmoid(d, v, v * hn::MulAdd(v * v, hn::Set(d, kSlope * 0.044715F), hn::Set(d, kSlope)));
-      });
+      return body([](auto d, auto v) HWY_ATTR { return gelu_of(d, v, kNormalTailRoot, 6); });
+    case ActivationKind::gelu_tanh:
+      return body([](auto d, auto v) HWY_ATTR { return gelu_of(d, v, kTanhTailRoot, 5.5F); });
   }
 }
 
@@ -210,15 +210,26 @@ HWY_INLINE auto rotate_lanes(hn::Vec<EightFloats> v) {
   return v;
 }
 
-// The round that pairs elements `reach` apart, which is at least a vector.
-template <class D>
-HWY_INLINE void rotate_vectors(D d, float* x, int64_t n, int64_t reach) {
-  for (int64_t pair = 0; pair < n / 2; pair += hn::MaxLanes(d)) {
-    float* low = x + pair + (pair & -reach);
-    const auto a = hn::LoadU(d, low);
-    const auto b = hn::LoadU(d, low + reach);
-    hn::StoreU(a + b, d, low);
-    hn::StoreU(a - b, d, low + reach);
+// The rounds that pair elements from `reach` apart, which is at least a vector, to `kCount / 2` times that.
+template <int kCount, class D, class Load>
+HWY_INLINE void rotate_vectors(D d, float* x, int64_t n, int64_t reach, const Load& load) {
+  for (int64_t index = 0; index < n / kCount; index += hn::MaxLanes(d)) {
+    float* first = x + index + (index & -reach) * (kCount - 1);
+    hn::Vec<D> v[kCount];
+    PLANISH_UNROLL
+    for (int i = 0; i < kCount; ++i) v[i] = load(first + i * reach);
+    PLANISH_UNROLL
+    for (int apart = 1; apart < kCount; apart *= 2) {
+      PLANISH_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (i & apart) continue;
+        const auto difference = v[i] - v[i + apart];
+        v[i] += v[i + apart];
+        v[i + apart] = difference;
+      }
+    }
+    PLANISH_UNROLL
+    for (int i = 0; i < kCount; ++i) hn::StoreU(v[i], d, first + i * reach);
   }
 }
 
@@ -226,13 +237,12 @@ void rotate(float* x, int64_t n, int64_t block) {
   const EightFloats d;
   constexpr int64_t kStep = hn::MaxLanes(EightFloats{});
   const auto scale = hn::Set(d, 1 / std::sqrt(static_cast<float>(block)));
-  for (int64_t i = 0; i < n; i += kStep) hn::StoreU(rotate_lanes(hn::LoadU(d, x + i) * scale), d, x + i);
-  for (int64_t reach = kStep; reach < block; reach *= 2) {
-    if (reach < kLanes)
-      rotate_vectors(d, x, n, reach);
-    else
-      rotate_vectors(Floats{}, x, n, reach);
-  }
+  const auto begun = [&](const float* from) HWY_ATTR { return rotate_lanes(hn::LoadU(d, from) * scale); };
+  const auto loaded = [&](const float* from) HWY_ATTR { return hn::LoadU(d, from); };
+  int64_t reach = block >= 8 * kStep ? 8 * kStep : kStep;
+  reach > kStep ? rotate_vectors<8>(d, x, n, kStep, begun) : rotate_vectors<1>(d, x, n, kStep, begun);
+  for (; 4 * reach <= block; reach *= 4) rotate_vectors<4>(d, x, n, reach, loaded);
+  if (reach < block) rotate_vectors<2>(d, x, n, reach, loaded);
 }
 
 void rope(const float* x, const float* table, int64_t head_size, int64_t n, float* y) {
