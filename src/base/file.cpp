@@ -121,7 +121,7 @@ void release_mapped(const void* data, size_t bytes) {
   constexpr size_t kLargestFolio = size_t{2} << 20;
   const size_t offset = begin - mapping->first;
   const size_t first = offset / kLargestFolio * kLargestFolio;
-  const size_t end = std::min(mapping->second, ((offset + bytes) / kLargestFolio + 1) * kLargestFolio);
+  const size_t end = std::min(mapping->second, (offset + bytes + kLargestFolio - 1) / kLargestFolio * kLargestFolio);
   madvise(const_cast<std::byte*>(mapping->first + first), end - first, MADV_DONTNEED);
 }
 

@@ -34,7 +34,7 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
-/// If the range lies in a MappedFile, takes its pages out of this process's resident set. It stays readable.
+/// If the range lies in a MappedFile, takes its pages and some neighbours out of the resident set. All stay readable.
 void release_mapped(const void* data, size_t bytes);
 
 /// An output that appears under its name, whole, on commit(), and otherwise not at all. Where the file system

@@ -34,7 +34,6 @@ class InputTransform {
 
 /// Factors for the weights that read one input, whose columns have the mean squares `powers`. A Conv has a column for
 /// each of `taps` in each channel, and others have 0 taps.
-std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers,
-                                     int64_t taps = 1);
+std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers, int64_t taps);
 
 }  // namespace planish

@@ -90,6 +90,23 @@ TEST(Sweep, BytesKeepTheirPairsSmallAndTakeFeedback) {
   }
 }
 
+TEST(BalancingFactors, LeaveAConvolutionsQuietChannelsAlone) {
+  constexpr int64_t kChannels = 16;
+  constexpr int64_t kTaps = 3;
+  std::vector<float> powers(kTaps * kChannels, 1);
+  for (int64_t first = 0; first < kTaps * kChannels; first += kChannels) {
+    powers[first] = 1e4F;
+    powers[first + 1] = 1e-4F;
+  }
+  const std::array weights{make_constant(floats({1, kTaps * kChannels}, std::vector<float>(powers.size(), 1)))};
+  const std::vector<float> of_conv = balancing_factors(weights, powers, kTaps);
+  ASSERT_EQ(of_conv.size(), kChannels);
+  EXPECT_LT(of_conv[0], of_conv[2] / 4);
+  EXPECT_LT(of_conv[1], of_conv[2] * 1.1);
+  const std::vector<float> of_linear = balancing_factors(weights, powers, 0);
+  EXPECT_GT(of_linear[1], of_linear[2] * 2);
+}
+
 TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
   Graph graph;
   Value* weight = graph.add_constant("w", random_weight(5, 32));

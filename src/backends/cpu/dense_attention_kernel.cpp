@@ -162,16 +162,27 @@ class DenseAttentionKernel final : public Kernel {
                          .a_step = job.queries.column_step(),
                          .panels = job.keys.panels(),
                          .b_panel = job.keys.depth * kPanelWidth});
-    for (int64_t row = 0; row < tile.rows && op_.scale != 1; ++row)
-      isa_.scale_by(tile.scores.row(row), op_.scale, nullptr, count, tile.scores.row(row));
-    for (size_t index = 0; index < op_.masks.size(); ++index) apply_mask(job, tile, index);
+    // The usual mask is added in the same pass as the scale.
+    const ConstRows added = op_.masks.empty() ? ConstRows{} : added_rows(job, tile, 0);
+    for (int64_t row = 0; row < tile.rows && (op_.scale != 1 || added.data); ++row)
+      isa_.scale_by(tile.scores.row(row), op_.scale, added.from(row).data, count, tile.scores.row(row));
+    for (size_t index = added.data ? 1 : 0; index < op_.masks.size(); ++index) apply_mask(job, tile, index);
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* weights = tile.scores.row(row);
       if (!softmax_row(isa_, weights, count, weights) && op_.clears_nan) std::fill_n(weights, count, 0.0F);
     }
   }
 
+  // Absent unless that mask is added, and runs along the rows.
+  ConstRows added_rows(const Job& job, const Tile& tile, size_t index) const {
+    const MatrixStack mask(job.call.inputs[DenseAttention::kFirstMask + 2 * index], result_order_.size(), {});
+    if (op_.masks[index] != DenseAttention::kAdded || mask.column_step() == 0) return {};
+    return {mask.row(job.out.batch(), tile.matrix, tile.first_row), mask.row_step()};
+  }
+
   void apply_mask(const Job& job, const Tile& tile, size_t index) const {
+    if (const ConstRows added = added_rows(job, tile, index); added.data)
+      return isa_.finish(tile.scores, tile.rows, job.keys.columns, {.before = added}, tile.scores);
     const Views operands = job.call.inputs.subspan(DenseAttention::kFirstMask + 2 * index);
     const MatrixStack mask(operands[0], result_order_.size(), {});
     const auto apply = [&]<class T>(T, const auto& change) {
@@ -180,10 +191,6 @@ class DenseAttentionKernel final : public Kernel {
         mask_row(first + row * mask.row_step(), mask.column_step() != 0, job.keys.columns, tile.scores.row(row),
                  change);
     };
-    if (op_.masks[index] == DenseAttention::kAdded && mask.column_step() != 0) {
-      const ConstRows added{mask.row(job.out.batch(), tile.matrix, tile.first_row), mask.row_step()};
-      return isa_.finish(tile.scores, tile.rows, job.keys.columns, {.before = added}, tile.scores);
-    }
     if (op_.masks[index] == DenseAttention::kAdded) return apply(float{}, std::plus{});
     const bool keeps_true = op_.masks[index] == DenseAttention::kKeepsWhereTrue;
     apply(uint8_t{}, [keeps_true, filler = *operands[1].as<float>()](float score, uint8_t choice) {

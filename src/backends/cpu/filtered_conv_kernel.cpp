@@ -57,7 +57,8 @@ class FilteredConvKernel final : public Kernel {
     const int64_t width = std::max<int64_t>(job.plane.across.inputs, 1);
     const int64_t reach = (down.kernel - 1) * down.dilation + 1;
     job.lines_at_a_time = ceil_div(PatchProduct::kMaxPlaces / 2, width);
-    job.held_lines = round_up(job.lines_at_a_time + reach - 1, job.lines_at_a_time);
+    const int64_t needed_lines = std::min(job.lines_at_a_time + reach - 1, std::max<int64_t>(down.inputs, 1));
+    job.held_lines = round_up(needed_lines, job.lines_at_a_time);
 
     const int threads = call.threads.size();
     const int64_t parts = threads / std::gcd<int64_t>(threads, patches.together);

@@ -198,6 +198,8 @@ struct StripResult {
   Bounds bounds{};
   /// Further columns need not be computed.
   int64_t width = kStripWidth;
+  /// A strip's worth of these rows will be needed soon. Either may be absent.
+  std::array<ConstRows, 2> soon{};
 };
 
 /// A block of each row of x times a block of a strip. Only ByteBlocks take a residual or bounds.

@@ -30,6 +30,10 @@ class LinearKernel final : public Kernel {
     }
     for (size_t result = 0; result < results_; ++result) strips_ += products_[result].strips();
     if (node.inputs[FusedLinear::kKeptRows]) zeros_.resize(strips_ * kStripWidth);
+    const auto changes_input = [&](size_t operand) { return node.inputs[operand] != nullptr; };
+    reads_in_place_ = !uses_int8() && !op_.rotation_block && WeightMatrix::suits_rows_of(depth_) &&
+                      depth_ == padded_depth_ && !changes_input(FusedLinear::kNormGain) &&
+                      !changes_input(FusedLinear::kChannelScale);
     for (const std::string& code : codes) name_ += (name_.empty() ? "Linear " : "+") + code;
     name_ += uses_int8() ? " x int8" : " x f32";
   }
@@ -56,11 +60,7 @@ class LinearKernel final : public Kernel {
       if (is_kept(call, row)) pass.places[next++] = row;
     for (; pass.first_row < rows; pass.first_row += pass_rows) {
       pass.rows = std::min(pass_rows, rows - pass.first_row);
-      // Staging an element costs several times what most loops spend on one.
-      for_each_row(
-          call.threads, ceil_div(pass.rows, kStagedRows), 4 * kStagedRows * depth_, [&](int64_t index, int thread) {
-            stage_rows(pass, index * kStagedRows, std::min(kStagedRows, pass.rows - index * kStagedRows), thread);
-          });
+      if (!is_in_place(pass)) stage_pass(pass);
       call.threads.for_each(ceil_div(pass.rows, tasks.rows_each) * shares, [&](int64_t task, int thread) {
         run_task(pass, tasks, task / shares * tasks.rows_each, task % shares, thread);
       });
@@ -83,6 +83,7 @@ class LinearKernel final : public Kernel {
     const float* operand(size_t index) const { return call->inputs[index].as<float>(); }
   };
 
+  bool is_in_place(const Pass& pass) const { return reads_in_place_ && !pass.places; }
   bool uses_int8() const { return op_.input_encoding.is_integer(); }
   int64_t shares_of(size_t result, const ProductTasks& tasks) const {
     return ceil_div(products_[result].outputs(), tasks.width_each);
@@ -134,10 +135,16 @@ class LinearKernel final : public Kernel {
     return pass;
   }
 
-  void stage_rows(const Pass& pass, int64_t first, int64_t count, int thread) const {
-    for (int64_t row = first; row < first + count; ++row) stage(pass, row, thread);
-    for (int64_t block = 0; uses_int8() && block < products_[0].blocks(); ++block)
-      isa_.integers.sum_blocks(&pass.codes.at(first, block), count, products_[0].groups_in(block), form_, 0);
+  void stage_pass(const Pass& pass) const {
+    // Staging an element costs several times what most loops spend on one.
+    const int64_t cost = 4 * kStagedRows * depth_;
+    for_each_row(pass.call->threads, ceil_div(pass.rows, kStagedRows), cost, [&](int64_t index, int thread) {
+      const int64_t first = index * kStagedRows;
+      const int64_t count = std::min(kStagedRows, pass.rows - first);
+      for (int64_t row = first; row < first + count; ++row) stage(pass, row, thread);
+      for (int64_t block = 0; uses_int8() && block < products_[0].blocks(); ++block)
+        isa_.integers.sum_blocks(&pass.codes.at(first, block), count, products_[0].groups_in(block), form_, 0);
+    });
   }
 
   void stage(const Pass& pass, int64_t row, int thread) const {
@@ -175,8 +182,9 @@ class LinearKernel final : public Kernel {
     const int64_t outputs = products_[result].outputs();
     const int64_t first = share * tasks.width_each;
     const int64_t width = std::min(tasks.width_each, outputs - first);
-    const StagedRows x =
-        StagedRows{pass.rows, pass.codes, pass.floats}.part(row, std::min(tasks.rows_each, pass.rows - row));
+    const ConstRows given = ConstRows{pass.operand(FusedLinear::kInput), depth_}.from(pass.first_row);
+    const StagedRows x = StagedRows{pass.rows, pass.codes, is_in_place(pass) ? given : ConstRows(pass.floats)}.part(
+        row, std::min(tasks.rows_each, pass.rows - row));
     const auto multiply = [&](size_t product, Finish finish, FloatRows out) {
       const size_t operand = FusedLinear::kFirstWeight + 2 * product;
       finish.bias = ConstRows{pass.operand(operand + 1)}.from(0, first).data;
@@ -207,6 +215,7 @@ class LinearKernel final : public Kernel {
   int64_t padded_depth_;
   std::vector<WeightMatrix> products_;
   BlockForm form_ = BlockForm::bytes;
+  bool reads_in_place_ = false;
   int64_t strips_ = 0;
   std::vector<float> zeros_;
   std::string name_;

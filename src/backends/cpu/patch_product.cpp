@@ -75,7 +75,15 @@ bool PatchProduct::prepare_next(Job& job) const {
     fail("the zero point {} is no code", r.zero_point);
   if (std::isnan(r.zero_point)) r = {r.factors, NAN, 0, r.raise};
   job.pixels = job.copy || is_int8_ ? job.copy : reinterpret_cast<const std::byte*>(job.x());
-  if (job.copy && !copy_images(job)) r.scale = NAN;
+  if (job.copy && !copy_images(job)) {
+    // A NaN spoils all that share its scale, which must be its own image alone.
+    if (job.images > 1) {
+      job.together = 1;
+      job.images = 0;
+      return prepare_next(job);
+    }
+    r.scale = NAN;
+  }
   if (const float* bias = job.operand(FusedConv::kBias))
     std::copy_n(bias, outputs(), job.bias);
   else
@@ -154,8 +162,7 @@ void PatchProduct::for_patch_runs(const Job& job, Range places, const Take& take
 }
 
 StagedRows PatchProduct::gather(const Job& job, Range places, int thread) const {
-  constexpr int64_t kFloatsPerCacheWay = 1024;  // rows this far apart would evict each other
-  if (job.is_pointwise() && weight_.is_float() && job.channels % kFloatsPerCacheWay != 0)
+  if (job.is_pointwise() && weight_.is_float() && WeightMatrix::suits_rows_of(job.channels))
     return {places.count, {}, ConstRows{reinterpret_cast<const float*>(job.pixels), job.channels}.from(places.first)};
   const FloatRows patches{job.patches[thread], patch_stride()};
   float* start = patches.data;

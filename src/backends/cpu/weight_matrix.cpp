@@ -100,9 +100,13 @@ StripResult WeightMatrix::result_of(const Piece& piece, const Targets& to) const
   const bool ends = column < to.ended;
   const ConstRows start =
       piece.first > 0 ? ConstRows(sums) : ConstRows{ends ? to.finish.bias : nullptr}.from(0, column);
-  if (ends && piece.end == depth_)
-    return {to.out.from(0, column), start, to.finish.before.from(0, column), to.finish.bounds};
-  return {.c = sums, .start = start, .width = std::min(kStripWidth, outputs_ - piece.strip * kStripWidth)};
+  StripResult result{.c = sums, .start = start, .width = std::min(kStripWidth, outputs_ - piece.strip * kStripWidth)};
+  if (piece.end < depth_) return result;
+  if (ends) result = {to.out.from(0, column), start, to.finish.before.from(0, column), to.finish.bounds};
+  // Tiles that end their sums look to the next strip, and others to where finish() will go.
+  if (const int64_t soon = column + (ends ? kStripWidth : 0); to.first + soon < outputs_)
+    result.soon = {to.out.from(0, soon), to.finish.before.from(0, soon)};
+  return result;
 }
 
 // Calls `body(piece, next piece)`. All the strips go through a stretch of depth before any takes the next.

@@ -28,6 +28,8 @@ class WeightMatrix {
 
   static bool can_hold(const Value& weight);
   static bool takes_int8(const Value& weight, bool scales_by_group);
+  /// Whether rows that many floats apart can be multiplied where they lie. Others would evict each other.
+  static bool suits_rows_of(int64_t stride) { return stride % 1024 != 0; }
   /// A constant filter in f32 counts as a matrix over its taps and then its channels.
   WeightMatrix(const Value& weight, const KernelContext& context);
 

@@ -251,6 +251,13 @@ TEST_P(Conformance, ActivationsFarFromZero) {
   }
 }
 
+TEST_P(Conformance, ActivationsHideNothingThatIsNotFinite) {
+  TestGraph g;
+  const Term x = g.input(floats({3}, {-INFINITY, INFINITY, NAN}));
+  for (const char* function : {"relu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
+  expect_each_element(g);
+}
+
 TEST_P(Conformance, BroadcastOperators) {
   const std::vector<Index> shapes{{}, {5}, {3, 1}, {2, 1, 5}, {2, 3, 1}, {1, 1, 1}, {2, 3, 5}};
   for (const Index& left : shapes) {

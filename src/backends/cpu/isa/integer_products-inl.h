@@ -3,6 +3,7 @@
 // Products of int8 activations and integer weights, a block at a time: which tiles serve how many rows.
 
 #include "backends/cpu/isa/byte_tiles-inl.h"
+#include "backends/cpu/isa/run_powers-inl.h"
 
 PLANISH_BEGIN_TARGET
 namespace planish::cpu {

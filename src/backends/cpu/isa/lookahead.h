@@ -25,6 +25,17 @@ class Fetcher {
   uint32_t stride_;
 };
 
+/// Results lie a row apart, where the hardware sees no stream.
+template <int kRows>
+__attribute__((always_inline)) inline void fetch_results(const StripResult& to, int64_t first_row) {
+  for (const ConstRows& rows : to.soon) {
+    if (!rows.data) continue;
+    PLANISH_UNROLL
+    for (int line = 0; line < 2 * kRows; ++line)
+      __builtin_prefetch(rows.row(first_row + line / 2) + line % 2 * kPanelWidth, 0, 2);
+  }
+}
+
 /// Weights that are read once, in order, are asked for this far ahead.
 inline constexpr int64_t kStreamBytesAhead = 3072;
 

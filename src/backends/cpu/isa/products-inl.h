@@ -37,6 +37,15 @@ class RowCursor {
   int64_t stride_;
 };
 
+/// Left to choose the form of the instruction, GCC moves sums between registers, and spills some.
+HWY_INLINE void add_product(FloatVector& sum, FloatVector a, FloatVector b) {
+#if PLANISH_AVX2_OR_WIDER
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int kRows, int kVectors>
 struct FloatTile {
   FloatVector sums[kRows][kVectors];
@@ -72,7 +81,7 @@ struct FloatTile {
     for (int r = 0; r < kRows; ++r) {
       const FloatVector x = hn::Set(Floats{}, a.at(r, ahead));
       PLANISH_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], x, weights[v]);
     }
   }
 
@@ -112,6 +121,7 @@ HWY_NOINLINE int64_t strip_tiles(const StripProduct& shared, int64_t row, int64_
                   count * ceil_div(p.to.width, 2 * kLanes) * (p.depth / kStepsPerTurn));
   const bool is_bounded = p.to.bounds != Bounds{};
   for (; count > 0; --count, row += kRows) {
+    fetch_results<kRows>(p.to, row);
     PLANISH_KEEP_ROLLED
     for (int64_t column = 0; column < p.to.width; column += 2 * kLanes)
       strip_tile<kRows>(p, row, column, is_bounded, fetcher);
@@ -135,6 +145,7 @@ template <int kRows, int kVectors, class B>
 HWY_NOINLINE void panel_tiles(const PanelProduct& shared, int64_t row, int64_t column) {
   const PanelProduct p = shared;
   const int64_t width = p.panels * kPanelWidth;
+  const int64_t unrolled = p.a_step == 1 ? p.depth / kStepsPerTurn * kStepsPerTurn : 0;
   const int64_t count = (width - column) / (kVectors * kLanes);
   Fetcher fetcher(row == 0 && column == 0 ? p.ahead : Lookahead{}, count * ceil_div(p.depth, kStepsPerTurn));
   for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
@@ -142,9 +153,16 @@ HWY_NOINLINE void panel_tiles(const PanelProduct& shared, int64_t row, int64_t c
     tile.clear();
     RowCursor<kRows> a(ConstRows{p.a, p.a_row}.from(row));
     const B* b = static_cast<const B*>(p.b) + column / kPanelWidth * p.b_panel + column % kPanelWidth;
+    int64_t k = 0;
     PLANISH_KEEP_ROLLED
-    for (int64_t k = 0; k < p.depth; ++k, a.advance(p.a_step), b += p.b_step) {
-      if (kRows <= 8 && k % kStepsPerTurn == 0) fetcher.turn();  // more rows hide the wait themselves
+    for (; k < unrolled; k += kStepsPerTurn, a.advance(kStepsPerTurn)) {
+      if (kRows <= 8) fetcher.turn();  // more rows hide the wait themselves
+      PLANISH_UNROLL
+      for (int step = 0; step < kStepsPerTurn; ++step, b += p.b_step) tile.add_step(a, step, b, p.b_panel);
+    }
+    PLANISH_KEEP_ROLLED
+    for (; k < p.depth; ++k, a.advance(p.a_step), b += p.b_step) {
+      if (kRows <= 8 && k % kStepsPerTurn == 0) fetcher.turn();
       tile.add_step(a, 0, b, p.b_panel);
     }
     if (p.accumulate) tile.add_if_any(p.c.from(row, column));

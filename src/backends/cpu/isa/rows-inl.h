@@ -78,7 +78,8 @@ HWY_INLINE V gelu_of(D d, V x, const std::array<float, kTerms>& tail_root, float
   for (size_t term = 1; term < kTerms; ++term) tail = hn::MulAdd(tail, distance, hn::Set(d, tail_root[term]));
   PLANISH_UNROLL
   for (int squaring = 0; squaring < 3; ++squaring) tail *= tail;
-  return hn::NegMulAdd(distance, tail, hn::IfThenZeroElse(x < hn::Zero(d), x));
+  // Times zero, so that -infinity ends as the NaN of the definition.
+  return hn::NegMulAdd(distance, tail, hn::IfThenElse(x < hn::Zero(d), x * hn::Zero(d), x));
 }
 
 template <class Function>
