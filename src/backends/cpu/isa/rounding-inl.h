@@ -31,8 +31,30 @@ void encode_block(const float* x, int64_t groups, bool scales_by_group, int rais
   }
 }
 
+template <class D, class Words>
+HWY_INLINE void store_low_bytes(D, Words words, uint8_t offset, uint8_t* to) {
+  const hn::Rebind<uint8_t, D> bytes;
+  hn::StoreU(hn::TruncateTo(bytes, words) + hn::Set(bytes, offset), bytes, to);
+}
+
+/// Of four vectors, which AVX2 narrows in hardly more steps than one.
+template <class WordsAt>
+HWY_INLINE void store_low_bytes(const WordsAt& words_at, uint8_t offset, uint8_t* to) {
+#if HWY_TARGET == HWY_AVX2
+  const auto low = [&](int index) HWY_ATTR { return _mm256_and_si256(words_at(index).raw, _mm256_set1_epi32(0xff)); };
+  const __m256i mixed = _mm256_packus_epi16(_mm256_packus_epi32(low(0), low(1)), _mm256_packus_epi32(low(2), low(3)));
+  const hn::Full256<uint8_t> bytes;
+  const hn::Vec256<uint8_t> ordered{_mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+  hn::StoreU(ordered + hn::Set(bytes, offset), bytes, to);
+#else
+  PLANISH_UNROLL
+  for (int index = 0; index < 4; ++index) store_low_bytes(Floats{}, words_at(index), offset, to + index * kLanes);
+#endif
+}
+
 template <bool kHasFactors, bool kMultiplies>
 bool round_rows(ConstRows rows, int64_t count, int64_t n, const Rounding& shared, StridedRows<int8_t> out) {
+  constexpr int64_t kFloatsAhead = 512;
   const Rounding r = shared;  // a copy cannot alias the results
   const float inverse = 1 / r.scale;
   const Bounds quotients{-127 - r.zero_point, 127 - r.zero_point};
@@ -41,8 +63,8 @@ bool round_rows(ConstRows rows, int64_t count, int64_t n, const Rounding& shared
   FloatVector wide_sum = hn::Zero(Floats{});  // of bounded numbers, so it shows any NaN
   float sum = 0;
   const float* x = rows.data;
-  int8_t* codes = out.data;
-  const auto round = [&](auto d, int64_t i) HWY_ATTR {
+  uint8_t* codes = nullptr;
+  const auto quotient = [&](auto d, int64_t i) HWY_ATTR {
     auto value = hn::LoadU(d, x + i);
     if constexpr (kHasFactors) value *= hn::LoadU(d, r.factors + i);
     if constexpr (kMultiplies) {
@@ -57,16 +79,21 @@ bool round_rows(ConstRows rows, int64_t count, int64_t n, const Rounding& shared
     else
       sum += hn::GetLane(value);
     // Beside this no bits are left for a fraction, and the lowest hold the nearest integer.
-    const auto words = hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, value + hn::Set(d, 0x1.8p23F));
-    const hn::Rebind<uint8_t, decltype(d)> bytes;
-    hn::StoreU(hn::TruncateTo(bytes, words) + hn::Set(bytes, offset), bytes, reinterpret_cast<uint8_t*>(codes) + i);
+    return hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, value + hn::Set(d, 0x1.8p23F));
   };
+  const auto round = [&](auto d, int64_t i) HWY_ATTR { store_low_bytes(d, quotient(d, i), offset, codes + i); };
+  const int64_t ahead = count > 1 ? round_up(kFloatsAhead, rows.stride) : kFloatsAhead;
   for (int64_t row = 0; row < count; ++row) {
     x = rows.row(row);
-    codes = out.row(row);
+    codes = reinterpret_cast<uint8_t*>(out.row(row));
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+      for (int line = 0; line < 4 * kLanes; line += kPanelWidth) __builtin_prefetch(x + ahead + i + line);
+      store_low_bytes([&](int index) HWY_ATTR { return quotient(Floats{}, i + index * kLanes); }, offset, codes + i);
+    }
     // The last vector overlaps the one before it, which is faster than single lanes.
     if (n < kLanes) for_lanes(n, round);
-    for (int64_t i = 0; n >= kLanes && i < n; i += kLanes) round(Floats{}, std::min(i, n - kLanes));
+    for (; n >= kLanes && i < n; i += kLanes) round(Floats{}, std::min(i, n - kLanes));
   }
   return !std::isnan(sum) && hn::AllFalse(Floats{}, hn::IsNaN(wide_sum));
 }
