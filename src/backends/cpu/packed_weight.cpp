@@ -198,8 +198,8 @@ void PackedWeight::sum_bytes(int64_t index, int64_t lanes) {
     std::array<std::array<int32_t, kPairs>, 2> powers{};
     for (int step = 0; step < kStepsPerGroup; ++step, codes += 2 * kPairs) {
       for (int64_t pair = 0; pair < kPairs; ++pair) {
-        const int first = codes[2 * pair];
-        const int second = codes[2 * pair + 1];
+        const int8_t first = codes[2 * pair];
+        const int8_t second = codes[2 * pair + 1];
         largest_pair = std::max(largest_pair, std::abs(first + second));
         sums[pair] += first + second;
         powers[2 * step / kStepsPerGroup][pair] += first * first + second * second;
