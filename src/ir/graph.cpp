@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "ir/folding.h"
@@ -88,6 +89,11 @@ Values Graph::add_node(const Op& op, Values inputs) {
   return node.outputs;
 }
 
+void Graph::add_output(std::string name, Value* value) {
+  value->output_places.push_back(outputs_.size());
+  outputs_.push_back({std::move(name), value});
+}
+
 Values Graph::constants() const {
   Values found;
   std::unordered_set<const Value*> seen;
@@ -98,8 +104,6 @@ Values Graph::constants() const {
   for (const Output& output : outputs_) consider(output.value);
   return found;
 }
-
-bool Graph::is_output(const Value* value) const { return std::ranges::count(outputs_, value, &Output::value) > 0; }
 
 void Graph::set_operand(Node& node, size_t index, Value* value) {
   PLANISH_CHECK(interchangeable(*node.inputs[index], *value));
@@ -115,8 +119,10 @@ void Graph::replace(Value* old_value, Value* new_value) {
     new_value->users.push_back(user);
   }
   old_value->users.clear();
-  for (Output& output : outputs_)
-    if (output.value == old_value) output.value = new_value;
+  for (const size_t place : std::exchange(old_value->output_places, {})) {
+    outputs_[place].value = new_value;
+    new_value->output_places.push_back(place);
+  }
   if (new_value->name.empty()) std::swap(new_value->name, old_value->name);
 }
 
@@ -160,18 +166,17 @@ void Graph::remove_if_unused(Node& node) {
 }
 
 void Graph::remove_unused() {
-  std::unordered_set<const Value*> outputs;
-  for (const Output& output : outputs_) outputs.insert(output.value);
-  const auto is_used = [&](const Value* value) { return !value->users.empty() || outputs.contains(value); };
   for (auto after = nodes_.end(); after != nodes_.begin();) {
     Node& node = *std::prev(after);
-    if (std::ranges::any_of(node.outputs, is_used) || node.op.traits().writes_state)
+    if (is_needed(node))
       --after;
     else
       erase(node);
   }
-  values_.remove_if(
-      [&](const Value& value) { return !value.producer && !is_used(&value) && !std::ranges::count(inputs_, &value); });
+  const std::unordered_set<const Value*> inputs(inputs_.begin(), inputs_.end());
+  values_.remove_if([&](const Value& value) {
+    return !value.producer && value.users.empty() && !is_output(&value) && !inputs.contains(&value);
+  });
 }
 
 Graph Graph::slice(const Values& further_inputs, const std::vector<Output>& outputs) const {

@@ -21,6 +21,8 @@ struct Value {
   Node* producer = nullptr;
   /// Once for each use.
   std::vector<Node*> users;
+  /// Its places among the graph's outputs.
+  std::vector<size_t> output_places;
 
   const Shape& shape() const { return type.shape; }
 };
@@ -53,7 +55,7 @@ class Graph {
   void fold_while_building() { folds_ = true; }
   /// add_node() for an operator with one result.
   Value* add(const Op& op, Values inputs) { return add_node(op, std::move(inputs)).at(0); }
-  void add_output(std::string name, Value* value) { outputs_.push_back({std::move(name), value}); }
+  void add_output(std::string name, Value* value);
 
   const std::list<Node>& nodes() const { return nodes_; }
   std::list<Node>& nodes() { return nodes_; }
@@ -61,7 +63,7 @@ class Graph {
   const std::vector<Output>& outputs() const { return outputs_; }
   /// Those in use, in order of first use.
   Values constants() const;
-  bool is_output(const Value* value) const;
+  bool is_output(const Value* value) const { return !value->output_places.empty(); }
 
   /// The new operand must have the old one's dtype and shape.
   void set_operand(Node& node, size_t index, Value* value);
