@@ -12,13 +12,18 @@ endmacro()
 #   DEPENDS       folders that it uses
 #   LIBRARIES     outside libraries
 #   HOT           sources with hot loops: built alone, at -O3
+#   APART         sub-folders that are targets of their own
 #   TEST_DEPENDS  further folders that only its tests use
+#   TEST_OPTION   an option without which it has no tests
 function(planish_folder)
-  cmake_parse_arguments(ARG "" "" "DEPENDS;LIBRARIES;HOT;TEST_DEPENDS" ${ARGN})
+  cmake_parse_arguments(ARG "" "TEST_OPTION" "DEPENDS;LIBRARIES;HOT;APART;TEST_DEPENDS" ${ARGN})
   file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
   get_filename_component(name "${folder}" NAME)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  foreach(part ${ARG_APART})
+    list(FILTER sources EXCLUDE REGEX "/src/${folder}/${part}/")
+  endforeach()
   add_library(planish_${name} STATIC ${sources})
   target_include_directories(planish_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(planish_${name} PUBLIC ${ARG_LIBRARIES})
@@ -34,7 +39,7 @@ function(planish_folder)
   endif()
 
   file(GLOB tests CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp")
-  if(PLANISH_BUILD_TESTS AND tests)
+  if(PLANISH_BUILD_TESTS AND tests AND (NOT ARG_TEST_OPTION OR "${${ARG_TEST_OPTION}}"))
     list(TRANSFORM ARG_TEST_DEPENDS REPLACE "^(.*/)?([^/]+)$" "planish_\\2")
     add_executable(${name}_test ${tests})
     set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

@@ -18,19 +18,33 @@ if(PLANISH_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "${PLANISH_CCACHE}")
 endif()
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno)
+function(add_cxx_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
+add_cxx_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these inside std::string and std::variant.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  add_cxx_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
-  add_compile_options(-Wno-deprecated-declarations)
+  add_cxx_options(-Wno-deprecated-declarations)
 endif()
 if(PLANISH_WERROR)
-  add_compile_options(-Werror)
+  add_cxx_options(-Werror)
 endif()
 if(PLANISH_SANITIZE)
-  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_cxx_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PLANISH_SANITIZE})
+endif()
+
+if(PLANISH_WITH_CUDA)
+  # Machine code for each, and the last one's PTX for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90 CACHE STRING "The cards to build for")
+  enable_language(CUDA)
+  string(APPEND CMAKE_CUDA_FLAGS " -std=c++20") # CMake 3.25.1 does not know the flag
+  set(CMAKE_CUDA_STANDARD_REQUIRED OFF)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()

@@ -12,7 +12,7 @@ build_packages=(
   libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev libxxhash-dev
   libzip-dev libzstd-dev nlohmann-json3-dev
 )
-test_packages=(ccache libgmock-dev libgtest-dev librapidcheck-dev)
+test_packages=(ccache libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev)
 
 say() { echo "$*" >&2; }
 
@@ -57,6 +57,11 @@ need_packages() {
 
 need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${build_packages[@]}" "${test_packages[@]}"; }
+
+# The toolkit is NVIDIA's to install, and often leaves nvcc off the PATH.
+if [[ -d /usr/local/cuda/bin ]]; then PATH=$PATH:/usr/local/cuda/bin; fi
+has_cuda_toolkit() { command -v nvcc >/dev/null; }
+has_gpu_driver() { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]; }
 
 folder_of_preset() { if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi; }
 

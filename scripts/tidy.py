@@ -64,7 +64,9 @@ def main() -> int:
             print(result.stdout + result.stderr, flush=True)
         return result.returncode == 0
 
+    # It cannot read nvcc's commands, and sees the kernels as the emulation compiles them.
     units = json.loads((arguments.build / "compile_commands.json").read_text())
+    units = [unit for unit in units if not unit["file"].endswith(".cu")]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(passes, units))
     return 0 if all(results) else 1

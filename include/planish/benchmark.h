@@ -40,6 +40,7 @@ struct Benchmark {
   int threads = 0;
   uint64_t memory_bytes = 0;
   std::vector<BenchmarkResult> results;
+  std::string device;  ///< The GPU, if one was used.
 };
 
 /// Times language models one after another. They need no tokenizer.

@@ -13,8 +13,8 @@
 namespace planish {
 
 struct RuntimeOptions {
-  int threads = 0;  ///< 0 for one on each physical core that affinity and the container's quota allow.
-  std::string backend = "auto";
+  int threads = 0;               ///< 0 for one on each physical core that affinity and the container's quota allow.
+  std::string backend = "auto";  ///< "auto", "cpu" or "cuda"
   /// Allows formats whose loader may run code that the file holds, such as pickles.
   bool trust_remote_code = false;
   /// Picks a checkpoint's head, by transformers' name for its pipeline. Empty for the checkpoint's own.
@@ -27,6 +27,8 @@ struct RuntimeOptions {
   std::string activations;
   /// "f32", "f16" or "int8". Empty for the model's own: f16 if it rounds activations, and otherwise f32.
   std::string kv_cache;
+  /// The most of a GPU's memory that one model plans with, in bytes; 0 for all that is free.
+  uint64_t device_memory = 0;
 };
 
 struct LoadOptions {

@@ -63,6 +63,9 @@ class Keywords {
   void read(RuntimeOptions& runtime) const {
     read("threads", runtime.threads);
     read("backend", runtime.backend);
+    std::string device_memory;
+    read("device_memory", device_memory);
+    if (!device_memory.empty()) runtime.device_memory = parse_bytes(device_memory);
     read("trust_remote_code", runtime.trust_remote_code);
     read("task", runtime.task);
     read("base", runtime.base);

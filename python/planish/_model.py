@@ -216,6 +216,7 @@ def load(
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
+    device_memory: int | str | None = None,
     trust_remote_code: bool = False,
 ) -> Model:
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name.
@@ -235,5 +236,6 @@ def load(
         context=context,
         threads=threads,
         backend=backend,
+        device_memory=None if device_memory is None else str(device_memory),
         trust_remote_code=trust_remote_code,
     )

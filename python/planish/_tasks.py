@@ -76,6 +76,7 @@ def quantize(
     task: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
+    device_memory: int | str | None = None,
     trust_remote_code: bool = False,
 ) -> QuantizeReport:
     """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`."""
@@ -101,6 +102,7 @@ def quantize(
             **_choices_of(model, task),
             threads=threads,
             backend=backend,
+            device_memory=None if device_memory is None else str(device_memory),
             trust_remote_code=trust_remote_code or _all_trusted(model),
             **data_options("calib", calib, names, Path(scratch)),
             **data_options("data", data, names, Path(scratch)),
@@ -122,6 +124,7 @@ def evaluate(
     kv_cache: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
+    device_memory: int | str | None = None,
     trust_remote_code: bool = False,
 ) -> Scores:
     """Scores a model on data, and against a reference if there is one. The keywords are the flags of `planish eval`."""
@@ -140,6 +143,7 @@ def evaluate(
             kv_cache=kv_cache or loaded_with.get("kv_cache"),
             threads=threads,
             backend=backend,
+            device_memory=None if device_memory is None else str(device_memory),
             trust_remote_code=trust_remote_code or _all_trusted(model, reference),
             **data_options("data", data, _input_names(model, task, trust_remote_code), Path(scratch)),
         )

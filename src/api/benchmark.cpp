@@ -39,15 +39,15 @@ double batch_error(Engine& engine, std::span<const TokenId> tokens, int64_t batc
   return relative_difference(last, final_logits(*decoder, text_of(batch - 1), true));
 }
 
-// The portable kernels are too slow for the whole prompt, so they check a short one. The whole one is checked by
-// reaching its last token through both the prompt kernels and the decoding kernels.
+// The portable kernels, or for a GPU the CPU's, are too slow for the whole prompt, so they check a short one. The whole
+// one is checked by reaching its last token through both the prompt kernels and the decoding kernels.
 double output_error(Engine& engine, const Workload& workload, ThreadPool& threads) {
   constexpr int64_t kShortPrompt = 8;
   const std::vector<TokenId> tokens = random_tokens(workload.longest_sequence(), engine.vocabulary());
   const std::span<const TokenId> start = std::span(tokens).first(std::min(kShortPrompt, std::ssize(tokens)));
   const std::unique_ptr<Decoder> timed = engine.make_decoder(KvCache::pages_for(std::ssize(tokens)));
-  CpuBackend portable(threads, cpu::available_isas().back());
-  Decoder plain(compile(paged_for_generation(engine.bundle().graph), portable), threads, 1);
+  CpuBackend other(threads, engine.device_name().empty() ? cpu::available_isas().back() : cpu::chosen_isa());
+  Decoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
   return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
                    relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)),
                    workload.batch > 1 ? batch_error(engine, start, workload.batch) : 0});
@@ -97,8 +97,10 @@ Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptio
   for (const std::string& name : models) {
     trim_heap();
     reset_peak_resident_bytes();
-    Engine engine(load_bundle(name, Contents::everything, options.runtime), threads);
     Workload workload{1, options.prompt_tokens, options.new_tokens, options.depth};
+    Engine engine(load_bundle(name, Contents::everything, options.runtime), threads, options.runtime,
+                  workload.longest_sequence() * std::ranges::max(options.batch_sizes));
+    report.device = engine.device_name();
     engine.require_language_model();
     engine.check_length(workload.longest_sequence(), "the sequence to time");
     const size_t first = report.results.size();

@@ -40,9 +40,9 @@ double weight_bytes_of(const Engine& engine) {
 
 }  // namespace
 
-Draft::Draft(const std::string& name, RuntimeOptions runtime, Engine& target, int64_t context)
+Draft::Draft(const std::string& name, const RuntimeOptions& runtime, Engine& target, int64_t context)
     : target_(target),
-      engine_(load_draft(name, std::move(runtime), target), target.threads()),
+      engine_(load_draft(name, runtime, target), target.threads(), runtime),
       context_(std::min(context, engine_.bundle().facts.context)) {
   if (!engine_.is_language_model())
     fail<UsageError>("the draft {} is not a decoder-only language model. Choose a small model of the family of {}.",

@@ -1,5 +1,6 @@
 #include "api/engine.h"
 
+#include "backends/cuda/open_gpu.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "base/units.h"
@@ -18,14 +19,30 @@ double row_cost_of(const Graph& model) {
 
 }  // namespace
 
-Engine::Engine(Bundle bundle, ThreadPool& threads, const cpu::Isa& isa)
-    : bundle_(std::move(bundle)), threads_(threads), backend_(threads, isa) {}
+// `auto` stays on the CPU until the CUDA back end has been proved on a GPU.
+Engine::Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options, int64_t context)
+    : bundle_(std::move(bundle)), threads_(threads), cpu_(threads) {
+  if (options.backend != "cuda") return;
+  CudaSettings settings{options.device_memory};
+  settings.context = context ? context : std::min(settings.context, bundle_.facts.context);
+  cuda_.emplace(cpu_, threads, settings);
+}
 
 void Engine::check_backend(const RuntimeOptions& options) {
-  if (options.backend == "auto" || options.backend == "cpu") return;
-  for (const char* planned : {"cuda", "pim", "ort", "ort-cuda", "trt"})
+  if (options.backend == "cuda") {
+    cuda::open_gpu();
+    return;
+  }
+  for (const char* planned : {"pim", "ort", "ort-cuda", "trt"})
     if (options.backend == planned) fail("this build has no {} back end. Use --backend cpu.", planned);
-  fail<UsageError>("'{}' is not a back end. Use auto or cpu.", options.backend);
+  if (options.backend != "auto" && options.backend != "cpu")
+    fail<UsageError>("'{}' is not a back end. Use auto, cpu or cuda.", options.backend);
+  if (options.device_memory) fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
+}
+
+std::string Engine::hardware() const {
+  const std::string host = fmt::format("the cpu ({}, {} threads)", cpu_.isa().name, threads_.size());
+  return cuda_ ? fmt::format("{} and {}", device_name(), host) : host;
 }
 
 const Tokenizer& Engine::tokenizer() const {
@@ -85,13 +102,13 @@ void Engine::check_length(int64_t tokens, std::string_view what) const {
 void Engine::skip_padding() {
   Graph graph = bundle_.graph.clone();
   if (planish::skip_padding(graph))
-    executor_.emplace(compile(std::move(graph), backend_), threads_);
+    executor_.emplace(compile(std::move(graph), backend()), threads_);
   else
     warn("planish cannot tell which work of " + bundle_.name + " is on padding, so none is skipped");
 }
 
 Executor& Engine::executor() {
-  if (!executor_) executor_.emplace(compile(bundle_.graph.clone(), backend_), threads_);
+  if (!executor_) executor_.emplace(compile(bundle_.graph.clone(), backend()), threads_);
   return *executor_;
 }
 
@@ -103,20 +120,23 @@ double Engine::time_run(const std::vector<Tensor>& inputs) {
 
 const std::shared_ptr<const Program>& Engine::paged_program() {
   require_generation();
-  if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend_);
+  if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend(), kPagedResidence);
   return paged_;
 }
 
 uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
   const Program& program = *paged_program();
-  const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::bytes_per_page(program));
+  const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::host_bytes_per_page(program));
   std::vector<int64_t> sizes(program.symbols.size(), 1);
-  sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = Decoder::kPromptChunk;
+  sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = Decoder::prompt_chunk(program);
   uint64_t scratch = 0;
-  for (const Dim& bytes : program.buffers) scratch += BoundDim(bytes, program.symbols).evaluate(sizes);
+  for (size_t buffer = 0; buffer < program.buffers.size(); ++buffer)
+    if (!program.is_device_buffer[buffer])
+      scratch += BoundDim(program.buffers[buffer], program.symbols).evaluate(sizes);
   // Integer weights are repacked in memory. Float ones are only while there is room.
   uint64_t packed = 0;
   for (const Constant& constant : program.constants) packed += constant->encoding().is_packed() ? constant->bytes() : 0;
+  if (cuda_) packed -= std::min(packed, cuda_->weight_bytes());
   if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit() - taken))
     fail(
         "{} needs {} for weights, {} for the KV cache and {} for activations, and there is {} of memory. Use fewer "

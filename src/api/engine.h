@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cuda/cuda_backend.h"
 #include "convert/bundle.h"
 #include "planish/model.h"
 #include "runtime/generator.h"
@@ -10,13 +11,18 @@ namespace planish {
 /// A Bundle on a back end, with what is made from it on first use.
 class Engine {
  public:
-  Engine(Bundle bundle, ThreadPool& threads, const cpu::Isa& isa = cpu::chosen_isa());
+  /// `context` is the one that the user asked for, or 0.
+  Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options, int64_t context = 0);
 
-  /// Throws for a back end that this build lacks.
+  /// Throws for a back end that this build or this machine lacks.
   static void check_backend(const RuntimeOptions& options);
 
   const Bundle& bundle() const { return bundle_; }
-  CpuBackend& backend() { return backend_; }
+  Backend& backend() { return cuda_ ? static_cast<Backend&>(*cuda_) : cpu_; }
+  /// "the cpu (avx2, 8 threads)", or the like for a GPU.
+  std::string hardware() const;
+  /// Empty on the CPU.
+  std::string device_name() const { return cuda_ ? cuda_->gpu().name : ""; }
   ThreadPool& threads() { return threads_; }
   bool has_tokenizer() const { return !bundle_.tokenizer.tokenizer_json.empty(); }
   const Tokenizer& tokenizer() const;
@@ -48,7 +54,8 @@ class Engine {
 
   Bundle bundle_;
   ThreadPool& threads_;
-  CpuBackend backend_;
+  CpuBackend cpu_;
+  std::optional<CudaBackend> cuda_;
   mutable std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const Program> paged_;
   std::optional<Executor> executor_;

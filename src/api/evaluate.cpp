@@ -140,7 +140,8 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   ThreadPool threads(options.runtime.threads);
   Engines engines;
   const auto add = [&](const std::string& name, Purpose purpose) {
-    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime, purpose), threads);
+    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime, purpose), threads, options.runtime,
+                         options.context);
   };
   for (const std::string& name : models) add(name, Purpose::running);
   if (!options.reference.empty()) add(options.reference, Purpose::exactness);

@@ -30,7 +30,7 @@ struct Model::State {
   State(const std::string& name, const LoadOptions& options)
       : threads(options.runtime.threads),
         engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything, options.runtime),
-               threads),
+               threads, options.runtime, options.context),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
   Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
@@ -196,8 +196,9 @@ std::string Model::describe(Stage stage) {
   const Graph& source = engine.bundle().graph;
   if (stage == Stage::graph) return text_of(source);
   Graph graph = engine.is_language_model() ? paged_for_generation(source) : source.clone();
+  const Residence residence = engine.is_language_model() ? kPagedResidence : Residence{};
   optimize(graph, engine.backend());
-  return stage == Stage::optimized ? text_of(graph) : lower(graph, engine.backend()).text();
+  return stage == Stage::optimized ? text_of(graph) : lower(std::move(graph), engine.backend(), residence).text();
 }
 
 }  // namespace planish

@@ -24,7 +24,7 @@ Bundle load_for_estimate(const std::string& model, const QuantizeOptions& option
 QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_for_estimate(model, options), threads);
+  Engine source(load_for_estimate(model, options), threads, options.runtime);
   const Bundle& bundle = source.bundle();
   if (source.is_encoder_decoder() && (settings.has_calibration() || settings.has_data()))
     fail<UsageError>("{} must answer its samples, and a dry run fetches no weights. Leave out --calib and --data.",
@@ -42,7 +42,8 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 QuantizeReport quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads);
+  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads,
+                options.runtime);
   const Stopwatch watch;
   settings.settle_for(source);
   QuantizePlan plan(source, settings);
@@ -52,9 +53,8 @@ QuantizeReport quantize(const std::string& model, const QuantizeOptions& options
   if (const uint64_t needed = plan.memory_bytes(source.bundle().graph); needed > memory_limit())
     fail("quantizing {} needs about {} of memory, and there is {}. Use a larger machine.", model, bytes_text(needed),
          bytes_text(memory_limit()));
-  note(fmt::format("Quantizing {} to {} on the cpu ({}, {} threads); expect about {}", source.bundle().name,
-                   bytes_text(plan.bytes), source.backend().isa().name, threads.size(),
-                   duration_text(plan.seconds(source, settings.recipe))));
+  note(fmt::format("Quantizing {} to {} on {}; expect about {}", source.bundle().name, bytes_text(plan.bytes),
+                   source.hardware(), duration_text(plan.seconds(source, settings.recipe))));
 
   plan.writer->write(
       plan.quantizer.run(std::move(plan.data.calibration), plan.spare_bytes, {source.backend(), threads}), file);
@@ -62,7 +62,7 @@ QuantizeReport quantize(const std::string& model, const QuantizeOptions& options
   trim_heap();
 
   // Every figure comes from the bytes that were written, through the kernels that will run them.
-  Engine result(read_planish(file.pending_path(), plan.output), threads);
+  Engine result(read_planish(file.pending_path(), plan.output), threads, options.runtime);
   QuantizeReport report = compare_with_source(result, source, plan.data);
   if (report.scores) {
     if (plan.requantizes) report.verdict += " (the source was already quantized; its own error comes on top)";

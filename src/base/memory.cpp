@@ -15,7 +15,6 @@
 namespace planish {
 namespace {
 
-constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 std::atomic<uint64_t> bytes_in_use;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace planish {
@@ -18,19 +19,32 @@ void require_memory(uint64_t bytes);
 /// than it has, so all but sparse blocks must pass require_memory().
 std::shared_ptr<std::byte> allocate(size_t bytes, Pages pages = Pages::huge);
 
+inline constexpr size_t kCacheLine = 64;
+
 /// Memory that only grows. Growing loses the contents.
 class Arena {
  public:
+  using Source = std::function<std::shared_ptr<std::byte>(size_t bytes)>;
+
+  Arena() = default;
+  Arena(Source source, size_t alignment) : source_(std::move(source)), alignment_(alignment) {}
+
   std::byte* reserve(size_t bytes) {
     if (bytes > capacity_ || !memory_) {
       memory_.reset();
-      memory_ = allocate(bytes);
+      memory_ = source_ ? source_(bytes) : allocate(bytes);
       capacity_ = bytes;
     }
     return memory_.get();
   }
+  const std::byte* start() const { return memory_.get(); }
+  size_t capacity() const { return capacity_; }
+  /// What arrays within it should start at a multiple of.
+  int64_t alignment() const { return static_cast<int64_t>(alignment_); }
 
  private:
+  Source source_;
+  size_t alignment_ = kCacheLine;
   std::shared_ptr<std::byte> memory_;
   size_t capacity_ = 0;
 };

@@ -1,5 +1,8 @@
 #include "base/system.h"
 
+#include "base/error.h"
+
+#include <dlfcn.h>
 #include <pwd.h>
 #include <sched.h>
 #include <unistd.h>
@@ -123,6 +126,13 @@ uint64_t peak_resident_bytes() {
 }
 
 void reset_peak_resident_bytes() { std::ofstream("/proc/self/clear_refs") << "5"; }
+
+void* load_symbol(const char* library, const char* symbol) {
+  void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  void* address = handle ? dlsym(handle, symbol) : nullptr;
+  if (!address) fail("{}", dlerror());
+  return address;
+}
 
 std::string cpu_name() {
   const std::string name = proc_field("/proc/cpuinfo", "model name");

@@ -37,4 +37,7 @@ void reset_peak_resident_bytes();
 
 std::string cpu_name();
 
+/// Loads a shared library for good, from beside libplanish or from the system's paths. Throws the loader's message.
+void* load_symbol(const char* library, const char* symbol);
+
 }  // namespace planish

@@ -25,6 +25,7 @@ void bench_command(const Common& common, BenchArguments arguments) {
                      {"depth", options.depth},
                      {"warmup", options.warmup},
                      {"iters", options.iterations}}}};
+  if (!report.device.empty()) json["machine"]["device"] = report.device;
   std::vector<std::vector<std::string>> rows{
       {"Model", "Batch", "Size", "Peak memory", "Prompt tokens/s", "Decoded tokens/s", "Step p50 ms", "p99"}};
   for (const BenchmarkResult& result : report.results) {
@@ -50,11 +51,12 @@ void bench_command(const Common& common, BenchArguments arguments) {
     file->commit();
   }
   if (common.json) return print_json(json);
-  print(
-      fmt::format("{}\nMedians of {} rounds on the cpu ({}, {}, {} threads): a prompt of {} tokens and {} new ones, "
-                  "from depth {}.\n",
-                  table_text(rows), options.iterations, report.cpu, report.instruction_set, report.threads,
-                  options.prompt_tokens, options.new_tokens, options.depth));
+  const std::string hardware = report.device.empty() ? fmt::format("the cpu ({}, {}, {} threads)", report.cpu,
+                                                                   report.instruction_set, report.threads)
+                                                     : report.device;
+  print(fmt::format("{}\nMedians of {} rounds on {}: a prompt of {} tokens and {} new ones, from depth {}.\n",
+                    table_text(rows), options.iterations, hardware, options.prompt_tokens, options.new_tokens,
+                    options.depth));
 }
 
 }  // namespace planish::cli

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "cli/commands.h"
 
 namespace planish::cli {
@@ -69,7 +70,13 @@ class CommandLine {
     const char* group = "Every command";
     command->add_option("--threads", common_.runtime.threads, "By default, one for each physical core that may be used")
         ->group(group);
-    command->add_option("--backend", common_.runtime.backend, "auto or cpu")->group(group);
+    command->add_option("--backend", common_.runtime.backend, "auto, cpu or cuda")->group(group);
+    command
+        ->add_option_function<std::string>(
+            "--device-memory", [this](const std::string& size) { common_.runtime.device_memory = parse_bytes(size); },
+            "The most of the GPU's memory to plan with; layers beyond it run on the CPU")
+        ->type_name("SIZE")
+        ->group(group);
     command->add_flag("--trust-remote-code", common_.runtime.trust_remote_code, "Allow a model's files to run code")
         ->group(group);
     command->add_option("--task", common_.runtime.task, "Which head of a checkpoint to use; by default its own")

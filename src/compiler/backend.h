@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <string>
+#include <unordered_set>
 
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "compiler/device.h"
 #include "ir/graph.h"
 
 namespace planish {
@@ -14,8 +16,9 @@ struct KernelCall {
   /// takes it from the node when it is made.
   Views inputs;
   Views outputs;
-  Arena& scratch;
+  Arena& scratch;  ///< On the kernel's own side.
   ThreadPool& threads;
+  Queue* queue = nullptr;  ///< Of a Program with a device.
 };
 
 /// What one call must do at the least. A multiply-add is two operations.
@@ -41,6 +44,8 @@ class Kernel {
   virtual void run(const KernelCall& call) const = 0;
   /// False if the node's types already prove that the operands fit each other.
   virtual bool needs_shapes_checked() const { return false; }
+  /// False if it copies from the host's pageable memory.
+  virtual bool can_be_recorded() const { return true; }
   /// For the profile, after `run`. By default, the bytes of the operands and results that have data.
   virtual Work work(const KernelCall& call) const;
 };
@@ -52,11 +57,28 @@ class Backend {
   virtual std::string name() const = 0;
   /// Replaces parts of the graph by the back end's own fused operators.
   virtual void fuse(Graph& graph) const = 0;
+  /// Only what Linear and Conv nodes need, for those that a device leaves to its host.
+  virtual void fuse_weighted(Graph& /*graph*/) const {}
   virtual bool supports(const Node& node) const = 0;
   /// Only for a node that it supports.
   virtual std::unique_ptr<Kernel> make_kernel(const Node& node) = 0;
   /// Times the machine on these threads. Called only when a profile is asked for.
   virtual Peaks measure_peaks(ThreadPool& /*threads*/) const { return {}; }
+};
+
+/// A back end with memory of its own. What it does not run goes to its host.
+class DeviceBackend : public Backend {
+ public:
+  virtual Device& device() const = 0;
+  virtual Backend& host() const = 0;
+  /// Of those that it supports.
+  virtual std::unordered_set<const Node*> nodes_to_run(const Graph& graph) const = 0;
+  /// For an operand that a shape rule reads, or that the kernel takes as it is made.
+  virtual bool reads_on_host(const Node& node, size_t operand) const = 0;
+  /// A plain constant in the device's memory.
+  virtual std::shared_ptr<const std::byte> resident(const Constant& constant) = 0;
+  /// Tells the user.
+  virtual void announce(const std::unordered_set<const Node*>& left_to_host) = 0;
 };
 
 /// Has no kernels, so everything runs as it is defined. It is the oracle for the others.

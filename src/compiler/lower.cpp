@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "compiler/schedule.h"
 #include "ops/control_flow.h"
 #include "ops/numbers.h"
 
@@ -40,11 +41,6 @@ class ReferenceKernel final : public Kernel {
   std::map<size_t, Tensor> expanded_;
 };
 
-// A reshaped encoded constant has to be decoded, so it is no view.
-bool is_view(const Node& node) {
-  return node.op.traits().is_view && (!node.inputs[0]->constant || node.inputs[0]->type.encoding.is_plain());
-}
-
 std::string label_of(const Node& node) {
   for (const Value* input : node.inputs)
     if (input && input->constant && input->type.rank() > 1) return input->name;
@@ -53,7 +49,9 @@ std::string label_of(const Node& node) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Backend& backend) : backend_(backend) {
+  /// `device` may be null.
+  Lowering(const Graph& graph, Backend& host, DeviceBackend* device, Placement placement)
+      : host_(host), device_(device), placement_(std::move(placement)) {
     for (const Node& node : graph.nodes()) {
       if (is_view(node)) owner_of_view_.emplace(node.outputs[0], memory_owner(node.inputs[0]));
       for (const Value* input : node.inputs)
@@ -65,17 +63,22 @@ class Lowering {
     for (const Value* value : graph.constants()) {
       add_slot(value, Slot::Storage::constant, program_.constants.size());
       program_.constants.push_back(value->constant);
+      program_.resident_constants.push_back(is_on_device(value) ? device_->resident(value->constant) : nullptr);
     }
     for (const Node& node : graph.nodes()) add_node(node);
     for (const auto& [name, value] : graph.outputs()) {
       if (value->constant && !value->type.encoding.is_plain()) fail("the output '{}' is an encoded constant", name);
       program_.outputs.push_back({name, value->type, slots_.at(value)});
     }
+    program_.segments = schedule(program_);
+    if (device_) program_.device = &device_->device();
   }
 
   Program take() { return std::move(program_); }
 
  private:
+  bool is_on_device(const Value* value) const { return placement_.device_values.contains(value); }
+
   const Value* memory_owner(const Value* value) const {
     const auto found = owner_of_view_.find(value);
     return found == owner_of_view_.end() ? value : found->second;
@@ -98,6 +101,7 @@ class Lowering {
 
   int add_slot(const Value* value, Slot::Storage storage, size_t index) {
     Slot slot{storage, index, value->constant ? value->constant->codes().dtype() : value->type.dtype};
+    slot.is_on_device = is_on_device(value);
     for (const Dim& dim : value->shape()) {
       if (dim.as_symbol() && dim.has_unknown() && add_symbol(*dim.as_symbol()))
         slot.binds.emplace_back(program_.symbols.size() - 1, slot.shape.size());
@@ -109,15 +113,16 @@ class Lowering {
   }
 
   // Sizes are symbolic, so only equal ones are known to fit each other. A late buffer grows to fit, so any will do.
-  std::vector<size_t>& spares_for(const Dim& bytes) {
-    return program_.is_late(bytes) ? spare_late_buffers_ : spare_buffers_[bytes.terms()];
+  std::vector<size_t>& spares_for(const Dim& bytes, bool on_device) {
+    return program_.is_late(bytes) ? spare_late_buffers_[on_device] : spare_buffers_[on_device][bytes.terms()];
   }
 
-  size_t take_buffer(const TensorType& type) {
-    const Dim bytes = product(type.shape) * static_cast<int64_t>(size_of(type.dtype));
-    std::vector<size_t>& spare = spares_for(bytes);
+  size_t take_buffer(const Value* value) {
+    const Dim bytes = product(value->shape()) * static_cast<int64_t>(size_of(value->type.dtype));
+    std::vector<size_t>& spare = spares_for(bytes, is_on_device(value));
     if (spare.empty()) {
       program_.buffers.push_back(bytes);
+      program_.is_device_buffer.push_back(is_on_device(value));
       return program_.buffers.size() - 1;
     }
     const size_t buffer = spare.back();
@@ -127,7 +132,8 @@ class Lowering {
 
   void give_back(const Value* owner) {
     const Slot& slot = program_.slots[slots_.at(owner)];
-    if (slot.storage == Slot::Storage::buffer) spares_for(program_.buffers[slot.index]).push_back(slot.index);
+    if (slot.storage == Slot::Storage::buffer)
+      spares_for(program_.buffers[slot.index], slot.is_on_device).push_back(slot.index);
     last_reader_[owner] = nullptr;
   }
 
@@ -136,21 +142,46 @@ class Lowering {
     launch.outputs = {add_slot(node.outputs[0], source.storage, source.index)};
     program_.slots.back().is_view = true;
     launch.op = node.op;
+    launch.is_repeatable = is_repeatable(node, launch);
     if (node.inputs.size() > 1 || program_.slots.back().is_late) program_.launches.push_back(std::move(launch));
   }
 
-  void add_computation(const Node& node, Launch launch) {
-    for (const Subgraph& body : bodies_of(node.op)) launch.bodies.push_back(compile(body->clone(), backend_));
-    if (launch.bodies.empty()) {
-      launch.is_fallback = !backend_.supports(node);
-      launch.kernel = launch.is_fallback ? std::make_unique<ReferenceKernel>(node) : backend_.make_kernel(node);
+  bool is_repeatable(const Node& node, const Launch& launch) const {
+    const auto is_late = [&](int slot) { return slot != Launch::kAbsent && program_.slots[slot].is_late; };
+    const auto is_settled = [&](const std::optional<Dim>& number) { return number && !program_.is_late(*number); };
+    const auto is_foreseen = [&](const Value* value) {
+      if (!value || value->constant || is_on_device(value)) return true;
+      return !value->type.integers.empty() && std::ranges::all_of(value->type.integers, is_settled);
+    };
+    return std::ranges::none_of(launch.inputs, is_late) && std::ranges::none_of(launch.outputs, is_late) &&
+           std::ranges::all_of(std::span(node.inputs).subspan(is_view(node)), is_foreseen);
+  }
+
+  void pick_kernel(const Node& node, Launch& launch) {
+    if (const Transfer* transfer = node.op.as<Transfer>()) {
+      launch.kernel = transfer->make_kernel();
+      launch.stream = transfer->way == Transfer::kPin ? Stream::host : Stream::transfer;
+    } else if (placement_.device_nodes.contains(&node)) {
+      launch.kernel = device_->make_kernel(node);
+      launch.stream = Stream::compute;
+    } else {
+      launch.is_fallback = !host_.supports(node);
+      launch.kernel = launch.is_fallback ? std::make_unique<ReferenceKernel>(node) : host_.make_kernel(node);
     }
+  }
+
+  // Bodies run on the host, which would otherwise wait for the device in every iteration.
+  void add_computation(const Node& node, Launch launch) {
+    for (const Subgraph& body : bodies_of(node.op)) launch.bodies.push_back(compile(body->clone(), host_));
+    if (launch.bodies.empty()) pick_kernel(node, launch);
+    launch.is_left_to_host = placement_.left_to_host.contains(&node);
     const size_t symbols_before = program_.symbols.size();
     for (const Value* output : node.outputs)
-      launch.outputs.push_back(add_slot(output, Slot::Storage::buffer, take_buffer(output->type)));
+      launch.outputs.push_back(add_slot(output, Slot::Storage::buffer, take_buffer(output)));
     if (!launch.kernel || launch.is_fallback || launch.kernel->needs_shapes_checked() ||
         program_.symbols.size() > symbols_before)
       launch.op = node.op;
+    launch.is_repeatable = launch.kernel && launch.kernel->can_be_recorded() && is_repeatable(node, launch);
     program_.launches.push_back(std::move(launch));
   }
 
@@ -169,17 +200,26 @@ class Lowering {
     check_interrupt();
   }
 
-  Backend& backend_;
+  Backend& host_;
+  DeviceBackend* device_;
+  Placement placement_;
   Program program_;
   std::unordered_map<const Value*, int> slots_;
   std::unordered_map<const Value*, const Value*> owner_of_view_;
   std::unordered_map<const Value*, const Node*> last_reader_;  // null once there is nothing to give back
-  std::map<Dim::Terms, std::vector<size_t>> spare_buffers_;
-  std::vector<size_t> spare_late_buffers_;
+  // On the host, and on the device.
+  std::array<std::map<Dim::Terms, std::vector<size_t>>, 2> spare_buffers_;
+  std::array<std::vector<size_t>, 2> spare_late_buffers_;
 };
 
 }  // namespace
 
-Program lower(const Graph& graph, Backend& backend) { return Lowering(graph, backend).take(); }
+Program lower(Graph graph, Backend& backend, const Residence& residence) {
+  auto* device = dynamic_cast<DeviceBackend*>(&backend);
+  if (!device) return Lowering(graph, backend, nullptr, {}).take();
+  Placement placement = partition(graph, *device, residence);
+  device->announce(placement.left_to_host);
+  return Lowering(graph, device->host(), device, std::move(placement)).take();
+}
 
 }  // namespace planish

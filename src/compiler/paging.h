@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "compiler/partition.h"
 
 namespace planish {
 
@@ -26,6 +26,9 @@ Graph encoder_for_generation(const Graph& model);
 
 /// The limit of its Exceeds nodes, or 0.
 int64_t length_boundary(const Graph& model);
+
+/// An encoder's results go to a device once, and logits leave it only if they are wanted.
+inline constexpr Residence kPagedResidence{.first_kept_input = kPagedFirstPages, .keeps_outputs = true};
 
 inline constexpr std::string_view kPagesPrefix = "pages.";
 

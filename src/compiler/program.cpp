@@ -3,6 +3,17 @@
 #include "base/error.h"
 
 namespace planish {
+namespace {
+
+std::string heading_of(std::span<const Segment> segments, size_t index) {
+  const auto named = [](Stream stream) { return std::array{"host", "compute", "transfer"}[static_cast<int>(stream)]; };
+  std::string text = fmt::format("segment s{} on {}", index, named(segments[index].stream));
+  for (const auto& [waiter, earlier] : segments[index].waits)
+    text += fmt::format(", {} waits for s{}", named(waiter), earlier);
+  return text + "\n";
+}
+
+}  // namespace
 
 BoundDim::BoundDim(const Dim& dim, const SymbolIndices& symbols) {
   for (const auto& [names, factor] : dim.terms()) {
@@ -49,8 +60,12 @@ std::string Program::text() const {
   std::string text;
   for (const Port& input : inputs) text += fmt::format("input {}: {}\n", input.name, input.type.text());
   for (size_t index = 0; index < buffers.size(); ++index)
-    text += fmt::format("buffer b{}: {} bytes\n", index, buffers[index].text());
-  for (const Launch& launch : launches) {
+    text += fmt::format("buffer b{}: {} bytes{}\n", index, buffers[index].text(),
+                        is_device_buffer[index] ? " on the device" : "");
+  for (size_t index = 0, segment = 0; const Launch& launch : launches) {
+    if (device && segment < segments.size() && segments[segment].first == index)
+      text += heading_of(segments, segment++);
+    ++index;
     text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs), launch.name(), places(launch.inputs),
                         launch.is_fallback ? " [fallback]" : "", launch.label.empty() ? "" : "  # " + launch.label);
     for (const auto& body : launch.bodies) text += "{\n" + body->text() + "}\n";

@@ -40,6 +40,7 @@ struct Slot {
   bool is_late = false;
   /// Of the latest slot before it that has the same buffer and is no view.
   bool is_view = false;
+  bool is_on_device = false;
   /// The symbols that it is the first to have, each with its axis.
   std::vector<std::pair<size_t, size_t>> binds;
 };
@@ -61,8 +62,33 @@ struct Launch {
   std::string label;
   /// A reference kernel stands in for one that the back end lacks.
   bool is_fallback = false;
+  /// The Program's device could not run it.
+  bool is_left_to_host = false;
+  Stream stream = Stream::host;
+  /// The inputs' sizes settle all that it tells the device.
+  bool is_repeatable = true;
 
-  std::string name() const { return kernel ? kernel->name() : std::string(op->name()); }
+  std::string name() const {
+    return (kernel ? kernel->name() : std::string(op->name())) + (is_left_to_host ? " on the cpu" : "");
+  }
+};
+
+/// Consecutive launches on one stream. Its event has its number.
+struct Segment {
+  struct Wait {
+    Stream waiter;
+    size_t segment;
+
+    bool operator==(const Wait&) const = default;
+  };
+
+  Stream stream = Stream::host;
+  size_t first = 0;
+  size_t end = 0;
+  /// Before its first launch.
+  std::vector<Wait> waits;
+  bool is_awaited = false;
+  bool is_repeatable = true;
 };
 
 /// A compiled graph: launches in order, over sizes that each run binds from the shapes of its inputs.
@@ -87,9 +113,16 @@ struct Program {
   /// Sizes in bytes. Values whose lives do not overlap share a buffer.
   std::vector<Dim> buffers;
   std::vector<Launch> launches;
+  std::vector<Segment> segments;
+  /// Null if everything is on the host.
+  Device* device = nullptr;
+  std::vector<bool> is_device_buffer;
+  /// For each constant; null for one on the host.
+  std::vector<std::shared_ptr<const std::byte>> resident_constants;
 
   /// Whether it has a symbol that the inputs do not bind.
   bool is_late(const Dim& dim) const;
+  bool is_on_device(const Port& port) const { return slots[port.slot].is_on_device; }
   std::string text() const;
 };
 

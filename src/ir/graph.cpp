@@ -112,6 +112,12 @@ void Graph::set_operand(Node& node, size_t index, Value* value) {
   value->users.push_back(&node);
 }
 
+void Graph::set_output(size_t index, Value* value) {
+  PLANISH_CHECK(interchangeable(*outputs_[index].value, *value));
+  std::erase(std::exchange(outputs_[index].value, value)->output_places, index);
+  value->output_places.push_back(index);
+}
+
 void Graph::replace(Value* old_value, Value* new_value) {
   PLANISH_CHECK(old_value != new_value && can_stand_for(*old_value, *new_value));
   for (Node* user : old_value->users) {
@@ -143,7 +149,7 @@ void Graph::remove_input(size_t index) {
 }
 
 bool Graph::is_needed(const Node& node) const {
-  return node.op.traits().writes_state || std::ranges::any_of(node.outputs, [&](const Value* value) {
+  return node.op.traits().state >= 0 || std::ranges::any_of(node.outputs, [&](const Value* value) {
            return !value->users.empty() || is_output(value);
          });
 }

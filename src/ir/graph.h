@@ -67,6 +67,8 @@ class Graph {
 
   /// The new operand must have the old one's dtype and shape.
   void set_operand(Node& node, size_t index, Value* value);
+  /// As set_operand().
+  void set_output(size_t index, Value* value);
   /// Makes every user and output of `old_value` take `new_value`, which inherits its name if it has none.
   /// Their shapes may differ in what the old one leaves unknown. The users then need infer_again(), as rewrites see to.
   void replace(Value* old_value, Value* new_value);

@@ -33,11 +33,11 @@ struct OpTraits {
   bool commutative = false;
   bool row_wise = false;  ///< A row along the last axis depends only on the same row of the activations.
   bool is_view = false;   ///< The result is the first operand's memory.
-  bool writes_state = false;
   bool is_random = false;
   /// The shape rule reads more of the operands' contents than short lists of integers.
   bool shape_reads_elements = false;
   int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.
+  int state = -1;   ///< The operand that it writes in place, which is an input of the graph.
   int version = 1;  ///< Raised when the meaning changes, so that stored graphs can be migrated.
 };
 

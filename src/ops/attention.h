@@ -95,10 +95,10 @@ struct Attention : AttentionSpec {
 /// token's sequence up to its position. The compiler makes it from Attention; files never hold it.
 struct PagedAttention : AttentionSpec {
   static constexpr std::string_view kName = "PagedAttention";
-  static constexpr OpTraits kTraits{.required = 7, .optional = 1, .writes_state = true};
   /// After q, k and v: each token's position and its row in the block table, both i64; that table, i64
   /// [sequences, blocks], which gives a page for each kPageTokens positions; the pages; and the distance bias.
   enum Operand { kPositions = 3, kSequences, kBlockTable, kPages, kDistanceBias };
+  static constexpr OpTraits kTraits{.required = 7, .optional = 1, .state = kPages};
   static constexpr int64_t kPageTokens = 64;
 
   /// Each page has this many elements for the keys of each head, and as many for its values. Their order within

@@ -80,4 +80,21 @@ Value* Gram::decompose(Graph& graph, const Values& in) const {
   return x.transpose({1, 0}).apply(MatMul{}, x).value;
 }
 
+TensorType AddGram::infer(OperandTypes in) const {
+  require(*in[0] == Gram{}.infer(in.subspan(1)), "the total must be a square as wide as the rows");
+  return {DType::i64};
+}
+
+void AddGram::evaluate(Views in, Views out) const {
+  const int64_t width = in[1].columns();
+  const float* x = in[1].as<float>();
+  for (int64_t entry = 0; entry < width * width; ++entry) {
+    double sum = in[0].as<float>()[entry];
+    for (int64_t start = 0; start < in[1].size(); start += width)
+      sum += double{x[start + entry / width]} * x[start + entry % width];
+    in[0].as<float>()[entry] = static_cast<float>(sum);
+  }
+  *out[0].as<int64_t>() = in[1].rows();
+}
+
 }  // namespace planish

@@ -60,4 +60,13 @@ struct Gram {
   Value* decompose(Graph& graph, const Values& in) const;
 };
 
+/// (total, x) adds the Gram of x to the total, in place, and gives the number of rows as i64. Files never hold it.
+struct AddGram {
+  static constexpr std::string_view kName = "AddGram";
+  static constexpr OpTraits kTraits{.required = 2, .state = 0};
+
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
 }  // namespace planish

@@ -92,6 +92,22 @@ void Accumulate::evaluate(Views in, Views out) const {
   });
 }
 
+TensorType Histogram::infer(OperandTypes in) const {
+  require(bins > 0 && bins <= kMaxBins, "the number of bins is out of range");
+  for (const TensorType* operand : in) require(operand->dtype == DType::f32, "the operands must be f32");
+  require(product(in[1]->shape) == 1 && product(in[2]->shape) == 1, "each end must be one number");
+  return {DType::i64, {bins}};
+}
+
+void Histogram::evaluate(Views in, Views out) const {
+  const float low = *in[1].as<float>();
+  const float density = static_cast<float>(bins) / (*in[2].as<float>() - low);
+  std::fill_n(out[0].as<int64_t>(), bins, 0);
+  for (const float x : std::span(in[0].as<float>(), in[0].size()))
+    if (!std::isnan(x))
+      ++out[0].as<int64_t>()[static_cast<int64_t>(std::fmin(std::fmax((x - low) * density, 0), bins - 1))];
+}
+
 TensorType Softmax::infer(OperandTypes in) const {
   require(is_float(in[0]->dtype), "the operand must hold floats");
   checked_axis(axis, in[0]->rank());

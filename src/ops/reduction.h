@@ -41,6 +41,19 @@ struct Accumulate {
   void evaluate(Views in, Views out) const;
 };
 
+/// (f32 x, low, high) counts the elements in equal bins between the two, as i64. Those beyond go to the end bins, and
+/// NaNs to none. Files never hold it.
+struct Histogram {
+  static constexpr std::string_view kName = "Histogram";
+  static constexpr OpTraits kTraits{.required = 3};
+  static constexpr int64_t kMaxBins = 1 << 16;
+  int64_t bins = 2048;
+
+  void fields(auto visit) { visit("bins", bins); }
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
 struct Softmax {
   static constexpr std::string_view kName = "Softmax";
   static constexpr OpTraits kTraits{};

@@ -3,13 +3,26 @@
 namespace planish {
 
 Decoder::Decoder(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t pages)
-    : executor_(std::move(paged), threads), cache_(executor_.program(), pages), inputs_(kPagedFirstPages) {
-  for (const Tensor& layer : cache_.layers()) inputs_.emplace_back(layer);
-}
+    : executor_(std::move(paged), threads),
+      cache_(executor_, pages),
+      inputs_(kPagedFirstPages + cache_.layers().size()),
+      downloaded_([queue = executor_.queue()](size_t bytes) { return queue->allocate(bytes, Queue::Memory::pinned); },
+                  kCacheLine) {}
 
 void Decoder::attend_to(Views encoded) {
+  const Program& program = executor_.program();
   inputs_.resize(kPagedFirstPages + cache_.layers().size());
-  inputs_.insert(inputs_.end(), encoded.begin(), encoded.end());
+  encoded_on_device_.clear();
+  encoded_on_device_.reserve(encoded.size());
+  for (TensorView view : encoded) {
+    if (program.is_on_device(program.inputs[inputs_.size()])) {
+      const Tensor& copy =
+          encoded_on_device_.emplace_back(executor_.zeros_for(inputs_.size(), {view.shape.begin(), view.shape.end()}));
+      executor_.copy(copy.data(), view.data, view.bytes());
+      view.data = copy.data();
+    }
+    inputs_.push_back(view);
+  }
 }
 
 void Decoder::describe(std::span<const Extension> extensions) {
@@ -42,20 +55,27 @@ void Decoder::describe(std::span<const Extension> extensions) {
     inputs_[input] = {indices_[input].data(), DType::i64, token_shape_};
   inputs_[kPagedBlockTable].shape = table_shape_;
   inputs_[kPagedWantedRows].shape = rows_shape_;
+  for (size_t input = kPagedFirstPages; const Tensor& layer : cache_.layers()) inputs_[input++] = TensorView(layer);
 }
 
-Logits Decoder::step(std::span<const Extension> extensions) {
+Logits Decoder::step(std::span<const Extension> extensions, Delivery delivery) {
   describe(extensions);
-  const TensorView logits = executor_.run(inputs_)[0];
+  TensorView logits = executor_.run(inputs_)[0];
+  const bool is_on_device = executor_.program().is_on_device(executor_.program().outputs[0]);
+  const bool stays = is_on_device && delivery == Delivery::anywhere;
+  if (is_on_device && !stays) {
+    const void* on_device = std::exchange(logits.data, downloaded_.reserve(logits.bytes()));
+    executor_.copy(logits.data, on_device, logits.bytes());
+  }
   for (const auto& [sequence, added, wanted] : extensions)
     sequence->tokens.insert(sequence->tokens.end(), added.begin(), added.end());
-  return {logits.as<float>(), logits.rows(), logits.columns()};
+  return {logits.as<float>(), logits.rows(), logits.columns(), stays ? executor_.queue() : nullptr};
 }
 
-Logits Decoder::feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits) {
-  for (; tokens.size() > kPromptChunk; tokens = tokens.subspan(kPromptChunk))
-    step({&sequence, tokens.first(kPromptChunk), 0});
-  return step({&sequence, tokens, want_logits ? 1 : 0});
+Logits Decoder::feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits, Delivery delivery) {
+  for (const size_t chunk = prompt_chunk(executor_.program()); tokens.size() > chunk; tokens = tokens.subspan(chunk))
+    step({&sequence, tokens.first(chunk), 0});
+  return step({&sequence, tokens, want_logits ? 1 : 0}, delivery);
 }
 
 }  // namespace planish

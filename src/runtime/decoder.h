@@ -6,25 +6,18 @@
 #include "compiler/paging.h"
 #include "runtime/executor.h"
 #include "runtime/kv_cache.h"
+#include "runtime/sampler.h"
 
 namespace planish {
-
-/// Rows of logits, valid until the decoder's next step.
-struct Logits {
-  const float* data = nullptr;
-  int64_t rows = 0;
-  int64_t vocabulary = 0;
-
-  std::span<const float> operator[](int64_t row) const {
-    return {data + row * vocabulary, static_cast<size_t>(vocabulary)};
-  }
-};
 
 /// Extends any number of sequences in one run of a paged Program.
 class Decoder {
  public:
-  /// Long prompts go in steps of this many tokens, which bounds the memory for activations.
-  static constexpr int64_t kPromptChunk = 256;
+  /// Long prompts go in steps of this many tokens, which bounds the memory for activations. A device takes more, since
+  /// each step expands its weights.
+  static int64_t prompt_chunk(const Program& program) { return program.device ? 2048 : 256; }
+  /// Where logits are to be. Sampler reads them from anywhere.
+  enum class Delivery : uint8_t { to_host, anywhere };
 
   struct Extension {
     Sequence* sequence;
@@ -42,10 +35,13 @@ class Decoder {
   /// Gives the decoder of an encoder-decoder the encoder's results, which must outlast its steps.
   void attend_to(Views encoded);
   /// If this throws, the sequences keep the tokens that they had.
-  Logits step(std::span<const Extension> extensions);
-  Logits step(const Extension& extension) { return step(std::span(&extension, 1)); }
+  Logits step(std::span<const Extension> extensions, Delivery delivery = Delivery::to_host);
+  Logits step(const Extension& extension, Delivery delivery = Delivery::to_host) {
+    return step(std::span(&extension, 1), delivery);
+  }
   /// Any number of tokens, with logits for the last if they are wanted.
-  Logits feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits = true);
+  Logits feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits = true,
+              Delivery delivery = Delivery::to_host);
 
  private:
   void describe(std::span<const Extension> extensions);
@@ -57,6 +53,8 @@ class Decoder {
   std::array<int64_t, 2> table_shape_{};
   std::array<int64_t, 1> rows_shape_{};
   std::vector<TensorView> inputs_;
+  std::vector<Tensor> encoded_on_device_;
+  Arena downloaded_;
 };
 
 /// Throws if the model has no embedding for one of the tokens.

@@ -13,16 +13,34 @@ namespace {
        port.type.text());
 }
 
+// What cuBLAS and its kin do best with.
+constexpr size_t kDeviceAlignment = 256;
+
+/// With a device, the host's values are pinned, so that they can travel while it computes.
+Arena arena_for(Queue* queue, bool on_device) {
+  if (!queue) return {};
+  if (on_device)
+    return {[queue](size_t bytes) { return queue->allocate(bytes, Queue::Memory::device); }, kDeviceAlignment};
+  return {[queue](size_t bytes) {
+            require_memory(bytes);
+            return queue->allocate(bytes, Queue::Memory::pinned);
+          },
+          kCacheLine};
+}
+
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     : program_(std::move(program)),
       threads_(threads),
+      queue_(program_->device ? program_->device->make_queue() : nullptr),
       sizes_(program_->symbols.size()),
       buffer_offsets_(program_->buffers.size()),
       views_of_(program_->slots.size()),
       inferred_(program_->launches.size()),
-      late_values_(program_->buffers.size()) {
+      values_{arena_for(queue(), false), arena_for(queue(), true)},
+      scratch_{Arena(), arena_for(queue(), true)} {
+  for (const bool on_device : program_->is_device_buffer) late_values_.push_back(arena_for(queue(), on_device));
   for (const Dim& bytes : program_->buffers) {
     buffer_bytes_.emplace_back(bytes, program_->symbols);
     is_late_buffer_.push_back(program_->is_late(bytes));
@@ -40,6 +58,7 @@ Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
     if (slot.storage == Slot::Storage::input) input_slots_.push_back(static_cast<int>(views_.size()));
     const Constant constant = slot.storage == Slot::Storage::constant ? program_->constants[slot.index] : nullptr;
     void* data = constant && !constant->encoding().is_packed() ? constant->codes().data() : nullptr;
+    if (constant && slot.is_on_device) data = const_cast<std::byte*>(program_->resident_constants[slot.index].get());
     views_.emplace_back(data, slot.dtype, shapes_.emplace_back(slot.shape.size()));
   }
   for (const Program::Port& output : program_->outputs) output_slots_.push_back(output.slot);
@@ -67,17 +86,18 @@ void Executor::bind() {
                            [&](const BoundDim& dim) { return dim.evaluate(sizes_); });
     element_count(shapes_[index]);  // refuses impossible shapes
   }
-  int64_t total = 0;
+  std::array<int64_t, 2> totals{};
   for (size_t buffer = 0; buffer < buffer_bytes_.size(); ++buffer) {
     if (is_late_buffer_[buffer]) continue;
-    buffer_offsets_[buffer] = total;
-    total += round_up(buffer_bytes_[buffer].evaluate(sizes_), 64);
-    if (total > kMaxElements) fail("the inputs are too large for this model");
+    const bool side = program_->is_device_buffer[buffer];
+    buffer_offsets_[buffer] = totals[side];
+    totals[side] += round_up(buffer_bytes_[buffer].evaluate(sizes_), values_[side].alignment());
+    if (totals[side] > kMaxElements) fail("the inputs are too large for this model");
   }
-  std::byte* memory = values_.reserve(total);
+  const std::array memory{values_[0].reserve(totals[0]), queue_ ? values_[1].reserve(totals[1]) : nullptr};
   for (size_t index = 0; index < views_.size(); ++index)
     if (const Slot& slot = program_->slots[index]; slot.storage == Slot::Storage::buffer)
-      views_[index].data = memory + buffer_offsets_[slot.index];
+      views_[index].data = memory[slot.is_on_device] + buffer_offsets_[slot.index];
 }
 
 void Executor::check_inputs(Views inputs) const {
@@ -99,9 +119,10 @@ std::vector<std::vector<int64_t>> Executor::infer_shapes(const Launch& launch) c
   for (size_t index = 0; index < types.size(); ++index) {
     if (launch.inputs[index] == Launch::kAbsent) continue;
     const Slot& slot = program_->slots[launch.inputs[index]];
-    const bool is_encoded =
-        slot.storage == Slot::Storage::constant && !program_->constants[slot.index]->encoding().is_plain();
-    types[index] = is_encoded ? type_of(*program_->constants[slot.index]) : type_of(views_[launch.inputs[index]]);
+    TensorView view = views_[launch.inputs[index]];
+    if (slot.is_on_device) view.data = nullptr;
+    const bool is_constant = slot.storage == Slot::Storage::constant && !slot.is_view;
+    types[index] = is_constant ? type_of(*program_->constants[slot.index]) : type_of(view);
     if (slot.storage != Slot::Storage::constant && !launch.op->traits().shape_reads_elements)
       types[index].elements = nullptr;
     operands[index] = &types[index];
@@ -117,7 +138,8 @@ void Executor::describe_operands(const Launch& launch, std::vector<int64_t>& fac
     if (slot == Launch::kAbsent) continue;
     const TensorView& view = views_[slot];
     facts.insert(facts.end(), view.shape.begin(), view.shape.end());
-    if (!TensorType::may_list_integers(view.dtype, std::ssize(view.shape)) || view.size() > TensorType::kMaxIntegers)
+    if (program_->slots[slot].is_on_device || !TensorType::may_list_integers(view.dtype, std::ssize(view.shape)) ||
+        view.size() > TensorType::kMaxIntegers)
       continue;
     facts.resize(facts.size() + view.size());
     convert_elements(view.data, view.dtype, facts.data() + facts.size() - view.size(), DType::i64, view.size());
@@ -174,25 +196,19 @@ void Executor::run_launch(size_t index) {
       if (program_->slots[slot].is_late) place_late(slot, true);
   }
   if (!launch.kernel) return;
-  const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_), scratch_, threads_};
+  const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_),
+                        scratch_[launch.stream == Stream::compute], threads_, queue()};
   if (std::ranges::all_of(call.outputs, [](const TensorView& output) { return output.size() == 0; })) return;
   if (!profile_) return launch.kernel->run(call);
   const double start = profile_->now();
   launch.kernel->run(call);
+  if (queue_) queue_->finish();
   const double seconds = profile_->now() - start;
   profile_->add(launch, start, seconds, launch.kernel->work(call));
 }
 
-Views Executor::run(Views inputs) {
-  if (read_sizes(inputs) || !is_bound_) {
-    is_bound_ = false;  // stays so if binding throws
-    bind();
-    is_bound_ = true;
-  }
-  check_inputs(inputs);
-  for (const int slot : input_slots_) views_[slot].data = inputs[program_->slots[slot].index].data;
-
-  for (size_t index = 0; index < program_->launches.size(); ++index) {
+void Executor::run_launches(const Segment& segment) {
+  for (size_t index = segment.first; index < segment.end; ++index) {
     check_interrupt();
     try {
       run_launch(index);
@@ -202,7 +218,59 @@ Views Executor::run(Views inputs) {
            error.what());
     }
   }
+}
+
+void Executor::run_segment(size_t index) {
+  const Segment& segment = program_->segments[index];
+  for (const auto& [waiter, earlier] : segment.waits) queue_->wait(waiter, earlier);
+  if (segment.stream == Stream::compute && segment.is_repeatable && !profile_ &&
+      segment.end - segment.first >= Recordings::kFewestLaunches) {
+    situation_.assign(sizes_.begin(), sizes_.begin() + std::ssize(program_->symbol_sources));
+    situation_.insert(situation_.end(), {static_cast<int64_t>(index), reinterpret_cast<intptr_t>(values_[1].start()),
+                                         reinterpret_cast<intptr_t>(scratch_[1].start())});
+    for (const int slot : input_slots_)
+      if (program_->slots[slot].is_on_device) situation_.push_back(reinterpret_cast<intptr_t>(views_[slot].data));
+    recordings_.run(*queue_, situation_, [&] { run_launches(segment); });
+  } else {
+    run_launches(segment);
+  }
+  if (segment.is_awaited) queue_->signal(segment.stream, index);
+}
+
+Views Executor::run(Views inputs) {
+  check_interrupt();
+  if (read_sizes(inputs) || !is_bound_) {
+    is_bound_ = false;  // stays so if binding throws
+    bind();
+    is_bound_ = true;
+  }
+  check_inputs(inputs);
+  for (const int slot : input_slots_) views_[slot].data = inputs[program_->slots[slot].index].data;
+
+  try {
+    for (size_t index = 0; index < program_->segments.size(); ++index) run_segment(index);
+  } catch (...) {
+    if (queue_) queue_->finish();  // what the device met came first, and may be the cause
+    throw;
+  }
+  if (queue_) queue_->finish();
   return gather(output_slots_, results_);
+}
+
+Tensor Executor::zeros_for(size_t input, std::vector<int64_t> shape) const {
+  const Program::Port& port = program_->inputs[input];
+  if (!program_->is_on_device(port)) return {port.type.dtype, std::move(shape)};
+  const size_t bytes = element_count(shape) * size_of(port.type.dtype);
+  const std::shared_ptr<std::byte> memory = queue_->allocate(bytes, Queue::Memory::device);
+  queue_->clear(memory.get(), bytes);
+  queue_->finish();
+  return {port.type.dtype, std::move(shape), memory.get(), memory};
+}
+
+void Executor::copy(void* to, const void* from, size_t bytes) const {
+  if (!queue_) return convert_elements(from, DType::u8, to, DType::u8, static_cast<int64_t>(bytes));
+  queue_->copy(Stream::transfer, to, from, bytes);
+  queue_->finish();
 }
 
 std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Backend& backend, ThreadPool& threads) {

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <map>
+#include <array>
 
 #include "compiler/program.h"
+#include "runtime/recordings.h"
 
 namespace planish {
 
@@ -14,8 +15,14 @@ class Executor {
   Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
 
   const Program& program() const { return *program_; }
-  /// Inputs are in the Program's order. The results last until the next run.
+  /// Inputs are in the Program's order, and on the side that it says, as are the results. They last until the next run.
   Views run(Views inputs);
+  /// Null without a device.
+  Queue* queue() const { return queue_.get(); }
+  /// Zeros, on the side where the Program takes that input. They must not outlast the executor.
+  Tensor zeros_for(size_t input, std::vector<int64_t> shape) const;
+  /// Copies between any two sides, and waits.
+  void copy(void* to, const void* from, size_t bytes) const;
   /// Null stops profiling.
   void profile_into(Profile* profile) { profile_ = profile; }
 
@@ -29,6 +36,8 @@ class Executor {
   bool read_sizes(Views inputs);
   void bind();
   void check_inputs(Views inputs) const;
+  void run_segment(size_t index);
+  void run_launches(const Segment& segment);
   void run_launch(size_t index);
   std::vector<std::vector<int64_t>> infer_shapes(const Launch& launch) const;
   /// Lists all that a shape rule sees, unless it reads elements: shapes, and short lists of integers.
@@ -40,6 +49,7 @@ class Executor {
 
   std::shared_ptr<const Program> program_;
   ThreadPool& threads_;
+  std::unique_ptr<Queue> queue_;  // before all that holds its memory
   Profile* profile_ = nullptr;
   bool is_bound_ = false;
   std::vector<int64_t> sizes_;
@@ -56,9 +66,12 @@ class Executor {
   std::vector<std::vector<Executor>> bodies_;  // for each launch
   std::vector<Inferred> inferred_;             // for each launch
   std::vector<int64_t> facts_;
-  Arena values_;
   std::vector<Arena> late_values_;  // for each buffer
-  Arena scratch_;
+  // On the host, and on the device.
+  std::array<Arena, 2> values_;
+  std::array<Arena, 2> scratch_;
+  Recordings recordings_;
+  std::vector<int64_t> situation_;
 };
 
 /// Compiles the graph and runs it once.

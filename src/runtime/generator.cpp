@@ -31,17 +31,17 @@ int64_t Generator::room_for_proposals() const {
   return std::max<int64_t>(end - sequence_.length() - 1, 0);
 }
 
-Logits Generator::read_next(std::span<const TokenId> tokens) {
-  if (sequence_.length() != boundary_) return decoder_.step({&sequence_, tokens, std::ssize(tokens)});
+Logits Generator::read_next(std::span<const TokenId> tokens, Decoder::Delivery delivery) {
+  if (sequence_.length() != boundary_) return decoder_.step({&sequence_, tokens, std::ssize(tokens)}, delivery);
   PLANISH_CHECK(tokens.size() == 1);
   std::vector<TokenId> all = sequence_.tokens;
   all.push_back(tokens[0]);
   decoder_.cache().truncate(sequence_, 0);
   sequence_.planned_length = std::ssize(all);
-  return decoder_.feed(sequence_, all);
+  return decoder_.feed(sequence_, all, true, delivery);
 }
 
-Logits Generator::read_prompt(Generation& generation) {
+Logits Generator::read_prompt(Generation& generation, Decoder::Delivery delivery) {
   const std::vector<TokenId>& prompt = generation.prompt_ids;
   if (prompt.empty()) fail("the prompt is empty, and the model has no token to start from. Give some text.");
   if (std::ssize(prompt) > context_)
@@ -57,9 +57,9 @@ Logits Generator::read_prompt(Generation& generation) {
   Progress progress("Reading the prompt", count);
   Logits logits;
   while (!rest.empty()) {
-    const auto chunk = rest.first(std::min<size_t>(rest.size(), Decoder::kPromptChunk));
+    const auto chunk = rest.first(std::min<size_t>(rest.size(), Decoder::prompt_chunk(decoder_.executor().program())));
     rest = rest.subspan(chunk.size());
-    logits = decoder_.feed(sequence_, chunk, rest.empty());
+    logits = decoder_.feed(sequence_, chunk, rest.empty(), delivery);
     progress.advance(chunk.size());
   }
   generation.prompt_tokens_per_s = static_cast<double>(count) / watch.seconds();
@@ -78,7 +78,8 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
     if (options.on_text && !piece.empty()) options.on_text(piece);
   };
 
-  Logits logits = read_prompt(generation);
+  const auto delivery = constrain ? Decoder::Delivery::to_host : Decoder::Delivery::anywhere;
+  Logits logits = read_prompt(generation, delivery);
   int64_t row = 0;  // of the logits for the next token
   std::vector<float> allowed;
   const Stopwatch watch;
@@ -101,18 +102,17 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
       std::vector<TokenId> tokens = speculation ? speculation->propose(most) : std::vector<TokenId>();
       generation.proposed_tokens += std::ssize(tokens);
       tokens.insert(tokens.begin(), generation.ids.back());
-      logits = read_next(tokens);
+      logits = read_next(tokens, delivery);
       row = 0;
     }
-    std::span<const float> scores = logits[row];
+    const std::span<const TokenId> history = std::span(sequence_.tokens).first(length);
     if (constrain) {
-      require_finite(scores);
-      allowed.assign(scores.begin(), scores.end());
+      require_finite(logits[row]);
+      allowed.assign(logits[row].begin(), logits[row].end());
       constrain(generation.ids, allowed);
-      scores = allowed;
     }
-    const TokenId token =
-        generation.ids.emplace_back(sampler.sample(scores, std::span(sequence_.tokens).first(length)));
+    const TokenId token = constrain ? sampler.sample(allowed, history) : sampler.sample(logits, row, history);
+    generation.ids.push_back(token);
     if (speculation) speculation->follow(token);
     if (!options.ignore_end_of_text && std::ranges::count(stop_tokens_, token)) {
       generation.stop_reason = StopReason::end_of_text;

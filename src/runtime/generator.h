@@ -27,11 +27,11 @@ class Generator {
                       const Constraint& constrain = {});
 
  private:
-  Logits read_prompt(Generation& generation);
+  Logits read_prompt(Generation& generation, Decoder::Delivery delivery);
   /// How many tokens may be checked along with the next one.
   int64_t room_for_proposals() const;
   /// With logits for each of them.
-  Logits read_next(std::span<const TokenId> tokens);
+  Logits read_next(std::span<const TokenId> tokens, Decoder::Delivery delivery);
 
   Decoder decoder_;
   Tokenizer tokenizer_;

@@ -9,8 +9,16 @@
 namespace planish {
 namespace {
 
-// Even a million tokens that are each e^25 times less likely than the best hold about 1e-5 of the probability.
-constexpr double kNegligibleLogOdds = -25;
+[[noreturn]] void fail_not_finite() {
+  fail(
+      "the model's logits are NaN or infinite. Either a weight is damaged, which `planish quantize` would name, or a "
+      "quantized model's f16 KV cache overflowed: quantize it with --activations float, or run it with "
+      "--kv-cache f32.");
+}
+
+[[noreturn]] void fail_all_banned() {
+  fail("the model has no token that its tokenizer knows. Check that the two belong together.");
+}
 
 void require_setting(bool in_range, const char* name, double value, const char* range) {
   if (!in_range) fail<UsageError>("{} is {}, but must be {}.", name, value, range);
@@ -21,11 +29,7 @@ void require_setting(bool in_range, const char* name, double value, const char* 
 void require_finite(std::span<const float> logits) {
   uint32_t largest = 0;
   for (const float logit : logits) largest = std::max(largest, std::bit_cast<uint32_t>(logit) & 0x7fffffffU);
-  if (largest >= 0x7f800000U)
-    fail(
-        "the model's logits are NaN or infinite. Either a weight is damaged, which `planish quantize` would name, or a "
-        "quantized model's f16 KV cache overflowed: quantize it with --activations float, or run it with "
-        "--kv-cache f32.");
+  if (largest >= 0x7f800000U) fail_not_finite();
 }
 
 void penalize_repeats(std::span<const float> logits, std::span<const TokenId> history, double penalty,
@@ -81,19 +85,36 @@ TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> 
   candidates_.clear();
   for (TokenId id = 0; id < std::ssize(scores_); ++id) {
     const double log_odds = (scores_[id] - *best) / settings_.temperature;
-    if (log_odds > kNegligibleLogOdds) candidates_.push_back({std::exp(static_cast<float>(log_odds)), id});
+    if (log_odds > Draw::kNegligibleLogOdds) candidates_.push_back({std::exp(static_cast<float>(log_odds)), id});
   }
-  if (candidates_.empty()) fail("the model has no token that its tokenizer knows. Check that the two belong together.");
+  if (candidates_.empty()) fail_all_banned();
   keep_likeliest();
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
-  // The standard's distributions differ between libraries; its generators do not.
-  double point = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
+  double point = next_uniform() * total;
   for (const Candidate& candidate : candidates_) {
     point -= candidate.weight;
     if (point < 0) return candidate.id;
   }
   return candidates_.back().id;
 }
+
+TokenId Sampler::sample(const Logits& logits, int64_t row, std::span<const TokenId> history) {
+  if (!logits.queue) return sample(logits[row], history);
+  const Draw::Rules rules{static_cast<float>(settings_.repetition_penalty),
+                          static_cast<float>(settings_.temperature),
+                          settings_.top_k,
+                          settings_.top_p,
+                          static_cast<float>(settings_.min_p),
+                          next_uniform()};
+  if (rules.repetition_penalty == 1) history = {};
+  const TokenId token = logits.queue->draw({logits[row].data(), logits.vocabulary, history, banned_, rules});
+  if (token == Draw::kNotFinite) fail_not_finite();
+  if (token == Draw::kAllBanned) fail_all_banned();
+  return token;
+}
+
+// The standard's distributions differ between libraries; its generators do not.
+double Sampler::next_uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
 
 }  // namespace planish

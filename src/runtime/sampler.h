@@ -4,10 +4,24 @@
 #include <span>
 #include <vector>
 
+#include "compiler/device.h"
 #include "planish/generation.h"
 #include "text/tokenizer.h"
 
 namespace planish {
+
+/// Rows of logits, valid until the decoder's next step.
+struct Logits {
+  const float* data = nullptr;
+  int64_t rows = 0;
+  int64_t vocabulary = 0;
+  /// Set if they are in the memory of its device.
+  Queue* queue = nullptr;
+
+  std::span<const float> operator[](int64_t row) const {
+    return {data + row * vocabulary, static_cast<size_t>(vocabulary)};
+  }
+};
 
 /// Throws if a logit is NaN or infinite, rather than let it pass for a prediction.
 void require_finite(std::span<const float> logits);
@@ -23,6 +37,8 @@ class Sampler {
 
   /// `history` is what the repetition penalty applies to.
   TokenId sample(std::span<const float> logits, std::span<const TokenId> history);
+  /// On the side where they are. A device follows the same rules, but gives a seed other tokens.
+  TokenId sample(const Logits& logits, int64_t row, std::span<const TokenId> history);
 
  private:
   struct Candidate {
@@ -30,6 +46,7 @@ class Sampler {
     TokenId id;
   };
   void keep_likeliest();
+  double next_uniform();
 
   Sampling settings_;
   std::vector<TokenId> banned_;

@@ -178,7 +178,7 @@ TEST(Recognize, NoMixtureOfPassesChangesAResult) {
     }
     g.output(made.back());
     g.graph.remove_unused();
-    Executor untouched(std::make_shared<Program>(lower(g.graph, reference)), test_threads());
+    Executor untouched(std::make_shared<Program>(lower(g.graph.clone(), reference)), test_threads());
     const Tensor expected = untouched.run(std::array{TensorView(g.inputs[0])})[0].copy();
     recognize_layers(g.graph);
     const Tensor actual = run_once(g.graph.clone(), g.inputs, cpu, test_threads())[0];

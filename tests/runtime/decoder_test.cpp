@@ -51,7 +51,7 @@ TEST_F(DecoderTest, FeedsALongPromptInChunks) {
   const Graph model = tiny_language_model(1);
   Decoder decoder = decoder_for(model, cpu, 5);
   Sequence sequence;
-  const Logits logits = decoder.feed(sequence, tokens(Decoder::kPromptChunk + 9));
+  const Logits logits = decoder.feed(sequence, tokens(Decoder::prompt_chunk(decoder.executor().program()) + 9));
   expect_last_logits(model, sequence, logits[0]);
 }
 
@@ -70,9 +70,9 @@ TEST_F(DecoderTest, ThreadsShareTheKeysOfALongContext) {
 
 TEST_F(DecoderTest, KeepsKeysAndValuesInInt8) {
   Graph model = tiny_language_model(1, 150);
-  const uint64_t float_bytes = KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu));
+  const uint64_t float_bytes = KvCache::host_bytes_per_page(*compile(paged_for_generation(model), cpu));
   keep_state_in(DType::i8, model);
-  EXPECT_LT(3 * KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu)), float_bytes);
+  EXPECT_LT(3 * KvCache::host_bytes_per_page(*compile(paged_for_generation(model), cpu)), float_bytes);
   ReferenceBackend reference;
   for (Backend* backend : std::array<Backend*, 2>{&cpu, &reference}) {
     Decoder decoder = decoder_for(model, *backend, 4);

@@ -8,8 +8,8 @@
 #include <numeric>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/scratch.h"
 #include "base/error.h"
+#include "base/scratch.h"
 #include "ops/attention.h"
 
 namespace planish::cpu {

@@ -1,7 +1,7 @@
 #include "backends/cpu/channel_windows.h"
 
 #include "backends/cpu/channels_last.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 
 namespace planish::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/plane.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 #include "ops/convolution.h"
 
 namespace planish::cpu {

@@ -3,11 +3,13 @@
 #include "backends/cpu/dense_attention.h"
 #include "backends/cpu/element_chain.h"
 #include "backends/cpu/fused_conv.h"
-#include "backends/cpu/fused_linear.h"
+#include "backends/cpu/weight_matrix.h"
+#include "compiler/fused_linear.h"
 #include "compiler/weights.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
+#include "ops/quantization.h"
 #include "ops/scattering.h"
 
 namespace planish {
@@ -46,6 +48,15 @@ Values widen_halves(Graph& graph, const Node& node) {
   return computes ? computed_in_f32(graph, node) : Values{};
 }
 
+bool has_linear_loops(const FusedLinear& op, const Values& operands) {
+  if (op.input_encoding.is_plain()) return true;
+  for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
+    if (!cpu::WeightMatrix::takes_int8(*operands[index], op.scales_by_group())) return false;
+  return operands[FusedLinear::kEncodeScale]
+             ? op.input_encoding == Encode::int8_with_given_scale()
+             : op.input_encoding == Encoding::int8_activations() || op.scales_by_group();
+}
+
 /// Reads only as much of its first operand as it gives.
 class SelectingKernel final : public Kernel {
  public:
@@ -67,12 +78,19 @@ void CpuBackend::fuse(Graph& graph) const {
   rewrite_nodes(graph, [&](const Node& node) { return widen_halves(graph, node); });
   cpu::fuse_attention(graph);
   rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
-  cpu::fuse_convolutions(graph);
-  cpu::fuse_linears(graph);
+  fuse_weighted(graph);
   cpu::fuse_chains(graph);
 }
 
-bool CpuBackend::supports(const Node& node) const { return find_kernel(node) != nullptr; }
+void CpuBackend::fuse_weighted(Graph& graph) const {
+  cpu::fuse_convolutions(graph);
+  fuse_linears(graph, {name(), cpu::WeightMatrix::can_hold, has_linear_loops});
+}
+
+bool CpuBackend::supports(const Node& node) const {
+  const FusedLinear* linear = node.op.as<FusedLinear>();
+  return (!linear || linear->backend == name()) && find_kernel(node);
+}
 
 std::unique_ptr<Kernel> CpuBackend::make_kernel(const Node& node) {
   std::unique_ptr<Kernel> kernel = find_kernel(node)->make(node, {isa_, weights_});

@@ -13,6 +13,7 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   const cpu::Isa& isa() const { return isa_; }
   void fuse(Graph& graph) const override;
+  void fuse_weighted(Graph& graph) const override;
   bool supports(const Node& node) const override;
   std::unique_ptr<Kernel> make_kernel(const Node& node) override;
   Peaks measure_peaks(ThreadPool& threads) const override;

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/dense_attention.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 #include "ops/indexing.h"
 
 namespace planish::cpu {

@@ -94,14 +94,6 @@ std::unique_ptr<Kernel> make_activation(const Node& node, const KernelContext& c
 
 }  // namespace
 
-Shapes broadcast_shapes(const Node& node) {
-  const Shape& shape = node.outputs[0]->shape();
-  const auto fits = [](const Dim& dim, const Dim& result) { return dim == result || dim == 1; };
-  for (const Value* input : node.inputs)
-    if (!std::equal(input->shape().rbegin(), input->shape().rend(), shape.rbegin(), fits)) return Shapes::to_check;
-  return Shapes::proved;
-}
-
 std::vector<KernelEntry> elementwise_kernels() {
   std::vector<KernelEntry> entries{{Activation::kName, make_activation},
                                    {Cast::kName, make_cast, casts_whole_types},

@@ -6,7 +6,7 @@
 #include "backends/cpu/isa.h"
 #include "backends/cpu/walk.h"
 #include "backends/cpu/weight_cache.h"
-#include "compiler/backend.h"
+#include "compiler/kernel_helpers.h"
 
 namespace planish::cpu {
 
@@ -52,39 +52,6 @@ bool has_f32_loop(std::string_view function);
 template <class Concrete>
 std::unique_ptr<Kernel> construct(const Node& node, const KernelContext& context) {
   return std::make_unique<Concrete>(node, context);
-}
-
-/// Whether a node's types already show that its operands fit each other.
-enum class Shapes : uint8_t { proved, to_check };
-
-/// For a node whose operands broadcast to its result.
-Shapes broadcast_shapes(const Node& node);
-
-/// A kernel that is one function of its call, under its operator's name.
-template <class Body>
-std::unique_ptr<Kernel> kernel_from(const Node& node, Shapes shapes, Body body) {
-  struct FunctionKernel final : Kernel {
-    FunctionKernel(std::string_view name, Shapes proof, Body from) : op(name), shapes(proof), body(std::move(from)) {}
-    std::string name() const override { return std::string(op); }
-    bool needs_shapes_checked() const override { return shapes == Shapes::to_check; }
-    void run(const KernelCall& call) const override { body(call); }
-
-    std::string_view op;
-    Shapes shapes;
-    Body body;
-  };
-  return std::make_unique<FunctionKernel>(node.op.name(), shapes, std::move(body));
-}
-
-/// Whether no operand is an encoded constant.
-inline bool takes_plain(const Node& node) {
-  return std::ranges::all_of(
-      node.inputs, [](const Value* input) { return !input || !input->constant || input->type.encoding.is_plain(); });
-}
-
-inline bool takes_plain_f32(const Node& node) {
-  return takes_plain(node) &&
-         std::ranges::all_of(node.inputs, [](const Value* input) { return !input || input->type.dtype == DType::f32; });
 }
 
 // These pass on a NaN, in a form that compilers vectorise.

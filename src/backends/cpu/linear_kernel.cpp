@@ -1,9 +1,9 @@
 #include <cmath>
 #include <set>
 
-#include "backends/cpu/fused_linear.h"
-#include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_matrix.h"
+#include "base/scratch.h"
+#include "compiler/fused_linear.h"
 
 namespace planish::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // Products of two activations in f32.
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 #include "ops/indexing.h"
 #include "ops/reduction.h"
 

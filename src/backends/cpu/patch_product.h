@@ -2,8 +2,8 @@
 
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/plane.h"
-#include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_matrix.h"
+#include "base/scratch.h"
 
 namespace planish::cpu {
 

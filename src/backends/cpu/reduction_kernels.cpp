@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 #include "ops/checks.h"
 #include "ops/reduction.h"
 

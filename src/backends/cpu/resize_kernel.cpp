@@ -1,7 +1,7 @@
 // Resize in f32, in any mode, one axis after the other.
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 #include "ops/indexing.h"
 #include "ops/sampling.h"
 

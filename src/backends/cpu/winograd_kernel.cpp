@@ -3,7 +3,7 @@
 
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/plane.h"
-#include "backends/cpu/scratch.h"
+#include "base/scratch.h"
 
 namespace planish::cpu {
 namespace {

@@ -1,6 +1,6 @@
 // Convolutions with constant filters, which run on channels-last images, and the operators between them.
 
-#include "backends/cpu/conformance.h"
+#include "backends/cpu/cpu_conformance.h"
 #include "ops/convolution.h"
 
 namespace planish {
@@ -19,7 +19,7 @@ WindowSpec square_window(int64_t side, int64_t stride = 1, int64_t axes = 2) {
 
 Term clipped(Term x) { return x.call("Max", x.scalar(-0.25)).call("Min", x.scalar(0.5)); }
 
-TEST_P(Conformance, ASignalOfAnyLengthEndsInOneChannel) {
+TEST_P(CpuConformance, ASignalOfAnyLengthEndsInOneChannel) {
   TestGraph g;
   g.inputs.push_back(random_tensor({2, 4, 37}));
   const Term x{&g.graph, g.graph.add_input("x", {DType::f32, {2, 4, Dim::symbol("length")}})};
@@ -28,7 +28,7 @@ TEST_P(Conformance, ASignalOfAnyLengthEndsInOneChannel) {
   expect_defined_result(g);
 }
 
-TEST_P(Conformance, ChannelsLastWindowsOfAnyShape) {
+TEST_P(CpuConformance, ChannelsLastWindowsOfAnyShape) {
   for (int round = 0; round < 40; ++round) {
     Index input{up_to(2), round % 2 ? up_to(5) : 15 + up_to(20)};
     WindowSpec window{.auto_pad = round % 7 ? "NOTSET" : "SAME_UPPER"};
@@ -54,7 +54,7 @@ TEST_P(Conformance, ChannelsLastWindowsOfAnyShape) {
   }
 }
 
-TEST_P(Conformance, WinogradAtTheEdgesOfItsTiles) {
+TEST_P(CpuConformance, WinogradAtTheEdgesOfItsTiles) {
   // Batch, channels, outputs, height, width and padding. The last is too large a filter for tiles of 4.
   constexpr int64_t kCases[][6] = {
       {1, 32, 32, 1, 1, 1}, {2, 48, 33, 5, 7, 0}, {1, 32, 40, 3, 3, 2}, {19, 32, 32, 1, 21, 1}, {1, 144, 130, 3, 2, 1}};
@@ -69,7 +69,7 @@ TEST_P(Conformance, WinogradAtTheEdgesOfItsTiles) {
   }
 }
 
-TEST_P(Conformance, AConvolutionAndItsChannelFiltersAreOneLaunch) {
+TEST_P(CpuConformance, AConvolutionAndItsChannelFiltersAreOneLaunch) {
   for (int round = 0; round < 16; ++round) {
     WindowSpec window{
         {3, 3}, {up_to(3), up_to(2)}, {up_to(2), 1}, {up_to(4) - 1, up_to(4) - 1, up_to(2), up_to(3) - 1}};
@@ -86,7 +86,7 @@ TEST_P(Conformance, AConvolutionAndItsChannelFiltersAreOneLaunch) {
   }
 }
 
-TEST_P(Conformance, ChannelsStayLastBetweenConvolutions) {
+TEST_P(CpuConformance, ChannelsStayLastBetweenConvolutions) {
   for (const int64_t axes : {1, 2}) {
     TestGraph g;
     Index shape{2, 3};
@@ -109,7 +109,7 @@ TEST_P(Conformance, ChannelsStayLastBetweenConvolutions) {
   }
 }
 
-TEST_P(Conformance, BoundsAndPoolsPassOnANan) {
+TEST_P(CpuConformance, BoundsAndPoolsPassOnANan) {
   const Tensor image = random_tensor({1, 2, 4, 4});
   image.values<float>()[5] = NAN;
   TestGraph g;

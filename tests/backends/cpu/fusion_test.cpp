@@ -1,13 +1,13 @@
 // Element-wise chains, and products that leave out padding.
 
-#include "backends/cpu/conformance.h"
+#include "backends/cpu/cpu_conformance.h"
 #include "compiler/padding.h"
 #include "ops/quantization.h"
 
 namespace planish {
 namespace {
 
-TEST_P(Conformance, AnLstmCellIsTwoLaunches) {
+TEST_P(CpuConformance, AnLstmCellIsTwoLaunches) {
   TestGraph g;
   const Term sums = g.input(random_tensor({3, 4 * 70}));
   const auto gate = [&](int64_t index) { return sums.columns(70 * index, 70 * (index + 1)); };
@@ -19,7 +19,7 @@ TEST_P(Conformance, AnLstmCellIsTwoLaunches) {
   expect_defined_result(g);
 }
 
-TEST_P(Conformance, ChainsOfAnyLengthUnderAnyBroadcast) {
+TEST_P(CpuConformance, ChainsOfAnyLengthUnderAnyBroadcast) {
   for (int round = 0; round < 60; ++round) {
     TestGraph g;
     const Index shape{up_to(3), up_to(4), round % 5 ? up_to(20) : 600};
@@ -46,7 +46,7 @@ TEST_P(Conformance, ChainsOfAnyLengthUnderAnyBroadcast) {
   }
 }
 
-TEST_P(Conformance, SkippingPaddingChangesNoOtherToken) {
+TEST_P(CpuConformance, SkippingPaddingChangesNoOtherToken) {
   for (const int64_t shown_in_100 : {0, 30, 97, 100}) {
     for (const bool is_int8 : {false, true}) {
       TestGraph g;
@@ -94,21 +94,20 @@ TEST(Padding, IsKeptWhereItCouldReachOtherTokens) {
       [](TestGraph& g, Term x, Term) { return x.reshape({2, 40}).apply(Linear{}, g.constant(random_weight(5, 40))); }));
 }
 
-TEST_P(Conformance, ThreadsChangeNoBit) {
+TEST_P(CpuConformance, ThreadsChangeNoBit) {
   for (const Encoding& weights : {Encoding{}, Encoding::integer_weights(4)}) {
     TestGraph g;
     g.output(
         g.input(random_tensor({25, 300})).apply(Linear{}, g.constant(random_weight(100, 300, weights)), g.vector(100)));
     const auto on = [&](int count) {
       ThreadPool threads(count);
-      CpuBackend backend(threads, cpu::tested_isas()[GetParam()]);
-      return values_of(run_once(g.graph.clone(), g.inputs, backend, threads)[0]);
+      return values_of(run_once(g.graph.clone(), g.inputs, *GetParam().make(threads), threads)[0]);
     };
     for (const int count : {2, 5}) EXPECT_EQ(on(count), on(1));
   }
 }
 
-TEST_P(Conformance, DroppedRowsStillGetBiasGateAndResidual) {
+TEST_P(CpuConformance, DroppedRowsStillGetBiasGateAndResidual) {
   TestGraph g;
   const Term x = g.input(random_tensor({1, 3, 40}));
   const Term kept = x.apply(KeepRows{}, g.input(make_tensor<uint8_t>(DType::boolean, {1, 3}, {0, 1, 0})));

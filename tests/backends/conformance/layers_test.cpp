@@ -1,6 +1,6 @@
-// Holds every instruction set and encoding to the operators' definitions.
+// The conformance of the layers that transformers and convolutional networks are made of.
 
-#include "backends/cpu/conformance.h"
+#include "backends/conformance/conformance.h"
 #include "ops/convolution.h"
 #include "ops/experts.h"
 #include "ops/quantization.h"
@@ -8,12 +8,6 @@
 
 namespace planish {
 namespace {
-
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Range<size_t>(0, cpu::tested_isas().size()), [](const auto& info) {
-  std::string name(cpu::tested_isas()[info.param].name);
-  std::ranges::replace(name, '-', '_');
-  return name;
-});
 
 std::vector<Encoding> weight_encodings() {
   std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
@@ -32,13 +26,16 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
       for (const Encoding& activations :
            {Encoding{}, Encoding::int8_activations(), Encoding::int8_activations_by_group()}) {
         const bool int8 = !activations.is_plain();
-        if (int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
-        if (activations == Encoding::int8_activations_by_group() && cpu::PackedWeight::has_integer_strips(encoding))
+        if (is_cpu() && int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
+        if (is_cpu() && activations == Encoding::int8_activations_by_group() &&
+            cpu::PackedWeight::has_integer_strips(encoding))
           continue;
         TestGraph g;
         const Term x = g.input(random_tensor({rows, depth}));
         const Term weight = g.constant(random_weight(outputs, depth, encoding));
-        g.output((int8 ? x.apply(Encode{activations}) : x).apply(Linear{}, weight, g.vector(outputs)));
+        // A gap is a share of the largest result. A bias may cancel a lone one, but not its product's rounding.
+        const Term bias = outputs > 1 || !GetParam().rounding_of ? g.vector(outputs) : Term{};
+        g.output((int8 ? x.apply(Encode{activations}) : x).apply(Linear{}, weight, bias));
         EXPECT_EQ(launches(g), 1);
         expect_defined_result(g);
       }
@@ -101,7 +98,7 @@ TEST_P(Conformance, BytesInPairsNeverSaturate) {
 TEST_P(Conformance, ManyLongRowsGoInStretches) {
   constexpr int64_t kRows = 250;
   constexpr int64_t kDepth = 1100;
-  if (std::string_view(cpu::tested_isas()[GetParam()].name).starts_with("emulated")) GTEST_SKIP() << "too slow";
+  if (GetParam().name.starts_with("emulated")) GTEST_SKIP() << "too slow";
   for (const Encoding& encoding : {Encoding{}, Encoding::floats(DType::bf16), Encoding::integer_weights(4)}) {
     const Constant weight = random_weight(1600, kDepth, encoding);
     const auto product = [&](const Tensor& x) {
@@ -185,7 +182,7 @@ TEST_P(Conformance, AGatedBlockIsTwoLaunches) {
       const Term up = in.apply(Linear{}, g.constant(random_weight(75, 48, encoding)), g.vector(75));
       const Term gate = in.apply(Linear{}, g.constant(random_weight(75, 48)));
       g.output((up * gate.apply(Activation{"silu"})).apply(Linear{}, g.constant(random_weight(48, 75, encoding))) + x);
-      EXPECT_EQ(launches(g), 2);
+      expect_cpu_kernels(g, testing::SizeIs(2));
       expect_defined_result(g);
     }
   }
@@ -239,6 +236,24 @@ TEST_P(Conformance, RowOperators) {
     for (int64_t block = Rotate::kMinBlock; width % block == 0; block *= 2) g.output(x.apply(Rotate{block}));
     launches(g);
     expect_defined_result(g);
+  }
+}
+
+TEST_P(Conformance, GramsAddUpInPlace) {
+  for (const int64_t width : {1, 33, 200}) {
+    TestGraph g;
+    const Term total = g.input(Tensor(DType::f32, {width, width}));
+    g.output(total.apply(AddGram{}, g.input(random_tensor({2, 35, width}))));
+    Executor executor(compile(g.graph.clone(), backend()), test_threads());
+    const Tensor kept = executor.zeros_for(0, {width, width});
+    for (int round = 0; round < 3; ++round) {
+      g.inputs[1] = random_tensor({2, 35, width});
+      EXPECT_EQ(*executor.run(std::array{TensorView(kept), TensorView(g.inputs[1])})[0].as<int64_t>(), 70);
+      run_as_defined(g.graph, g.inputs);
+    }
+    const Tensor sum(DType::f32, {width, width});
+    executor.copy(sum.data(), kept.data(), sum.bytes());
+    EXPECT_LE(relative_gap(values_of(sum), values_of(g.inputs[0])), kFloatGap);
   }
 }
 
@@ -322,7 +337,7 @@ TEST_P(Conformance, DepthwiseConvolutions) {
     TestGraph g;
     g.output(g.input(random_tensor(input))
                  .apply(Conv{window, channels}, g.input(random_tensor(filter)), g.vector(filter[0])));
-    EXPECT_THAT(kernel_names(g), ElementsAre("Conv depthwise"));
+    expect_cpu_kernels(g, ElementsAre("Conv depthwise"));
     expect_defined_result(g);
   }
 }
@@ -347,7 +362,7 @@ TEST_P(Conformance, RopeAndAttention) {
       const Term v = g.input(random_tensor({2, length, kv_heads * size}));
       const Term table = q.apply(Positions{}).apply(RopeTable{1.5}, g.vector(size / 2));
       g.output(q.apply(Rope{}, table).apply(Attention{{heads, kv_heads, 0.4F, window, state}}, k, v));
-      EXPECT_EQ(launches(g), 4);
+      expect_cpu_kernels(g, testing::SizeIs(4));
       expect_defined_result(g);
     }
   }

@@ -1,44 +1,47 @@
-#include "backends/cpu/fused_linear.h"
+#include "compiler/fused_linear.h"
 
-#include "backends/cpu/weight_matrix.h"
 #include "compiler/padding.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/quantization.h"
 
-namespace planish::cpu {
+namespace planish {
 namespace {
 
-bool can_join(const Node& node, const Value* input) {
+bool can_join(const Node& node, const Value* input, const LinearAbilities& abilities) {
   const auto is_fixed = [](const Value* value) { return !value || value->constant; };
-  return node.op.as<Linear>() && node.inputs[0] == input && WeightMatrix::can_hold(*node.inputs[1]) &&
+  return node.op.as<Linear>() && node.inputs[0] == input && abilities.holds(*node.inputs[1]) &&
          is_fixed(node.inputs[1]) && is_fixed(node.inputs[2]);
 }
 
 // The first Linear to read a value takes the later ones with it.
-Values merge_siblings(Graph& graph, Node& node) {
+Values merge_siblings(Graph& graph, Node& node, const LinearAbilities& abilities) {
   const bool is_unused = node.outputs[0]->users.empty() && !graph.is_output(node.outputs[0]);
-  if (!node.op.as<Linear>() || !WeightMatrix::can_hold(*node.inputs[1]) || is_unused) return {};
+  if (!node.op.as<Linear>() || !abilities.holds(*node.inputs[1]) || is_unused) return {};
+  const FusedLinear op{abilities.backend};
   std::vector<Node*> members{&node};
-  for (Node* user : node.inputs[0]->users)
-    if (!std::ranges::count(members, user) && can_join(*user, node.inputs[0])) members.push_back(user);
-
   Values operands(FusedLinear::kFirstWeight);
   operands[FusedLinear::kInput] = node.inputs[0];
-  for (const Node* member : members) operands.insert(operands.end(), {member->inputs[1], member->inputs[2]});
-  const Values results = graph.add_node(FusedLinear{}, operands);
+  operands.insert(operands.end(), {node.inputs[1], node.inputs[2]});
+  for (Node* user : node.inputs[0]->users) {
+    if (std::ranges::count(members, user) || !can_join(*user, node.inputs[0], abilities)) continue;
+    operands.insert(operands.end(), {user->inputs[1], user->inputs[2]});
+    if (abilities.runs(op, operands))
+      members.push_back(user);
+    else
+      operands.resize(operands.size() - 2);
+  }
+  const Values results = graph.add_node(op, operands);
   for (size_t index = 1; index < members.size(); ++index) graph.replace(members[index]->outputs[0], results[index]);
   return {results[0]};
 }
 
 // The matched FusedLinear, to be changed and added again.
-struct Draft {
+struct LinearDraft {
   Graph& graph;
+  const LinearAbilities& abilities;
   FusedLinear op;
   Values operands;
-
-  explicit Draft(const Match& match)
-      : graph(*match.graph), op(match.op<FusedLinear>("linear")), operands(match.node("linear").inputs) {}
 
   // A step can join at the front only if no step that runs before it has joined already.
   bool starts_after_norm() const { return !operands[FusedLinear::kNormGain]; }
@@ -47,12 +50,9 @@ struct Draft {
   bool ends_before_activation() const { return op.activation.empty() && !operands[FusedLinear::kResidual]; }
   size_t products() const { return (operands.size() - FusedLinear::kFirstWeight) / 2; }
 
-  bool weights_take_int8() const {
-    for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
-      if (!WeightMatrix::takes_int8(*operands[index], op.scales_by_group())) return false;
-    return true;
+  Values add() const {
+    return op.backend == abilities.backend && abilities.runs(op, operands) ? graph.add_node(op, operands) : Values{};
   }
-  Values add() const { return graph.add_node(op, operands); }
   Values add_reading(Value* input) {
     operands[FusedLinear::kInput] = input;
     return add();
@@ -61,36 +61,29 @@ struct Draft {
 
 Pattern linear_after(Pattern step) { return op_node<FusedLinear>("linear", {std::move(step)}); }
 
-Values take_kept_rows(const Match& match) {
-  Draft draft(match);
+Values take_kept_rows(LinearDraft draft, const Match& match) {
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain() || draft.operands[FusedLinear::kKeptRows])
     return {};
   draft.operands[FusedLinear::kKeptRows] = match["kept"];
   return draft.add_reading(match["x"]);
 }
 
-Values take_encode(const Match& match) {
-  Draft draft(match);
+Values take_encode(LinearDraft draft, const Match& match) {
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain()) return {};
   const Values& step = match.node("step").inputs;
-  Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
+  const Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
   draft.op.input_encoding = match.op<Encode>("step").encoding;
-  const bool has_loops =
-      scale ? draft.op.input_encoding == Encode::int8_with_given_scale() && product(scale->shape()) == 1
-            : draft.op.input_encoding == Encoding::int8_activations() || draft.op.scales_by_group();
-  if (step[Encode::kZeroPoint] || !has_loops || !draft.weights_take_int8()) return {};
+  if (step[Encode::kZeroPoint] || (scale && product(scale->shape()) != 1)) return {};
   return draft.add_reading(match["x"]);
 }
 
-Values take_rotation(const Match& match) {
-  Draft draft(match);
+Values take_rotation(LinearDraft draft, const Match& match) {
   if (!draft.starts_after_rotation()) return {};
   draft.op.rotation_block = match.op<Rotate>("step").block;
   return draft.add_reading(match["x"]);
 }
 
-Values take_channel_scale(const Match& match) {
-  Draft draft(match);
+Values take_channel_scale(LinearDraft draft, const Match& match) {
   const Shape& shape = match.node("step").outputs[0]->shape();
   if (!draft.starts_after_scale() || match["x"]->shape() != shape || match["scale"]->shape() != Shape{shape.back()})
     return {};
@@ -99,8 +92,7 @@ Values take_channel_scale(const Match& match) {
 }
 
 template <class Norm>
-Values take_norm(const Match& match) {
-  Draft draft(match);
+Values take_norm(LinearDraft draft, const Match& match) {
   if (!draft.starts_after_norm()) return {};
   draft.op.norm_centres = std::is_same_v<Norm, LayerNorm>;
   draft.op.norm_epsilon = match.op<Norm>("step").epsilon;
@@ -109,15 +101,13 @@ Values take_norm(const Match& match) {
   return draft.add();
 }
 
-Values take_activation(const Match& match) {
-  Draft draft(match);
+Values take_activation(LinearDraft draft, const Match& match) {
   if (!draft.ends_before_activation() || draft.products() != 1) return {};
   draft.op.activation = match.op<Activation>("step").function;
   return draft.add();
 }
 
-Values take_gate(const Match& match) {
-  Draft draft(match);
+Values take_gate(LinearDraft draft, const Match& match) {
   const Values& results = match.node("linear").outputs;
   if (!draft.ends_before_activation() || draft.products() != 2 || results[0]->type != results[1]->type) return {};
   if (match.node("step").inputs[0] != results[0])
@@ -127,8 +117,7 @@ Values take_gate(const Match& match) {
   return draft.add();
 }
 
-Values take_residual(const Match& match) {
-  Draft draft(match);
+Values take_residual(LinearDraft draft, const Match& match) {
   const Values& results = match.node("linear").outputs;
   Value* other = match["other"];
   if (draft.operands[FusedLinear::kResidual] || results.size() != 1 || other == results[0] || other->constant ||
@@ -152,21 +141,27 @@ Types FusedLinear::infer(OperandTypes in) const {
   return types;
 }
 
-void fuse_linears(Graph& graph) {
-  rewrite_nodes(graph, [&](Node& node) { return merge_siblings(graph, node); });
+void fuse_linears(Graph& graph, const LinearAbilities& abilities) {
+  rewrite_nodes(graph, [&](Node& node) { return merge_siblings(graph, node, abilities); });
+  const auto on_draft = [&](Values (*take)(LinearDraft, const Match&)) {
+    return [&abilities, take](const Match& match) {
+      return take({*match.graph, abilities, match.op<FusedLinear>("linear"), match.node("linear").inputs}, match);
+    };
+  };
   const Pattern x = any_value("x");
-  rewrite(graph, {
-                     {linear_after(op_node<KeepRows>("step", {x, any_value("kept")})), take_kept_rows},
-                     {linear_after(op_node<Encode>("step", {x})), take_encode},
-                     {linear_after(op_node<Rotate>("step", {x})), take_rotation},
-                     {linear_after(op_node<Mul>("step", {x, any_value("scale")})), take_channel_scale},
-                     {linear_after(op_node<RmsNorm>("step")), take_norm<RmsNorm>},
-                     {linear_after(op_node<LayerNorm>("step")), take_norm<LayerNorm>},
-                     {op_node<Activation>("step", {op_node<FusedLinear>("linear")}), take_activation},
-                     {gate_pattern(0), take_gate},
-                     {gate_pattern(1), take_gate},
-                     {op_node<Add>("root", {op_node<FusedLinear>("linear"), any_value("other")}), take_residual},
-                 });
+  rewrite(graph,
+          {
+              {linear_after(op_node<KeepRows>("step", {x, any_value("kept")})), on_draft(take_kept_rows)},
+              {linear_after(op_node<Encode>("step", {x})), on_draft(take_encode)},
+              {linear_after(op_node<Rotate>("step", {x})), on_draft(take_rotation)},
+              {linear_after(op_node<Mul>("step", {x, any_value("scale")})), on_draft(take_channel_scale)},
+              {linear_after(op_node<RmsNorm>("step")), on_draft(take_norm<RmsNorm>)},
+              {linear_after(op_node<LayerNorm>("step")), on_draft(take_norm<LayerNorm>)},
+              {op_node<Activation>("step", {op_node<FusedLinear>("linear")}), on_draft(take_activation)},
+              {gate_pattern(0), on_draft(take_gate)},
+              {gate_pattern(1), on_draft(take_gate)},
+              {op_node<Add>("root", {op_node<FusedLinear>("linear"), any_value("other")}), on_draft(take_residual)},
+          });
 }
 
-}  // namespace planish::cpu
+}  // namespace planish

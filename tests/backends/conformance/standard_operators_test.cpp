@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "backends/cpu/conformance.h"
+#include "backends/conformance/conformance.h"
 #include "ops/convolution.h"
 #include "ops/sampling.h"
 #include "ops/scattering.h"
@@ -178,7 +178,7 @@ TEST_P(Conformance, AResidualAndAnActivationJoinAConvolution) {
     };
     const Term y = (x + filtered(filtered(x).apply(Activation{"silu"}))).apply(Activation{"relu"});
     g.output(filtered(y) + y);
-    EXPECT_EQ(launches(g), 3);
+    expect_cpu_kernels(g, testing::SizeIs(3));
     g.output(filtered(x).apply(Activation{"relu"}).apply(Activation{"gelu"}) + x);
     g.output(filtered(x) + g.input(random_tensor({6, 1, 7})));
     expect_defined_result(g);
@@ -231,7 +231,7 @@ TEST_P(Conformance, SpelledOutAttentionIsOneLaunch) {
     if (up_to(2) == 1) weights = weights.call("IsNaN").choose(weights.scalar(0), weights);
     const Term mixed = weights.apply(MatMul{}, transposed_input(g, stack(keys, up_to(35))));
     g.output(mixed.transpose(random_perm(mixed.rank())));
-    EXPECT_THAT(kernel_names(g), ElementsAre("DenseAttention")) << text_of(g.graph);
+    expect_cpu_kernels(g, ElementsAre("DenseAttention"));
     expect_each_element(g, 0, kFloatGap);  // results are means of values of about unit size
   }
 }

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "backends/cpu/cpu_backend.h"
-#include "backends/cpu/emulated.h"
+#include "backends/cpu/packed_weight.h"
 #include "compiler/compile.h"
 #include "ops/numbers.h"
 #include "support/graphs.h"
+
+// Holds every back end, instruction set and encoding to the operators' definitions.
 
 namespace planish {
 
@@ -27,25 +28,49 @@ inline Constant random_bytes_in_pairs(int64_t rows, int64_t columns) {
   return weight;
 }
 
-class Conformance : public testing::TestWithParam<size_t> {
+struct Target {
+  std::string name;
+  std::function<std::shared_ptr<Backend>(ThreadPool&)> make;
+  /// What a launch adds to the gap by computing in less than f32. Null if none does.
+  float (*rounding_of)(const Launch&) = nullptr;
+
+  static std::string test_name(const testing::TestParamInfo<Target>& info) {
+    std::string name = info.param.name;
+    std::ranges::replace(name, '-', '_');
+    return name;
+  }
+  friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name; }
+};
+
+class Conformance : public testing::TestWithParam<Target> {
  protected:
+  Backend& backend() { return *backend_; }
+  bool is_cpu() const { return backend_->name() == "cpu"; }
+
   void expect_defined_result(const TestGraph& g, float gap = kFloatGap) {
-    const std::vector<Tensor> expected = run_as_defined(g.graph, g.inputs);
-    const std::vector<Tensor> actual = run(g);
-    for (size_t index = 0; index < expected.size(); ++index)
-      EXPECT_LE(relative_gap(values_of(actual[index]), values_of(expected[index])), gap) << text_of(g.graph);
+    const auto program = compile(g.graph.clone(), *backend_);
+    for (const Launch& launch : program->launches) gap += GetParam().rounding_of ? GetParam().rounding_of(launch) : 0;
+    Executor executor(program, test_threads());
+    const Views actual = executor.run(std::vector<TensorView>(g.inputs.begin(), g.inputs.end()));
+    for (size_t index = 0; const Tensor& expected : run_as_defined(g.graph, g.inputs))
+      EXPECT_LE(relative_gap(values_of(actual[index++].copy()), values_of(expected)), gap) << text_of(g.graph);
   }
-  std::vector<Tensor> run(const TestGraph& g) { return run_once(g.graph.clone(), g.inputs, backend_, test_threads()); }
-  size_t launches(const TestGraph& g) {
-    const auto program = compile(g.graph.clone(), backend_);
-    for (const Launch& launch : program->launches) EXPECT_FALSE(launch.is_fallback) << program->text();
-    return program->launches.size();
-  }
+  std::vector<Tensor> run(const TestGraph& g) { return run_once(g.graph.clone(), g.inputs, *backend_, test_threads()); }
+
+  /// Without transfers. None may be a fallback, or be left to a device's host.
   std::vector<std::string> kernel_names(const TestGraph& g) {
-    const auto program = compile(g.graph.clone(), backend_);
+    const auto program = compile(g.graph.clone(), *backend_);
     std::vector<std::string> names;
-    for (const Launch& launch : program->launches) names.push_back(launch.name());
+    for (const Launch& launch : program->launches) {
+      EXPECT_FALSE(launch.is_fallback || launch.is_left_to_host) << program->text();
+      if (launch.stream != Stream::transfer && launch.name() != "Pin") names.push_back(launch.name());
+    }
     return names;
+  }
+  size_t launches(const TestGraph& g) { return kernel_names(g).size(); }
+  /// For fusions that only the CPU has.
+  void expect_cpu_kernels(const TestGraph& g, const testing::Matcher<std::vector<std::string>>& names) {
+    EXPECT_THAT(kernel_names(g), is_cpu() ? names : testing::_) << text_of(g.graph);
   }
 
   /// With no fallback, each element lies within `share` of its own size plus `floor`. NaNs and infinities must agree.
@@ -73,7 +98,7 @@ class Conformance : public testing::TestWithParam<size_t> {
   }
 
  private:
-  CpuBackend backend_{test_threads(), cpu::tested_isas()[GetParam()]};
+  std::shared_ptr<Backend> backend_ = GetParam().make(test_threads());
 };
 
 }  // namespace planish

@@ -1,0 +1,57 @@
+#include "backends/cuda/admission.h"
+
+#include "backends/cuda/kernels.h"
+#include "ops/attention.h"
+
+namespace planish::cuda {
+namespace {
+
+const Constant* product_weight(const Node& node) {
+  const bool multiplies = node.op.as<Linear>() || node.op.as<Conv>();
+  if (!multiplies || !node.inputs[1]->constant) return nullptr;
+  const EncodedTensor& weight = *node.inputs[1]->constant;
+  return !weight.encoding().is_packed() || TileLayout::of(weight) ? &node.inputs[1]->constant : nullptr;
+}
+
+/// What the node keeps on the card from run to run.
+uint64_t state_bytes(const Node& node, int64_t context) {
+  if (node.op.traits().state < 0) return 0;
+  const TensorType& state = node.inputs[node.op.traits().state]->type;
+  uint64_t bytes = size_of(state.dtype);
+  for (const Dim& dim : state.shape) bytes *= dim.known().value_or(ceil_div(context, PagedAttention::kPageTokens));
+  return bytes;
+}
+
+}  // namespace
+
+Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t room, int64_t context) {
+  const auto take = [&](uint64_t bytes) {
+    if (bytes > room) return false;
+    room -= bytes;
+    return true;
+  };
+  std::unordered_set<const EncodedTensor*> seen;
+  for (const Node& node : graph.nodes()) {
+    room -= std::min(room, state_bytes(node, context));
+    const Constant* weight = product_weight(node);
+    if (!weight || !seen.insert(weight->get()).second) continue;
+    if (bytes_refused == 0 && take(weights.bytes_to_add(*weight, weights.form_to_multiply(**weight)))) {
+      products.insert(weight->get());
+      bytes_admitted += (*weight)->bytes();
+    } else {
+      bytes_refused += (*weight)->bytes();
+    }
+  }
+  for (const Node& node : graph.nodes()) {
+    if (!is_table_lookup(node)) continue;
+    const Constant& table = node.inputs[0]->constant;
+    const bool is_there =
+        tables.contains(table.get()) ||
+        (products.contains(table.get()) && weights.form_to_multiply(*table) == DeviceWeights::Form::stored);
+    if (suits_table(*table) &&
+        (is_there || (bytes_refused == 0 && take(weights.bytes_to_add(table, DeviceWeights::Form::stored)))))
+      tables.insert(table.get());
+  }
+}
+
+}  // namespace planish::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "backends/cuda/device_weights.h"
+#include "ir/graph.h"
+
+namespace planish::cuda {
+
+/// Which weights of a graph go to the card. Products take the room in their order, so the first layers run there and
+/// the rest on the host. Tables come last, since the host reads a few rows as quickly.
+struct Admission {
+  std::unordered_set<const EncodedTensor*> products;
+  std::unordered_set<const EncodedTensor*> tables;
+  /// Of the products' weights.
+  uint64_t bytes_admitted = 0;
+  uint64_t bytes_refused = 0;
+
+  /// Each paged attention node takes room for `context` tokens.
+  Admission(const Graph& graph, const DeviceWeights& weights, uint64_t room, int64_t context);
+};
+
+}  // namespace planish::cuda

@@ -1,0 +1,103 @@
+#include "backends/cuda/device_weights.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace planish::cuda {
+namespace {
+
+/// What is converted at a time, so that the host never holds a second copy of a large matrix.
+constexpr int64_t kUploadBytes = 32 << 20;
+
+}  // namespace
+
+DeviceWeights::Form DeviceWeights::form_to_multiply(const EncodedTensor& weight) const {
+  if (weight.encoding().is_packed()) return Form::tiles;
+  return weight.encoding().float_type() == DType::bf16 && !gpu_.facts().has_bf16() ? Form::f16 : Form::stored;
+}
+
+std::vector<size_t> DeviceWeights::part_offsets(const EncodedTensor& tensor) {
+  std::vector<size_t> offsets{0};
+  for (const Tensor& part : tensor.parts()) offsets.push_back(offsets.back() + round_up(part.bytes(), 16));
+  return offsets;
+}
+
+uint64_t DeviceWeights::bytes_of(const EncodedTensor& tensor, Form form) {
+  return form == Form::tiles ? TileLayout::of(tensor)->bytes() : part_offsets(tensor).back();
+}
+
+uint64_t DeviceWeights::bytes_to_add(const Constant& constant, Form form) const {
+  const std::lock_guard lock(mutex_);
+  const ByConstant& entries = entries_[static_cast<int>(form)];
+  const auto found = entries.find(constant);
+  return found != entries.end() && !found->second.memory.expired() ? 0 : bytes_of(*constant, form);
+}
+
+uint64_t DeviceWeights::bytes_held() const {
+  const std::lock_guard lock(mutex_);
+  uint64_t bytes = 0;
+  for (const ByConstant& entries : entries_)
+    for (const auto& [constant, entry] : entries) bytes += entry.memory.expired() ? 0 : entry.bytes;
+  return bytes;
+}
+
+std::shared_ptr<const std::byte> DeviceWeights::get(const Constant& constant, Form form) {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = entries_[static_cast<int>(form)][constant];
+  if (std::shared_ptr<const std::byte> held = entry.memory.lock()) return held;
+  entry.bytes = bytes_of(*constant, form);
+  const std::shared_ptr<std::byte> memory = gpu_.allocate(entry.bytes);
+  if (form == Form::stored) upload_parts(*constant, memory.get());
+  if (form == Form::f16) upload_as_f16(*constant, memory.get());
+  if (form == Form::tiles) upload_tiles(*constant, memory.get());
+  constant->release();
+  entry.memory = memory;
+  return memory;
+}
+
+void DeviceWeights::upload_parts(const EncodedTensor& tensor, std::byte* to) {
+  const EncodedTensor whole = tensor.stored();
+  const std::vector<size_t> offsets = part_offsets(whole);
+  for (size_t index = 0; const Tensor& part : whole.parts())
+    gpu_.upload(to + offsets[index++], part.data(), part.bytes());
+}
+
+void DeviceWeights::upload_as_f16(const EncodedTensor& tensor, std::byte* to) {
+  const std::span<const BFloat16> all = tensor.codes().values<BFloat16>();
+  std::vector<Half> halves;
+  for (size_t first = 0; first < all.size(); first += halves.size()) {
+    check_interrupt();
+    halves.resize(std::min(all.size() - first, kUploadBytes / sizeof(Half)));
+    std::ranges::transform(all.subspan(first, halves.size()), halves.begin(), [&](BFloat16 weight) {
+      if (const auto number = static_cast<float>(weight); std::isfinite(number) && std::abs(number) > 65504)
+        fail("{} has no bf16, and a weight of {} does not fit f16. Use --backend cpu.", gpu_.facts().name, number);
+      return Half(static_cast<float>(weight));
+    });
+    gpu_.upload(to + first * sizeof(Half), halves.data(), halves.size() * sizeof(Half));
+  }
+}
+
+void DeviceWeights::upload_tiles(const EncodedTensor& tensor, std::byte* to) {
+  const TileLayout layout = *TileLayout::of(tensor);
+  const std::array<int64_t, 3> words{layout.code_words(), layout.level_words(), Tiles::kOutputs};
+  const int64_t batch = std::min(layout.strips, ceil_div(kUploadBytes, words[0] * sizeof(uint32_t)));
+  std::vector<uint32_t> codes(batch * words[0]);
+  std::vector<uint32_t> levels(batch * words[1]);
+  std::vector<float> scales(batch * words[2]);
+  for (int64_t first = 0; first < layout.strips; first += batch) {
+    check_interrupt();
+    const int64_t count = std::min(batch, layout.strips - first);
+    threads_.for_each(count, [&](int64_t strip, int) {
+      const int64_t row = (first + strip) * Tiles::kOutputs;
+      layout.pack(tensor.row_range(row, std::min<int64_t>(Tiles::kOutputs, tensor.rows() - row))->stored(),
+                  &codes[strip * words[0]], &levels[strip * words[1]], &scales[strip * words[2]]);
+    });
+    const std::array<const void*, 3> packed{codes.data(), levels.data(), scales.data()};
+    for (int64_t part = 0, start = 0; part < 3; start += layout.strips * words[part++])
+      gpu_.upload(to + sizeof(uint32_t) * (start + first * words[part]), packed[part],
+                  sizeof(uint32_t) * count * words[part]);
+  }
+}
+
+}  // namespace planish::cuda

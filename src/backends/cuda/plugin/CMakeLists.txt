@@ -1,0 +1,37 @@
+find_package(CUDAToolkit 12 REQUIRED)
+find_path(PLANISH_CUDNN cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu)
+
+# What the plug-in shares with its emulation in the tests.
+function(planish_cuda_plugin name architectures cudnn)
+  add_library(${name} MODULE ${host_sources} ${ARGN})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME planish_cuda)
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(${name} PRIVATE PLANISH_VERSION="${PROJECT_VERSION}"
+                                             PLANISH_CUDA_ARCHITECTURES="${architectures}")
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  if(PLANISH_CUDNN)
+    target_include_directories(${name} SYSTEM PRIVATE "${PLANISH_CUDNN}")
+    target_compile_definitions(${name} PRIVATE PLANISH_CUDNN_LIBRARY="${cudnn}")
+  endif()
+endfunction()
+
+if(PLANISH_WITH_CUDA)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  planish_cuda_plugin(planish_cuda_plugin "${architectures}" libcudnn.so.9 ${kernel_sources})
+  set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # Encode and tables are exact only if products and sums are rounded as written. Hot loops call fmaf themselves.
+  set(flags --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills -Xfatbin=-compress-all)
+  if(PLANISH_WERROR)
+    list(APPEND flags --Werror=all-warnings -Xptxas=--warning-as-error)
+  endif()
+  target_compile_options(planish_cuda_plugin PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+  target_link_libraries(planish_cuda_plugin PRIVATE CUDA::cublasLt)
+  target_link_options(planish_cuda_plugin PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+endif()
+
+if(TARGET cuda_test)
+  add_subdirectory("${PROJECT_SOURCE_DIR}/tests/backends/cuda/emulated" emulated)
+endif()

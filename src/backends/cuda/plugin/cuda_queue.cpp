@@ -1,0 +1,157 @@
+#include "backends/cuda/plugin/cuda_queue.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "backends/cuda/plugin/cublas.h"
+#include "backends/cuda/plugin/cudnn_convolution.h"
+
+namespace planish::cuda {
+namespace {
+
+struct GraphRecording final : Queue::Recording {
+  explicit GraphRecording(cudaGraph_t graph)
+      : executable([&](auto* made) { check_status(cudaGraphInstantiate(made, graph, 0), "preparing a graph"); },
+                   cudaGraphExecDestroy) {}
+
+  Owned<cudaGraphExec_t> executable;
+};
+
+/// Pinned, so that kernels write it and the host reads it.
+struct Mailbox {
+  int32_t fault = kNoFault;
+  int32_t token = 0;
+};
+
+class CudaQueue final : public GpuQueue {
+ public:
+  CudaQueue() { new (mailbox_.get()) Mailbox; }
+  ~CudaQueue() override { settle(); }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes, Memory kind) override {
+    const OnFirstCard card;
+    const std::shared_ptr<std::byte> memory = allocate_memory(bytes, kind);
+    return {memory.get(), [this, memory](std::byte*) { settle(); }};
+  }
+
+  void copy(Stream stream, void* to, const void* from, size_t bytes) override {
+    const OnFirstCard card;
+    if (bytes) check_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle_of(stream)), "copying");
+  }
+
+  void clear(void* data, size_t bytes) override {
+    const OnFirstCard card;
+    if (bytes) check_status(cudaMemsetAsync(data, 0, bytes, compute_), "clearing memory");
+  }
+
+  void signal(Stream stream, size_t event) override {
+    const OnFirstCard card;
+    while (events_.size() <= event)
+      events_.emplace_back(
+          [](auto* made) { check_status(cudaEventCreateWithFlags(made, cudaEventDisableTiming), "creating an event"); },
+          cudaEventDestroy);
+    check_status(cudaEventRecord(events_[event], handle_of(stream)), "recording an event");
+  }
+
+  void wait(Stream stream, size_t event) override {
+    const OnFirstCard card;
+    if (stream != Stream::host)
+      return check_status(cudaStreamWaitEvent(handle_of(stream), events_.at(event), 0), "ordering streams");
+    check_status(cudaEventSynchronize(events_.at(event)), "running kernels");
+  }
+
+  void finish() override {
+    const OnFirstCard card;
+    for (const cudaStream_t stream : streams()) check_status(cudaStreamSynchronize(stream), "running kernels");
+    const int32_t fault = std::exchange(mailbox().fault, kNoFault);
+    if (fault == kIndexOutOfRange) throw Error("an index is out of range for its table");
+    if (fault == kDivisionByZero) throw Error("an integer is divided by zero");
+    if (fault == kNoSuchExpert) throw Error("a choice names no expert");
+  }
+
+  std::unique_ptr<Recording> record(const std::function<void()>& launch) override {
+    const OnFirstCard card;
+    const char* action = "capturing a graph";
+    check_status(cudaStreamBeginCapture(compute_, cudaStreamCaptureModeThreadLocal), action);
+    std::exception_ptr failure;
+    try {
+      launch();
+    } catch (...) {
+      failure = std::current_exception();  // the stream is useless until its capture has ended
+    }
+    const Owned<cudaGraph_t> graph(
+        [&](auto* made) {
+          const cudaError_t status = cudaStreamEndCapture(compute_, made);
+          if (status != cudaSuccess && failure) std::rethrow_exception(failure);
+          check_status(status, action);
+        },
+        cudaGraphDestroy);
+    if (failure) std::rethrow_exception(failure);
+    return std::make_unique<GraphRecording>(graph);
+  }
+
+  void replay(const Recording& recording) override {
+    const OnFirstCard card;
+    check_status(cudaGraphLaunch(static_cast<const GraphRecording&>(recording).executable, compute_),
+                 "starting a graph");
+  }
+
+  int32_t draw(const Draw& request) override {
+    const OnFirstCard card;
+    const size_t listed = request.history.size() + request.banned.size();
+    if (const size_t bytes = sizeof(int32_t) * (request.vocabulary + listed); bytes > draw_bytes_) {
+      draw_bytes_ = 0;
+      draw_staging_ = allocate_memory(2 * bytes, Memory::pinned);
+      draw_scratch_ = allocate_memory(2 * bytes, Memory::device);
+      draw_bytes_ = 2 * bytes;
+    }
+    auto* staged = reinterpret_cast<int32_t*>(draw_staging_.get());
+    auto* scores = reinterpret_cast<float*>(draw_scratch_.get());
+    auto* ids = reinterpret_cast<int32_t*>(scores + request.vocabulary);
+    std::ranges::copy(request.banned, std::ranges::copy(request.history, staged).out);
+    copy(Stream::compute, ids, staged, listed * sizeof(int32_t));
+    run(DrawJob{request.rules, request.logits, scores, static_cast<int>(request.vocabulary), ids,
+                static_cast<int>(request.history.size()), static_cast<int>(request.banned.size()), &mailbox().token});
+    finish();
+    return mailbox().token;
+  }
+
+  void launch(const Job& job) override {
+    const OnFirstCard card;
+    std::visit([this](const auto& kind) { run(kind); }, job);
+  }
+
+ private:
+  Mailbox& mailbox() const { return *reinterpret_cast<Mailbox*>(mailbox_.get()); }
+  cudaStream_t handle_of(Stream stream) const { return stream == Stream::transfer ? transfer_ : compute_; }
+  std::array<cudaStream_t, 2> streams() const { return {compute_, transfer_}; }
+
+  void settle() const noexcept {
+    const OnFirstCard card;
+    for (const cudaStream_t stream : streams()) report_failure(cudaStreamSynchronize(stream), "finishing its work");
+  }
+
+  void run(const auto& job) { enqueue({handle_of(Stream::compute), &mailbox().fault}, job); }
+  void run(const GemmJob& job) { (cublas_ ? *cublas_ : cublas_.emplace(compute_)).multiply(job); }
+  void run(const ConvolutionJob& job) { (cudnn_ ? *cudnn_ : cudnn_.emplace(compute_)).convolve(job); }
+
+  Owned<cudaStream_t> compute_ = make_stream();
+  Owned<cudaStream_t> transfer_ = make_stream();
+  std::vector<Owned<cudaEvent_t>> events_;
+  std::shared_ptr<std::byte> mailbox_ = allocate_memory(sizeof(Mailbox), Memory::pinned);
+  std::optional<Cublas> cublas_;
+  std::optional<Cudnn> cudnn_;
+  std::shared_ptr<std::byte> draw_staging_;
+  std::shared_ptr<std::byte> draw_scratch_;
+  size_t draw_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuQueue> make_cuda_queue() {
+  const OnFirstCard card;
+  return std::make_unique<CudaQueue>();
+}
+
+}  // namespace planish::cuda

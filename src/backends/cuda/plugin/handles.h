@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+
+#include "backends/cuda/plugin/launchers.h"
+
+namespace planish::cuda {
+
+/// For cleaning up, where nothing can be thrown. A failure is printed.
+void report_failure(int status, const char* action) noexcept;
+
+/// Owns a handle of one of NVIDIA's libraries, whose statuses are all 0 for success.
+template <class Handle>
+class Owned {
+ public:
+  /// `create` fills in the handle, or throws.
+  template <class Create, class Destroy>
+  Owned(const Create& create, Destroy destroy) {
+    Handle handle{};
+    create(&handle);
+    owner_ = {handle, [destroy](Handle old) { report_failure(destroy(old), "releasing a resource"); }};
+  }
+  operator Handle() const { return owner_.get(); }
+
+ private:
+  std::shared_ptr<std::remove_pointer_t<Handle>> owner_;
+};
+
+/// planish uses the first visible card. Other libraries in the process may have chosen another for this thread.
+class OnFirstCard {
+ public:
+  OnFirstCard() noexcept {
+    report_failure(cudaGetDevice(&before_), "asking for the current card");
+    if (before_ != 0) report_failure(cudaSetDevice(0), "choosing the card");
+  }
+  OnFirstCard(const OnFirstCard&) = delete;
+  OnFirstCard& operator=(const OnFirstCard&) = delete;
+  ~OnFirstCard() {
+    if (before_ != 0) report_failure(cudaSetDevice(before_), "restoring the current card");
+  }
+
+ private:
+  int before_ = 0;
+};
+
+std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind);
+Owned<cudaStream_t> make_stream();
+
+}  // namespace planish::cuda

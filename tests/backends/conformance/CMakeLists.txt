@@ -1,0 +1,11 @@
+# Compiled once. Each back end's tests link it, and name their targets.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(conformance_suite OBJECT ${sources})
+target_compile_options(conformance_suite PRIVATE -O0)
+target_include_directories(conformance_suite PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_link_libraries(conformance_suite PRIVATE planish_cpu planish_runtime GTest::gmock)
+foreach(test cpu_test cuda_test)
+  if(TARGET ${test})
+    target_link_libraries(${test} PRIVATE conformance_suite)
+  endif()
+endforeach()
