@@ -29,6 +29,7 @@ dependencies:
   - ccache
   - gmock
   - gtest
+  - libboost-devel
   - python=3.11
   - rapidcheck
   - simde

@@ -31,7 +31,9 @@ def main() -> None:
             logits = model(ids, logits_to_keep=1).logits.cpu()
             rates.append(tokens / (time.perf_counter() - start))
     rate = statistics.median(rates[3:])
-    print(json.dumps({"passed": bool(logits.isfinite().all()), "torch": torch.__version__, "prompt_tokens_per_s": rate}))
+    print(
+        json.dumps({"passed": bool(logits.isfinite().all()), "torch": torch.__version__, "prompt_tokens_per_s": rate})
+    )
 
 
 if __name__ == "__main__":

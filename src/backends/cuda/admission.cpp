@@ -35,7 +35,7 @@ Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t 
     room -= std::min(room, state_bytes(node, context));
     const Constant* weight = product_weight(node);
     if (!weight || !seen.insert(weight->get()).second) continue;
-    if (bytes_refused == 0 && take(weights.bytes_to_add(*weight, weights.form_to_multiply(**weight)))) {
+    if (bytes_refused == 0 && take(weights.bytes_to_add(*weight, DeviceWeights::form_to_multiply(**weight)))) {
       products.insert(weight->get());
       bytes_admitted += (*weight)->bytes();
     } else {
@@ -47,7 +47,7 @@ Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t 
     const Constant& table = node.inputs[0]->constant;
     const bool is_there =
         tables.contains(table.get()) ||
-        (products.contains(table.get()) && weights.form_to_multiply(*table) == DeviceWeights::Form::stored);
+        (products.contains(table.get()) && DeviceWeights::form_to_multiply(*table) == DeviceWeights::Form::stored);
     if (suits_table(*table) &&
         (is_there || (bytes_refused == 0 && take(weights.bytes_to_add(table, DeviceWeights::Form::stored)))))
       tables.insert(table.get());

@@ -1,7 +1,5 @@
 #include "backends/cuda/device_weights.h"
 
-#include <cmath>
-
 #include "base/error.h"
 
 namespace planish::cuda {
@@ -9,12 +7,31 @@ namespace {
 
 /// What is converted at a time, so that the host never holds a second copy of a large matrix.
 constexpr int64_t kUploadBytes = 32 << 20;
+constexpr int64_t kWeightsInTask = 1 << 16;
+
+template <class Element>
+std::span<Element> task_of(std::span<Element> all, int64_t task) {
+  return all.subspan(task * kWeightsInTask).first(std::min(kWeightsInTask, std::ssize(all) - task * kWeightsInTask));
+}
 
 }  // namespace
 
-DeviceWeights::Form DeviceWeights::form_to_multiply(const EncodedTensor& weight) const {
+DeviceWeights::Form DeviceWeights::form_to_multiply(const EncodedTensor& weight) {
   if (weight.encoding().is_packed()) return Form::tiles;
-  return weight.encoding().float_type() == DType::bf16 && !gpu_.facts().has_bf16() ? Form::f16 : Form::stored;
+  return weight.encoding().float_type() == DType::bf16 ? Form::f16 : Form::stored;
+}
+
+bool DeviceWeights::fits_f16(const Constant& weight) const {
+  if (bytes_to_add(weight, Form::f16) == 0) return true;
+  const std::span<const uint16_t> all = weight->codes().values<uint16_t>();
+  std::vector<uint16_t> peaks(ceil_div(std::ssize(all), kWeightsInTask));
+  threads_.for_each(std::ssize(peaks), [&](int64_t task, int) {
+    uint16_t peak = 0;
+    for (const uint16_t bits : task_of(all, task)) peak = std::max<uint16_t>(peak, bits & 0x7fff);
+    peaks[task] = peak;
+  });
+  const auto peak = static_cast<float>(std::bit_cast<BFloat16>(std::ranges::max(peaks)));
+  return peak == 0 || (peak >= 0x1p-9F && peak <= 65504);  // f16's smallest step is 2^-24
 }
 
 std::vector<size_t> DeviceWeights::part_offsets(const EncodedTensor& tensor) {
@@ -69,10 +86,9 @@ void DeviceWeights::upload_as_f16(const EncodedTensor& tensor, std::byte* to) {
   for (size_t first = 0; first < all.size(); first += halves.size()) {
     check_interrupt();
     halves.resize(std::min(all.size() - first, kUploadBytes / sizeof(Half)));
-    std::ranges::transform(all.subspan(first, halves.size()), halves.begin(), [&](BFloat16 weight) {
-      if (const auto number = static_cast<float>(weight); std::isfinite(number) && std::abs(number) > 65504)
-        fail("{} has no bf16, and a weight of {} does not fit f16. Use --backend cpu.", gpu_.facts().name, number);
-      return Half(static_cast<float>(weight));
+    threads_.for_each(ceil_div(std::ssize(halves), kWeightsInTask), [&](int64_t task, int) {
+      const std::span<Half> some = task_of(std::span(halves), task);
+      convert_elements(&all[first + task * kWeightsInTask], DType::bf16, some.data(), DType::f16, std::ssize(some));
     });
     gpu_.upload(to + first * sizeof(Half), halves.data(), halves.size() * sizeof(Half));
   }

@@ -14,15 +14,17 @@ class DeviceWeights {
  public:
   enum class Form : uint8_t {
     stored,  ///< Its parts one after another, where part_offsets() says.
-    f16,     ///< Of bf16, for a card that cannot multiply it.
+    f16,     ///< Of bf16. A product's inputs are then rounded eight times more finely.
     tiles,   ///< All codes, all levels, and then the scale of each output.
   };
 
   /// `threads` packs the tiles.
   DeviceWeights(Gpu& gpu, ThreadPool& threads) : gpu_(gpu), threads_(threads) {}
 
-  /// The form in which products take it.
-  Form form_to_multiply(const EncodedTensor& weight) const;
+  /// The form in which products take it, unless it is bf16 that does not fit f16.
+  static Form form_to_multiply(const EncodedTensor& weight);
+  /// For bf16: whether f16 holds every element to within 2^-16 of the largest.
+  bool fits_f16(const Constant& weight) const;
   std::shared_ptr<const std::byte> get(const Constant& constant, Form form);
   /// What get() would add to the card.
   uint64_t bytes_to_add(const Constant& constant, Form form) const;

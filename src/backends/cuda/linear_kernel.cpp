@@ -1,6 +1,7 @@
 // A FusedLinear is three kinds of launch: one prepares the rows, some multiply, and one finishes the sums.
 
 #include "backends/cuda/kernels.h"
+#include "base/error.h"
 #include "base/scratch.h"
 #include "compiler/fused_linear.h"
 
@@ -33,6 +34,17 @@ struct DeviceMatrix {
   }
 };
 
+bool needs_bf16(const Node& node, const KernelContext& context) {
+  for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
+    const Value& weight = *node.inputs[operand];
+    if (weight.type.encoding.float_type() != DType::bf16 || context.weights.fits_f16(weight.constant)) continue;
+    if (context.gpu.has_bf16()) return true;
+    fail("the weight '{}' is beyond the range of f16, and {} has no bf16. Use --backend cpu.", weight.name,
+         context.gpu.name);
+  }
+  return false;
+}
+
 class LinearKernel final : public Kernel {
  public:
   LinearKernel(const Node& node, const KernelContext& context)
@@ -41,9 +53,11 @@ class LinearKernel final : public Kernel {
         multiprocessors_(context.gpu.multiprocessors),
         one_row_uses_tensor_cores_(context.one_row_uses_tensor_cores),
         activation_(op_.activation.empty() ? Function::identity : function_of(Activation{op_.activation}.kind())) {
+    const bool keeps_bf16 = needs_bf16(node, context);
     for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
       const Constant& weight = node.inputs[operand]->constant;
-      const DeviceWeights::Form form = context.weights.form_to_multiply(*weight);
+      DeviceWeights::Form form = DeviceWeights::form_to_multiply(*weight);
+      if (form == DeviceWeights::Form::f16 && keeps_bf16) form = DeviceWeights::Form::stored;
       matrices_.push_back({context.weights.get(weight, form), weight->rows(), TileLayout::of(*weight)});
       if (form == DeviceWeights::Form::stored) dtype_ = weight->encoding().float_type();
       has_tiles_ |= form == DeviceWeights::Form::tiles;

@@ -75,6 +75,25 @@ TEST_P(CudaConformance, LinearInputsBeyondTheRangeOfF16) {
   }
 }
 
+TEST_P(CudaConformance, LinearStaysInBf16WhereF16CannotHoldAWeight) {
+  for (const float size : {1e-7F, 1e6F}) {
+    for (const int64_t rows : kRowsOfEachPath) {
+      TestGraph g;
+      const Term x = g.input(random_tensor({rows, 200}));
+      g.output(
+          x.apply(Linear{}, g.constant(make_constant(converted(random_tensor({9, 200}, size), DType::bf16)), "far")));
+      for (const Encoding& encoding : {Encoding::integer_weights(4), foreign_encodings()[1]})
+        g.output(x.apply(Linear{}, g.constant(random_weight(40, 200, encoding))));
+      if (cuda::open_gpu().facts().has_bf16()) {
+        EXPECT_THAT(kernel_names(g), ElementsAre("Linear bf16 x bf16"));
+        expect_defined_result(g);
+      } else {
+        EXPECT_THAT(error_of([&] { run(g); }), HasSubstr("'far' is beyond the range of f16"));
+      }
+    }
+  }
+}
+
 TEST_P(CudaConformance, CodesWithOneScaleInARowGoToTheLibraryAsTheyAre) {
   for (const std::string codes : {"int8", "fp8"}) {
     for (const bool is_given : {false, true}) {

@@ -18,7 +18,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
-#define PLANISH_TENSOR_CORES
 #endif
 
 #define PLANISH_KERNEL(...) __global__ __launch_bounds__(__VA_ARGS__) void

@@ -62,7 +62,7 @@ struct HeadGroup {
     const Queries& queries = shared_memory<Queries>();
     std::array<float, kHeads> sums{};
     for (int element = 0; element < job.room; element += 16) {
-      const std::array key{keys.template read<8>(slot, element), keys.template read<8>(slot, element + 8)};
+      const std::array<Eight, 2> key{keys.template read<8>(slot, element), keys.template read<8>(slot, element + 8)};
       for_each_head([&](int head) {
         PLANISH_UNROLL
         for (int i = 0; i < 16; ++i)
