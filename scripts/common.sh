@@ -60,7 +60,7 @@ need_test_packages() { need_packages "${build_packages[@]}" "${test_packages[@]}
 
 # The toolkit is NVIDIA's to install, and often leaves nvcc off the PATH.
 if [[ -d /usr/local/cuda/bin ]]; then PATH=$PATH:/usr/local/cuda/bin; fi
-has_cuda_toolkit() { command -v nvcc >/dev/null; }
+has_cuda_toolkit() { [[ $(nvcc --version 2>/dev/null) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 12)); }
 has_gpu_driver() { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]; }
 
 folder_of_preset() { if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi; }

@@ -75,6 +75,21 @@ double difference_between(Decoder& card, Decoder& cpu, int64_t prompt, int64_t s
   return largest;
 }
 
+/// Tokens a second as `planish run` makes them: each is drawn on the card, with the default rules, and fed back.
+double generation_rate(Decoder& decoder, int64_t depth, int64_t count) {
+  Sampler sampler({.seed = 1});
+  Sequence sequence;
+  constexpr auto kAnywhere = Decoder::Delivery::anywhere;
+  TokenId token =
+      sampler.sample(decoder.feed(sequence, random_tokens(depth, decoder.vocabulary()), true, kAnywhere), 0, {});
+  const Stopwatch watch;
+  while (sequence.length() < depth + count)
+    token = sampler.sample(decoder.feed(sequence, {&token, 1}, true, kAnywhere), 0, {});
+  const double seconds = watch.seconds();
+  decoder.cache().truncate(sequence, 0);
+  return static_cast<double>(count) / seconds;
+}
+
 OrderedJson profile_of(Decoder& decoder, const std::function<void()>& work) {
   Profile profile({});
   decoder.executor().profile_into(&profile);
@@ -105,13 +120,14 @@ OrderedJson time_model(Machine& machine) {
   constexpr double kDecodingTarget = 250;
   const Workload workload{.prompt_tokens = machine.is_small ? 80 : 2048, .new_tokens = machine.is_small ? 3 : 256};
   const Graph model = llama_shaped(machine, machine.is_small ? 1 : 32, true);
-  Decoder card = make_decoder(machine, model, machine.cuda, workload.longest_sequence());
+  Decoder card = make_decoder(machine, model, machine.cuda, workload.prompt_tokens + workload.new_tokens);
   GenerationTimer timer(card, workload);
-  std::vector<double> prompt_rates, decode_rates, steps;
-  for (int round = -2; round < (machine.is_small ? 1 : kRounds); ++round) {
-    if (round == 0) prompt_rates = decode_rates = {};
+  std::vector<double> prompt_rates, decode_rates, deep_rates, steps;
+  for (int round = machine.is_small ? 0 : -2; round < (machine.is_small ? 1 : kRounds); ++round) {
+    if (round == 0) prompt_rates = decode_rates = deep_rates = {};
     prompt_rates.push_back(timer.time_prompt());
-    decode_rates.push_back(timer.time_decoding(steps));
+    decode_rates.push_back(generation_rate(card, 1, workload.new_tokens));
+    deep_rates.push_back(generation_rate(card, workload.prompt_tokens, workload.new_tokens));
   }
   Decoder cpu = make_decoder(machine, model, machine.cpu, workload.longest_sequence());
   const double error = difference_between(card, cpu, 80, 4);
@@ -120,6 +136,7 @@ OrderedJson time_model(Machine& machine) {
           {"prompt_tokens", workload.prompt_tokens},
           {"prompt_tokens_per_s", percentile(prompt_rates, 0.5)},
           {"decode_tokens_per_s", percentile(decode_rates, 0.5)},
+          {"decode_tokens_per_s_after_prompt", percentile(deep_rates, 0.5)},
           {"decode_target", kDecodingTarget},
           {"output_error", error},
           {"prompt_profile_seconds", profile_of(card, [&] { timer.time_prompt(); })},

@@ -39,7 +39,10 @@ class F16Products {
                                                                    {x_.get(), inputs},
                                                                    {weight_.get(), inputs, true},
                                                                    out_.get(),
-                                                                   outputs});
+                                                                   outputs,
+                                                                   1,
+                                                                   false,
+                                                                   true});
     };
     launch();
     recording_ = queue_->record(launch);

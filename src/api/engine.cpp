@@ -99,6 +99,17 @@ void Engine::check_length(int64_t tokens, std::string_view what) const {
          bundle_.facts.context);
 }
 
+void Engine::vacate_device() {
+  if (!cuda_) return;
+  paged_.reset();
+  executor_.reset();
+}
+
+void Engine::use_cpu_alone() {
+  vacate_device();
+  cuda_.reset();
+}
+
 void Engine::skip_padding() {
   Graph graph = bundle_.graph.clone();
   if (planish::skip_padding(graph))

@@ -19,6 +19,7 @@ class Engine {
 
   const Bundle& bundle() const { return bundle_; }
   Backend& backend() { return cuda_ ? static_cast<Backend&>(*cuda_) : cpu_; }
+  Backend& host() { return cpu_; }
   /// "the cpu (avx2, 8 threads)", or the like for a GPU.
   std::string hardware() const;
   /// Empty on the CPU.
@@ -34,6 +35,11 @@ class Engine {
   int64_t vocabulary() const;
   /// Throws if the model cannot take that many tokens. `what` names them.
   void check_length(int64_t tokens, std::string_view what) const;
+
+  /// Frees what its Programs hold on a GPU. Nothing made from them may be in use.
+  void vacate_device();
+  /// From now on.
+  void use_cpu_alone();
 
   /// Has executor() skip the tokens that attention_mask hides. Warns if the model does not allow that.
   void skip_padding();

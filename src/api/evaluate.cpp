@@ -12,6 +12,8 @@ namespace {
 // The reference, if there is one, is the last.
 using Engines = std::deque<Engine>;
 
+constexpr int64_t kUsualWindow = 512;
+
 void warn_if_calibrated_on(const std::string& fingerprint, const std::string& data, const Engines& engines) {
   for (const Engine& engine : engines)
     if (engine.bundle().facts.recipe.find(fingerprint) != std::string::npos)
@@ -19,7 +21,6 @@ void warn_if_calibrated_on(const std::string& fingerprint, const std::string& da
 }
 
 Evaluation evaluate_on_text(Engines& engines, const TextData& data, const EvaluateOptions& options) {
-  constexpr int64_t kUsualWindow = 512;
   const bool has_reference = !options.reference.empty();
   ThreadPool& threads = engines.front().threads();
   warn_if_calibrated_on(fingerprint(data), data.name, engines);
@@ -141,7 +142,7 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   Engines engines;
   const auto add = [&](const std::string& name, Purpose purpose) {
     engines.emplace_back(load_bundle(name, Contents::everything, options.runtime, purpose), threads, options.runtime,
-                         options.context);
+                         options.context ? options.context : kUsualWindow);
   };
   for (const std::string& name : models) add(name, Purpose::running);
   if (!options.reference.empty()) add(options.reference, Purpose::exactness);

@@ -65,6 +65,9 @@ int64_t fixed_elements(const Shape& shape) {
   return count;
 }
 
+// What rounding all weights once costs the CPU, in passes of one token.
+constexpr double kRounding = 300;
+
 // Operations a second in a float product of middling size.
 double measure_float_rate(Compute compute) {
   constexpr int64_t kRows = 256;
@@ -156,13 +159,12 @@ uint64_t QuantizePlan::memory_bytes(const Graph& model) const {
 double QuantizePlan::token_passes(const Graph& model, const Recipe& recipe) const {
   constexpr double kWithHessians = 1.5;
   constexpr double kWithQuantized = 1.6;
-  constexpr double kRounding = 300;
   constexpr double kSpeedTest = 1000;
-  double tokens = kWithHessians * static_cast<double>(data.calibration_tokens) + kRounding + kSpeedTest;
+  double tokens = kWithHessians * static_cast<double>(data.calibration_tokens) + kSpeedTest;
   for (const Window& window : data.judged_windows) tokens += kWithQuantized * static_cast<double>(window.size());
   if (spare_bytes && !data.calibration.probe.empty()) {
     const auto probes = static_cast<double>(std::min(recipe.probed_blocks, std::ssize(find_blocks(model))));
-    tokens += kWithHessians * static_cast<double>(token_count(data.calibration.trial_samples)) + kRounding +
+    tokens += kWithHessians * static_cast<double>(token_count(data.calibration.trial_samples)) +
               static_cast<double>(data.calibration.probe[0].size()) * (4 + 0.7 * probes);
   }
   return tokens;
@@ -173,12 +175,18 @@ double QuantizePlan::seconds(Engine& source, const Recipe& recipe) const {
   constexpr double kCalibratingRuns = 6;
   constexpr double kJudgingRuns = 1.6;
   const Graph& model = source.bundle().graph;
-  double operations = 2 * static_cast<double>(quantizer.weight_count()) * token_passes(model, recipe);
+  const double in_one_pass = 2 * static_cast<double>(quantizer.weight_count());
+  const double in_passes = in_one_pass * token_passes(model, recipe);
+  double operations =
+      in_one_pass * kRounding * (spare_bytes && !data.calibration.probe.empty() ? 2 : 1);  // on the host
   for (const Constant& filter : quantizer.filters_with_assumed_patches()) {
     const auto width = static_cast<double>(filter->columns());
     operations += width * width * (width / 3 + static_cast<double>(filter->rows()));  // the factoring and the sweep
   }
-  double total = operations / measure_float_rate({source.backend(), source.threads()});
+  const double host_rate = measure_float_rate({source.host(), source.threads()});
+  const double rate =
+      source.device_name().empty() ? host_rate : measure_float_rate({source.backend(), source.threads()});
+  double total = operations / host_rate + in_passes / rate;
   const auto time_of = [&](const Sample& sample, double runs) {
     return runs * std::min(source.time_run(sample), source.time_run(sample));
   };

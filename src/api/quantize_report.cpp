@@ -57,6 +57,7 @@ void compare_language_models(Engine& result, Engine& source, const QuantizeData&
     report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
   } else {
     const int64_t pages = KvCache::pages_for(std::ssize(data.judged_windows[0]));
+    result.paged_program();  // first, since a GPU may not hold both
     report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
                                   data.judged_windows, 0, source.threads())[0];
     report.verdict = verdict_for(report.scores->kl->value);
@@ -67,8 +68,12 @@ void compare_language_models(Engine& result, Engine& source, const QuantizeData&
       warn(fmt::format("there is no sample of text: {}", error.what()));
     }
   }
-  time_generation(source, report.source);
-  time_generation(result, report.result);
+  // Each has a GPU to itself.
+  for (const auto& [engine, side] : {std::pair{&source, &report.source}, {&result, &report.result}}) {
+    source.vacate_device();
+    result.vacate_device();
+    time_generation(*engine, *side);
+  }
 }
 
 // Zeros, if the inputs have one shape but for the batch.

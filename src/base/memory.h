@@ -31,14 +31,15 @@ class Arena {
 
   std::byte* reserve(size_t bytes) {
     if (bytes > capacity_ || !memory_) {
+      ++moves_;
       memory_.reset();
       memory_ = source_ ? source_(bytes) : allocate(bytes);
       capacity_ = bytes;
     }
     return memory_.get();
   }
-  const std::byte* start() const { return memory_.get(); }
-  size_t capacity() const { return capacity_; }
+  /// Addresses within it hold while this stays the same.
+  int64_t moves() const { return moves_; }
   /// What arrays within it should start at a multiple of.
   int64_t alignment() const { return static_cast<int64_t>(alignment_); }
 
@@ -47,6 +48,7 @@ class Arena {
   size_t alignment_ = kCacheLine;
   std::shared_ptr<std::byte> memory_;
   size_t capacity_ = 0;
+  int64_t moves_ = 0;
 };
 
 /// Hands the heap's free pages back to the system.

@@ -17,7 +17,7 @@ void chat_command(const Common& common, const RunArguments& arguments) {
   const bool is_interactive = isatty(STDIN_FILENO) != 0;
   if (is_interactive)
     fmt::print(stderr, "{} on the {}. Ctrl-C stops a reply, /clear starts afresh, /exit or Ctrl-D leaves.\n", info.name,
-               info.backend);
+               hardware_of(info.backend));
 
   const Conversation opening = conversation_of(arguments.prompt);
   std::vector<Message> messages = opening.messages;

@@ -83,7 +83,7 @@ std::string evaluation_text(const Evaluation& evaluation) {
                                                             evaluation.windows, evaluation.context)
                                               : "samples of " + evaluation.data;
   return fmt::format("{}\n{} {}, on the {}; ± is one standard error.\n", table_text(rows),
-                     grouped(evaluation.results[0].count), what, evaluation.backend);
+                     grouped(evaluation.results[0].count), what, hardware_of(evaluation.backend));
 }
 
 }  // namespace

@@ -29,4 +29,7 @@ std::string percent_text(const Estimate& share);
 void require_distinct(const std::string& output, const std::vector<std::string>& models, const RuntimeOptions& runtime,
                       std::vector<std::string> files = {});
 
+/// What follows "on the".
+inline std::string hardware_of(const std::string& backend) { return backend == "cuda" ? "GPU" : backend; }
+
 }  // namespace planish::cli

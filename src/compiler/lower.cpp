@@ -147,7 +147,12 @@ class Lowering {
   }
 
   bool is_repeatable(const Node& node, const Launch& launch) const {
-    const auto is_late = [&](int slot) { return slot != Launch::kAbsent && program_.slots[slot].is_late; };
+    // A view of fixed shape may lie in a late buffer, which moves as it grows.
+    const auto is_late = [&](int index) {
+      if (index == Launch::kAbsent) return false;
+      const Slot& slot = program_.slots[index];
+      return slot.is_late || (slot.storage == Slot::Storage::buffer && program_.is_late(program_.buffers[slot.index]));
+    };
     const auto is_settled = [&](const std::optional<Dim>& number) { return number && !program_.is_late(*number); };
     const auto is_foreseen = [&](const Value* value) {
       if (!value || value->constant || is_on_device(value)) return true;

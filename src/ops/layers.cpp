@@ -73,15 +73,9 @@ Value* Activation::decompose(Graph& graph, const Values& in) const {
   return (x * 0.5F * (step + 1)).value;
 }
 
-TensorType Gram::infer(OperandTypes in) const { return {DType::f32, {float_width(*in[0]), float_width(*in[0])}}; }
-
-Value* Gram::decompose(Graph& graph, const Values& in) const {
-  const Term x = as_matrix({&graph, in[0]});
-  return x.transpose({1, 0}).apply(MatMul{}, x).value;
-}
-
 TensorType AddGram::infer(OperandTypes in) const {
-  require(*in[0] == Gram{}.infer(in.subspan(1)), "the total must be a square as wide as the rows");
+  const int64_t width = float_width(*in[1]);
+  require(*in[0] == TensorType{DType::f32, {width, width}}, "the total must be a square as wide as the rows");
   return {DType::i64};
 }
 

@@ -51,16 +51,8 @@ struct Activation {
   Value* decompose(Graph& graph, const Values& in) const;
 };
 
-/// The sum of r'r over the rows r of its operand: the Hessian of a Linear that reads them.
-struct Gram {
-  static constexpr std::string_view kName = "Gram";
-  static constexpr OpTraits kTraits{};
-
-  TensorType infer(OperandTypes in) const;
-  Value* decompose(Graph& graph, const Values& in) const;
-};
-
-/// (total, x) adds the Gram of x to the total, in place, and gives the number of rows as i64. Files never hold it.
+/// (total, x) adds r'r for each row r of x to the total, in place, and gives the number of rows as i64. That is the
+/// Hessian of a Linear that reads them. Files never hold it.
 struct AddGram {
   static constexpr std::string_view kName = "AddGram";
   static constexpr OpTraits kTraits{.required = 2, .state = 0};

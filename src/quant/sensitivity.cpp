@@ -1,5 +1,7 @@
 #include "quant/sensitivity.h"
 
+#include "compiler/compile.h"
+
 #include <cmath>
 #include <numeric>
 
@@ -49,7 +51,7 @@ class Prober {
         continue;
       Graph graph = blocks_[index].graph(model_);
       substitute(graph, std::span(&replacement, 1), {});
-      const Tensor changed = run(std::move(graph), index ? records_[index - 1].exact : Tensor());
+      const Tensor changed = run(std::move(graph), index ? records_[index - 1].exact : Tensor(), true);
       Record& record = records_[index];
       if (index + 1 == blocks_.size()) {
         result_[&weight] += output_error(changed);
@@ -106,10 +108,13 @@ class Prober {
     }
   };
 
-  Tensor run(Graph graph, const Tensor& carried) const {
+  Tensor run(Graph graph, const Tensor& carried, bool is_trial = false) {
     Sample inputs = probe_;
     if (graph.inputs().size() > inputs.size()) inputs.push_back(carried);
-    return run_once(std::move(graph), inputs, compute_.backend, compute_.threads)[0];
+    if (!is_trial) last_trial_.reset();
+    const auto program = compile(std::move(graph), compute_.backend);
+    if (is_trial && program->device) last_trial_ = program;
+    return Executor(program, compute_.threads).run(std::vector<TensorView>(inputs.begin(), inputs.end()))[0].copy();
   }
 
   double output_error(const Tensor& output) const {
@@ -128,6 +133,7 @@ class Prober {
   std::vector<Record> records_;
   std::vector<Prediction> predictions_;
   Sensitivities result_;
+  std::shared_ptr<const Program> last_trial_;  // keeps the block's other weights on a device for the next
 };
 
 }  // namespace

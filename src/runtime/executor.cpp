@@ -226,8 +226,7 @@ void Executor::run_segment(size_t index) {
   if (segment.stream == Stream::compute && segment.is_repeatable && !profile_ &&
       segment.end - segment.first >= Recordings::kFewestLaunches) {
     situation_.assign(sizes_.begin(), sizes_.begin() + std::ssize(program_->symbol_sources));
-    situation_.insert(situation_.end(), {static_cast<int64_t>(index), reinterpret_cast<intptr_t>(values_[1].start()),
-                                         reinterpret_cast<intptr_t>(scratch_[1].start())});
+    situation_.insert(situation_.end(), {static_cast<int64_t>(index), values_[1].moves(), scratch_[1].moves()});
     for (const int slot : input_slots_)
       if (program_->slots[slot].is_on_device) situation_.push_back(reinterpret_cast<intptr_t>(views_[slot].data));
     recordings_.run(*queue_, situation_, [&] { run_launches(segment); });

@@ -24,7 +24,9 @@ TEST(BlockWalk, GivesTheStatisticsOfWholeRuns) {
   for (const Block& block : std::span(blocks).subspan(1)) {
     Value* tap = block.weighted_nodes.back()->inputs[0];
     Graph whole = model.slice({}, {{"tap", tap}});
-    whole.add_output("gram", whole.add(Gram{}, {whole.outputs()[0].value}));
+    const Term x{&whole, whole.outputs()[0].value};
+    const Term rows = x.reshape({x.shape()[0] * x.shape()[1], x.width()});
+    whole.add_output("gram", rows.transpose({1, 0}).apply(MatMul{}, rows).value);
     std::vector<float> expected = values_of(run_as_defined(whole, samples[0])[1]);
     std::ranges::transform(expected, values_of(run_as_defined(whole, samples[1])[1]), expected.begin(),
                            [](float first, float second) { return (first + second) / 15; });

@@ -47,7 +47,11 @@ TEST(Operators, Layers) {
   EXPECT_THAT(apply_op(Linear{}, {floats({3}, {1, 0, -1}), two_by_three(), floats({2}, {5, 6})}), gives({3, 4}));
   EXPECT_THAT(apply_op(RmsNorm{0}, {floats({2}, {1, 7}), floats({2}, {5, 10})}), gives({1, 14}));
   EXPECT_THAT(apply_op(LayerNorm{0}, {floats({2}, {1, 7}), floats({2}, {2, 3}), floats({2}, {1, 1})}), gives({-1, 4}));
-  EXPECT_THAT(apply_op(Gram{}, {floats({2, 2}, {1, 2, 3, 4})}), gives({10, 14, 14, 20}));
+  const Tensor total = floats({2, 2}, {1, 0, 0, 0});
+  EXPECT_THAT(apply_op(AddGram{}, {total, floats({2, 2}, {1, 2, 3, 4})}), gives({2}));
+  EXPECT_THAT(total, gives({11, 14, 14, 20}));
+  EXPECT_THAT(apply_op(Histogram{3}, {floats({6}, {-9, 0.5, 1, NAN, 2.9F, 7}), floats({}, {0}), floats({}, {3})}),
+              gives({2, 1, 2}));
   EXPECT_THAT(apply_op(Activation{"silu"}, {floats({1}, {1})}), gives({0.731059F}));
   EXPECT_THAT(apply_op(Activation{"gelu"}, {floats({1}, {1})}), gives({0.841345F}));
   EXPECT_THAT(apply_op(Activation{"gelu_tanh"}, {floats({1}, {1})}), gives({0.841192F}));

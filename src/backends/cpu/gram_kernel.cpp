@@ -6,13 +6,13 @@ namespace {
 
 class GramKernel final : public Kernel {
  public:
-  GramKernel(const Node& node, const KernelContext& context) : isa_(context.isa), adds_(node.op.as<AddGram>()) {}
+  GramKernel(const Node&, const KernelContext& context) : isa_(context.isa) {}
 
   std::string name() const override { return "Gram"; }
 
   void run(const KernelCall& call) const override {
-    const int64_t rows = call.inputs.back().rows();
-    const int64_t width = call.inputs.back().columns();
+    const int64_t rows = call.inputs[1].rows();
+    const int64_t width = call.inputs[1].columns();
     const int64_t strips = ceil_div(width, kStrip);
     const auto [packed, tiles] = Scratch::carve(call.scratch, [&](Scratch& scratch) {
       return std::pair{scratch.take<float>(strips * rows * kStrip),
@@ -24,16 +24,14 @@ class GramKernel final : public Kernel {
     call.threads.for_each(strips, [&](int64_t index, int) {
       for (int64_t row = 0; row < rows; ++row) {
         float* to = strip(index) + row * kStrip;
-        std::fill(std::copy_n(call.inputs.back().as<float>() + row * width + index * kStrip, width_of(index), to),
+        std::fill(std::copy_n(call.inputs[1].as<float>() + row * width + index * kStrip, width_of(index), to),
                   to + kStrip, 0.0F);
       }
     });
 
-    float* out = (adds_ ? call.inputs : call.outputs)[0].as<float>();
-    if (adds_) *call.outputs[0].as<int64_t>() = rows;
-    const auto put = [&](int64_t row, int64_t column, float sum) {
-      float& entry = out[row * width + column];
-      entry = adds_ ? entry + sum : sum;
+    *call.outputs[0].as<int64_t>() = rows;
+    const auto add = [&](int64_t row, int64_t column, float sum) {
+      call.inputs[0].as<float>()[row * width + column] += sum;
     };
     call.threads.for_each(strips * strips, [&, tiles = tiles](int64_t task, int thread) {
       const int64_t i = task / strips;
@@ -42,9 +40,9 @@ class GramKernel final : public Kernel {
       const FloatRows tile{tiles[thread], kStrip};
       multiply_strips(strip(i), strip(j), rows, tile);
       for (int64_t r = 0; r < width_of(i) && i != j; ++r)
-        for (int64_t c = 0; c < width_of(j); ++c) put(i * kStrip + r, j * kStrip + c, tile.row(r)[c]);
+        for (int64_t c = 0; c < width_of(j); ++c) add(i * kStrip + r, j * kStrip + c, tile.row(r)[c]);
       for (int64_t c = 0; c < width_of(j); ++c)
-        for (int64_t r = 0; r < width_of(i); ++r) put(j * kStrip + c, i * kStrip + r, tile.row(r)[c]);
+        for (int64_t r = 0; r < width_of(i); ++r) add(j * kStrip + c, i * kStrip + r, tile.row(r)[c]);
     });
   }
 
@@ -68,13 +66,10 @@ class GramKernel final : public Kernel {
   }
 
   const Isa& isa_;
-  bool adds_;
 };
 
 }  // namespace
 
-std::vector<KernelEntry> gram_kernels() {
-  return {{Gram::kName, construct<GramKernel>}, {AddGram::kName, construct<GramKernel>}};
-}
+std::vector<KernelEntry> gram_kernels() { return {{AddGram::kName, construct<GramKernel>}}; }
 
 }  // namespace planish::cpu

@@ -32,7 +32,9 @@ Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t 
   };
   std::unordered_set<const EncodedTensor*> seen;
   for (const Node& node : graph.nodes()) {
-    room -= std::min(room, state_bytes(node, context));
+    const uint64_t state = bytes_refused ? 0 : state_bytes(node, context);
+    bytes_of_state += state;
+    room -= std::min(room, state);
     const Constant* weight = product_weight(node);
     if (!weight || !seen.insert(weight->get()).second) continue;
     if (bytes_refused == 0 && take(weights.bytes_to_add(*weight, DeviceWeights::form_to_multiply(**weight)))) {
@@ -52,6 +54,7 @@ Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t 
         (is_there || (bytes_refused == 0 && take(weights.bytes_to_add(table, DeviceWeights::Form::stored)))))
       tables.insert(table.get());
   }
+  bytes_left = room;
 }
 
 }  // namespace planish::cuda

@@ -15,6 +15,9 @@ struct Admission {
   /// Of the products' weights.
   uint64_t bytes_admitted = 0;
   uint64_t bytes_refused = 0;
+  uint64_t bytes_of_state = 0;
+  /// For any other constants.
+  uint64_t bytes_left = 0;
 
   /// Each paged attention node takes room for `context` tokens.
   Admission(const Graph& graph, const DeviceWeights& weights, uint64_t room, int64_t context);

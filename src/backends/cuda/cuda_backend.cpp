@@ -76,25 +76,21 @@ bool multiplies_weights(const Node& node) { return node.op.as<FusedLinear>() || 
 }  // namespace
 
 CudaBackend::CudaBackend(Backend& host, ThreadPool& threads, const CudaSettings& settings)
-    : host_(host), settings_(settings), gpu_(cuda::open_gpu()), weights_(gpu_, threads) {}
-
-// The rest is for activations, expanded weights and the libraries' own needs.
-uint64_t CudaBackend::room_for_weights() const {
-  constexpr uint64_t kMostForWork = uint64_t{3} << 30;
-  const uint64_t held = weights_.bytes_held();
-  const uint64_t free = gpu_.free_memory() + held;
-  const uint64_t usable = settings_.memory ? std::min(settings_.memory, free) : free;
-  const uint64_t taken = held + std::min(usable / 4, kMostForWork);
-  return usable > taken ? usable - taken : 0;
-}
+    : host_(host),
+      settings_(settings),
+      gpu_(cuda::open_gpu()),
+      weights_(gpu_, threads),
+      share_(gpu_, weights_, settings.memory) {}
 
 void CudaBackend::fuse(Graph& graph) const {
-  const cuda::Admission admission(graph, weights_, room_for_weights(), settings_.context);
-  if (admission.bytes_refused)
-    warn_once(fmt::format("{} of {} of weights fit {}; the later layers run on the cpu",
-                          bytes_text(admission.bytes_admitted),
-                          bytes_text(admission.bytes_admitted + admission.bytes_refused),
-                          settings_.memory ? "in --device-memory" : "on " + gpu().name));
+  const cuda::Admission admission(graph, weights_, share_.room(), settings_.context);
+  share_.promise_state(admission.bytes_of_state);
+  room_left_ = admission.bytes_left;
+  if (admission.bytes_refused && !std::exchange(has_refused_weights_, true))
+    warn(fmt::format("{} of {} of weights fit {}; the later layers run on the cpu",
+                     bytes_text(admission.bytes_admitted),
+                     bytes_text(admission.bytes_admitted + admission.bytes_refused),
+                     settings_.memory ? "in --device-memory" : "on " + gpu().name));
   rewrite_nodes(graph, [&](const Node& node) -> Values {
     if (cuda::is_table_lookup(node) && admission.tables.contains(node.inputs[0]->constant.get()))
       return graph.add_node(cuda::DeviceTable{}, node.inputs);
@@ -124,13 +120,33 @@ std::unique_ptr<Kernel> CudaBackend::make_kernel(const Node& node) {
   return entry_for(node)->make(node, {gpu(), weights_, settings_.one_row_uses_tensor_cores.value_or(has_fast_memory)});
 }
 
+bool CudaBackend::admit_constants(const Node& node, std::unordered_set<const EncodedTensor*>& admitted) const {
+  constexpr uint64_t kWithinWorkRoom = 1 << 20;
+  if (node.op.as<cuda::DeviceConv>() || !(host_.supports(node) || node.op.has_reference())) return true;
+  for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
+    const Constant constant = node.inputs[operand] ? node.inputs[operand]->constant : nullptr;
+    if (!constant || reads_on_host(node, operand) || constant->bytes() < kWithinWorkRoom ||
+        admitted.contains(constant.get()))
+      continue;
+    const uint64_t bytes = weights_.bytes_to_add(constant, cuda::DeviceWeights::Form::stored);
+    if (bytes > room_left_) {
+      warn_once(fmt::format("{} runs on the cpu wherever its constants do not fit the GPU", node.op.name()));
+      return false;
+    }
+    room_left_ -= bytes;
+    admitted.insert(constant.get());
+  }
+  return true;
+}
+
 // Once the card's last weights are used and the host has more, the host does the rest, so values cross only once.
 std::unordered_set<const Node*> CudaBackend::nodes_to_run(const Graph& graph) const {
   std::unordered_set<const Node*> nodes;
   std::vector<const Node*> after_last_product;
+  std::unordered_set<const EncodedTensor*> constants;
   bool host_has_more = false;
   for (const Node& node : graph.nodes()) {
-    const bool is_supported = supports(node);
+    const bool is_supported = supports(node) && admit_constants(node, constants);
     if (is_supported) nodes.insert(&node);
     if (!multiplies_weights(node)) {
       after_last_product.push_back(&node);
@@ -155,8 +171,10 @@ std::shared_ptr<const std::byte> CudaBackend::resident(const Constant& constant)
 
 void CudaBackend::announce(const std::unordered_set<const Node*>& left_to_host) {
   std::set<std::string_view> names;
-  for (const Node* node : left_to_host)
-    if (!supports(*node)) names.insert(node->op.name());
+  for (const Node* node : left_to_host) {
+    const bool is_known = has_refused_weights_ && (multiplies_weights(*node) || cuda::is_table_lookup(*node));
+    if (!is_known && !supports(*node)) names.insert(node->op.as<FusedLinear>() ? Linear::kName : node->op.name());
+  }
   if (names.empty()) return;
   warn_once(fmt::format("these operators run on the cpu: {}. --profile shows their cost.", fmt::join(names, ", ")));
   const auto convolves = [](std::string_view op) { return op.ends_with(Conv::kName); };

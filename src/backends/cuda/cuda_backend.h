@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "backends/cuda/device_weights.h"
+#include "backends/cuda/card_share.h"
 #include "compiler/backend.h"
 
 namespace planish {
@@ -39,13 +39,18 @@ class CudaBackend final : public DeviceBackend {
   void announce(const std::unordered_set<const Node*>& left_to_host) override;
 
  private:
-  uint64_t room_for_weights() const;
+  /// Takes room for the large constants that the node reads on the card, if there is enough.
+  bool admit_constants(const Node& node, std::unordered_set<const EncodedTensor*>& admitted) const;
   void warn_once(const std::string& message) const;
 
   Backend& host_;
   CudaSettings settings_;
   cuda::Gpu& gpu_;
   cuda::DeviceWeights weights_;
+  // fuse() settles these for the graph that is lowered next.
+  mutable cuda::CardShare share_;
+  mutable uint64_t room_left_ = 0;
+  mutable bool has_refused_weights_ = false;
   mutable std::set<std::string> warned_;
 };
 

@@ -28,6 +28,8 @@ class Gpu : public Device {
  public:
   virtual const GpuFacts& facts() const = 0;
   virtual uint64_t free_memory() const = 0;
+  /// By the plug-in, for any purpose.
+  virtual uint64_t allocated_memory() const = 0;
   /// For weights, which belong to no queue. Not cleared.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
   /// Returns when the bytes have arrived.

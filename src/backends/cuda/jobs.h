@@ -264,6 +264,11 @@ inline constexpr int kMaxSiblings = 3;
 struct TileProductJob {
   static constexpr int kStripsInBlock = 4;
   static constexpr int kRowsInBlock = 16;
+  /// As many as leave each thread the registers for two tiles.
+  static constexpr int blocks_in_multiprocessor(int bits, bool has_byte_scales) {
+    const int words = bits + (has_byte_scales ? 1 : 4);
+    return words <= 5 ? 4 : words <= 9 ? 3 : 2;
+  }
 
   Tiles::Format format;
   std::array<Tiles, kMaxSiblings> matrices{};
@@ -353,6 +358,8 @@ struct GemmJob {
   int64_t out_stride = 0;
   int batch = 1;
   bool accumulates = false;
+  /// Lets cuBLASLt round the parts of a split depth, or add them in no fixed order.
+  bool may_join_freely = false;
 };
 
 // Attention

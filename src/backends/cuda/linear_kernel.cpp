@@ -50,7 +50,6 @@ class LinearKernel final : public Kernel {
   LinearKernel(const Node& node, const KernelContext& context)
       : op_(*node.op.as<FusedLinear>()),
         depth_(*node.inputs[0]->shape().back().known()),
-        multiprocessors_(context.gpu.multiprocessors),
         one_row_uses_tensor_cores_(context.one_row_uses_tensor_cores),
         activation_(op_.activation.empty() ? Function::identity : function_of(Activation{op_.activation}.kind())) {
     const bool keeps_bf16 = needs_bf16(node, context);
@@ -61,6 +60,10 @@ class LinearKernel final : public Kernel {
       matrices_.push_back({context.weights.get(weight, form), weight->rows(), TileLayout::of(*weight)});
       if (form == DeviceWeights::Form::stored) dtype_ = weight->encoding().float_type();
       has_tiles_ |= form == DeviceWeights::Form::tiles;
+      if (const std::optional<TileLayout>& layout = matrices_.back().layout) {
+        const int blocks = TileProductJob::blocks_in_multiprocessor(layout->format.bits, layout->format.spans == 0);
+        resident_blocks_ = std::min(resident_blocks_, blocks * context.gpu.multiprocessors);
+      }
       weight_bytes_ += static_cast<double>(weight->bytes());
     }
     stride_ = round_up(depth_, has_tiles_ ? Tiles::kInputs : dtype_ == DType::f32 ? 1 : 8);
@@ -124,12 +127,11 @@ class LinearKernel final : public Kernel {
 
   // As many blocks as the card holds at once, each with at least two tiles to read.
   int splits_for(int64_t rows, int64_t outputs) const {
-    constexpr int64_t kBlocksInMultiprocessor = 4;
     constexpr int64_t kMostSplits = 16;
     const int64_t blocks = ceil_div(outputs, Tiles::kOutputs * TileProductJob::kStripsInBlock) *
                            ceil_div(rows, TileProductJob::kRowsInBlock);
     const int64_t most = std::clamp<int64_t>(stride_ / Tiles::kInputs / 2, 1, kMostSplits);
-    return static_cast<int>(std::clamp<int64_t>(kBlocksInMultiprocessor * multiprocessors_ / blocks, 1, most));
+    return static_cast<int>(std::clamp<int64_t>(resident_blocks_ / blocks, 1, most));
   }
 
   Pass plan(const KernelCall& call, int64_t first_row, int64_t rows) const {
@@ -256,7 +258,6 @@ class LinearKernel final : public Kernel {
 
   FusedLinear op_;
   int64_t depth_;
-  int64_t multiprocessors_;
   bool one_row_uses_tensor_cores_;
   Function activation_;
   std::vector<DeviceMatrix> matrices_;
@@ -264,6 +265,7 @@ class LinearKernel final : public Kernel {
   DType dtype_for_many_;
   int64_t stride_;
   bool has_tiles_ = false;
+  int resident_blocks_ = INT32_MAX;
   bool has_row_scale_;
   double weight_bytes_ = 0;
   std::string name_;

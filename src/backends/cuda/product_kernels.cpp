@@ -53,31 +53,26 @@ class MatMulKernel final : public Kernel {
   }
 };
 
-/// Gram and AddGram.
 class HessianKernel final : public Kernel {
  public:
   std::string name() const override { return "Gram"; }
 
   void run(const KernelCall& call) const override {
-    const bool adds = call.inputs.size() > 1;
-    const TensorView& x = call.inputs.back();
-    const TensorView& out = (adds ? call.inputs : call.outputs)[0];
+    const TensorView& x = call.inputs[1];
     const int64_t width = x.columns();
-    if (adds) launch(call, PositionsJob{call.outputs[0].as<int64_t>(), 1, 1, x.rows()});
-    if (x.rows() > 0)
-      launch(call, GemmJob{DType::f32,
-                           DType::f32,
-                           width,
-                           width,
-                           x.rows(),
-                           {x.data, width, true},
-                           {x.data, width},
-                           out.data,
-                           width,
-                           1,
-                           adds});
-    else if (!adds)
-      call.queue->clear(out.data, out.bytes());
+    launch(call, PositionsJob{call.outputs[0].as<int64_t>(), 1, 1, x.rows()});
+    if (x.rows() == 0) return;
+    launch(call, GemmJob{DType::f32,
+                         DType::f32,
+                         width,
+                         width,
+                         x.rows(),
+                         {x.data, width, true},
+                         {x.data, width},
+                         call.inputs[0].data,
+                         width,
+                         1,
+                         true});
   }
 
   Work work(const KernelCall& call) const override {
@@ -94,10 +89,9 @@ std::unique_ptr<Kernel> make_plain(const Node&, const KernelContext&) {
 }  // namespace
 
 std::vector<KernelEntry> product_kernels() {
-  return {{AddGram::kName, make_plain<HessianKernel>},
-          {Gram::kName, make_plain<HessianKernel>},
-          {MatMul::kName, make_plain<MatMulKernel>,
-           [](const Node& node) { return node.inputs[0]->type.dtype <= DType::bf16; }}};
+  return {{AddGram::kName, make_plain<HessianKernel>}, {MatMul::kName, make_plain<MatMulKernel>, [](const Node& node) {
+                                                          return node.inputs[0]->type.dtype <= DType::bf16;
+                                                        }}};
 }
 
 }  // namespace planish::cuda

@@ -231,7 +231,6 @@ TEST_P(Conformance, RowOperators) {
     g.output(x.apply(RmsNorm{}, g.vector(width)));
     g.output(x.apply(LayerNorm{}, g.vector(width), g.vector(width)));
     g.output(x * g.input(random_tensor({5, width})) + g.vector(width));
-    g.output(x.apply(Gram{}));
     for (const char* function : {"relu", "silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
     for (int64_t block = Rotate::kMinBlock; width % block == 0; block *= 2) g.output(x.apply(Rotate{block}));
     launches(g);

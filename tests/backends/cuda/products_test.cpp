@@ -63,6 +63,17 @@ TEST_P(CudaConformance, LinearSiblingsOfAnyEncodingsAndSizes) {
   }
 }
 
+TEST_P(CudaConformance, RowsWithinAndBeyondTheRegisters) {
+  for (const auto& [rows, width] : {std::pair{2, 4096}, {2, 14336}, {1, 16640}, {300, 1280}, {260, 1100}}) {
+    TestGraph g;
+    const Term normed = g.input(random_tensor({rows, width})).apply(LayerNorm{}, g.vector(width), g.vector(width));
+    g.output((width % 256 ? normed : normed.apply(Rotate{256}))
+                 .apply(Linear{}, g.constant(random_weight(4, width, Encoding::integer_weights(4)))));
+    EXPECT_EQ(launches(g), 1);
+    expect_defined_result(g);
+  }
+}
+
 TEST_P(CudaConformance, LinearInputsBeyondTheRangeOfF16) {
   for (const float size : {1e-30F, 1e-9F, 1e9F, 1e30F}) {
     for (const int64_t rows : {3, 70}) {

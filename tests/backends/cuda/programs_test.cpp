@@ -1,6 +1,7 @@
 // Whole Programs on a device: transfers, events, recordings, the KV cache, and what is left to the CPU.
 
 #include "backends/cuda/cuda_target.h"
+#include "backends/cuda/open_gpu.h"
 #include "compiler/precision.h"
 #include "ops/scattering.h"
 #include "ops/selection.h"
@@ -154,6 +155,54 @@ TEST(CudaPrograms, ARecordingNeverHoldsOnToAnOperandThatChanges) {
   }
 }
 
+TEST(CudaPrograms, ARecordingNeverHoldsOnToABufferThatMoves) {
+  TestGraph g;
+  const Term x = g.input(random_tensor({12}));
+  const Term start = g.input(make_tensor<int64_t>(DType::i64, {1}, {0}));
+  const Term sizes = g.input(make_tensor<int64_t>(DType::i64, {2}, {1, 12}));
+  const Term grown = x.expand(sizes).reduce("Add", {0, 1}).call("Atan");
+  const Term fixed = x.slice(0, start, start + start.integer(4)).reshape_to({2, 2});
+  const Term through_host = (x.call("Sin") + grown).call("Atan").reduce("Max", {0, 1});
+  g.output((fixed + through_host).call("Sin").call("Cos").call("Abs").call("Sqrt"));
+  CudaOverCpu backend;
+  Executor executor(compile(g.graph.clone(), backend.cuda), test_threads());
+  for (int64_t run = 0; run < 8; ++run) {
+    g.inputs = {random_tensor({12}), make_tensor<int64_t>(DType::i64, {1}, {run}),
+                make_tensor<int64_t>(DType::i64, {2}, {run < 5 ? 1 : 500, 12})};
+    const Views results = executor.run(std::vector<TensorView>(g.inputs.begin(), g.inputs.end()));
+    EXPECT_LE(relative_gap(values_of(results[0].copy()), values_of(run_as_defined(g.graph, g.inputs)[0])), kModelGap);
+  }
+}
+
+TEST(CudaPrograms, OtherConstantsThatDoNotFitStayOnTheCpu) {
+  TestGraph g;
+  Term x = g.input(random_tensor({2, 1, 400}));
+  for (int layer = 0; layer < 3; ++layer) x = x.apply(MatMul{}, x.constant(random_tensor({2, 400, 400}, 0.05F)));
+  g.output(x);
+  CudaOverCpu backend({.memory = 4'000'000});
+  const auto program = compile(g.graph.clone(), backend.cuda);
+  EXPECT_EQ(std::ranges::count_if(program->launches, &Launch::is_left_to_host), 1) << program->text();
+  EXPECT_LE(
+      relative_gap(values_of(Executor(program, test_threads()).run(std::array{TensorView(g.inputs[0])})[0].copy()),
+                   values_of(run_as_defined(g.graph, g.inputs)[0])),
+      kFloatGap);
+}
+
+TEST(CudaPrograms, ASecondModelLeavesTheFirstItsRoom) {
+  cuda::Gpu& gpu = cuda::open_gpu();
+  cuda::DeviceWeights first_weights(gpu, test_threads());
+  const cuda::DeviceWeights second_weights(gpu, test_threads());
+  cuda::CardShare first(gpu, first_weights, 4'000'000'000);
+  const cuda::CardShare second(gpu, second_weights, 0);
+  const uint64_t alone = second.room();
+  auto weight = first_weights.get(random_weight(10, 10), cuda::DeviceWeights::Form::stored);
+  first.promise_state(500'000'000);
+  constexpr double kPages = 5e7;  // a driver hands out memory in large pieces
+  EXPECT_NEAR(static_cast<double>(alone - second.room()), 1.5e9, kPages);
+  weight.reset();
+  EXPECT_NEAR(static_cast<double>(second.room()), static_cast<double>(alone), kPages);
+}
+
 TEST(CudaPrograms, ABadIndexIsAnErrorAndTheNextRunIsRight) {
   TestGraph g;
   const Term ids = g.input(random_ids(1, 2));
@@ -163,7 +212,7 @@ TEST(CudaPrograms, ABadIndexIsAnErrorAndTheNextRunIsRight) {
   for (const int64_t id : {kTinyVocabulary, -kTinyVocabulary - 1, INT64_MAX})
     EXPECT_THAT(
         error_of([&] { executor.run(std::array{TensorView(make_tensor<int64_t>(DType::i64, {1, 2}, {0, id}))}); }),
-        HasSubstr("out of range"));
+        HasSubstr(fmt::format("index {} is out of range for a table of 50 rows", id)));
   EXPECT_EQ(values_of(executor.run(std::array{TensorView(g.inputs[0])})[0].copy()),
             values_of(run_as_defined(g.graph, g.inputs)[0]));
 }

@@ -85,8 +85,8 @@ void Cublas::multiply(const GemmJob& job) {
     check_cublas(cublasLtMatmulPreferenceSetAttribute(wishes, attribute, &value, sizeof value), action);
   };
   wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kCublasWorkspace);
-  // The other ways to join a split depth round its parts, or add them in no fixed order.
-  wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  if (!job.may_join_freely)
+    wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(job.b, job.from, job.batch));
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(job.a, job.from, job.batch));
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(result, job.to, job.batch));

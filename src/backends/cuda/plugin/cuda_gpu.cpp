@@ -65,6 +65,8 @@ class CudaGpu final : public Gpu {
   const GpuFacts& facts() const override { return facts_; }
   std::string convolution_obstacle() override { return Cudnn::obstacle(); }
 
+  uint64_t allocated_memory() const override { return allocated_device_bytes(); }
+
   uint64_t free_memory() const override {
     const OnFirstCard card;
     size_t free = 0;

@@ -20,7 +20,7 @@ struct GraphRecording final : Queue::Recording {
 
 /// Pinned, so that kernels write it and the host reads it.
 struct Mailbox {
-  int32_t fault = kNoFault;
+  Fault fault;
   int32_t token = 0;
 };
 
@@ -64,10 +64,14 @@ class CudaQueue final : public GpuQueue {
   void finish() override {
     const OnFirstCard card;
     for (const cudaStream_t stream : streams()) check_status(cudaStreamSynchronize(stream), "running kernels");
-    const int32_t fault = std::exchange(mailbox().fault, kNoFault);
-    if (fault == kIndexOutOfRange) throw Error("an index is out of range for its table");
-    if (fault == kDivisionByZero) throw Error("an integer is divided by zero");
-    if (fault == kNoSuchExpert) throw Error("a choice names no expert");
+    const auto [kind, index, length] = std::exchange(mailbox().fault, {});
+    const auto refuse = [](const std::string& cause) {
+      throw Error("the model cannot run on these inputs: " + cause + ". --backend cpu names the operator.");
+    };
+    if (kind == Fault::kIndexOutOfRange)
+      refuse("index " + std::to_string(index) + " is out of range for a table of " + std::to_string(length) + " rows");
+    if (kind == Fault::kDivisionByZero) refuse("an integer is divided by zero");
+    if (kind == Fault::kNoSuchExpert) refuse("a choice names no expert");
   }
 
   std::unique_ptr<Recording> record(const std::function<void()>& launch) override {

@@ -1,10 +1,13 @@
 #include "backends/cuda/plugin/handles.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 
 namespace planish::cuda {
 namespace {
+
+std::atomic<uint64_t> device_bytes;
 
 std::string megabytes(size_t bytes) { return std::to_string((bytes + 999'999) / 1'000'000) + " MB"; }
 
@@ -40,11 +43,15 @@ std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind) {
                 "--device-memory.");
   }
   check_status(status, "allocating memory");
-  return {static_cast<std::byte*>(memory), [is_pinned](std::byte* old) {
+  if (!is_pinned) device_bytes += bytes;
+  return {static_cast<std::byte*>(memory), [is_pinned, bytes](std::byte* old) {
+            if (!is_pinned) device_bytes -= bytes;
             const OnFirstCard card;
             report_failure(is_pinned ? cudaFreeHost(old) : cudaFree(old), "freeing memory");
           }};
 }
+
+uint64_t allocated_device_bytes() { return device_bytes; }
 
 Owned<cudaStream_t> make_stream() {
   return {[](cudaStream_t* stream) {

@@ -47,6 +47,7 @@ class OnFirstCard {
 };
 
 std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind);
+uint64_t allocated_device_bytes();
 Owned<cudaStream_t> make_stream();
 
 }  // namespace planish::cuda

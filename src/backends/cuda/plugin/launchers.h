@@ -5,11 +5,17 @@
 namespace planish::cuda {
 
 /// Bad input that only a kernel can see. It goes on with harmless values, and the queue reports it.
-enum Fault : int32_t { kNoFault, kIndexOutOfRange, kDivisionByZero, kNoSuchExpert };
+struct Fault {
+  enum Kind : int32_t { kNone, kIndexOutOfRange, kDivisionByZero, kNoSuchExpert };
+
+  Kind kind = kNone;
+  int64_t index = 0;
+  int64_t length = 0;
+};
 
 struct Launcher {
   void* stream;
-  int32_t* fault;  ///< Pinned.
+  Fault* fault;  ///< Pinned.
 };
 
 /// Throws unless the CUDA runtime's status is success.

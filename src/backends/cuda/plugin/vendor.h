@@ -23,6 +23,7 @@
 #define PLANISH_KERNEL(...) __global__ __launch_bounds__(__VA_ARGS__) void
 #define PLANISH_DEVICE __device__ __forceinline__
 #define PLANISH_UNROLL _Pragma("unroll")
+#define PLANISH_UNROLL_TWICE _Pragma("unroll 2")
 
 namespace planish::cuda {
 
@@ -34,10 +35,8 @@ PLANISH_DEVICE Storage& shared_memory() {
 }
 
 PLANISH_DEVICE void sync_block() { __syncthreads(); }
-PLANISH_DEVICE void atomic_add(uint32_t* total, uint32_t amount) { atomicAdd(total, amount); }
-PLANISH_DEVICE void atomic_add(uint64_t* total, uint64_t amount) {
-  atomicAdd(reinterpret_cast<unsigned long long*>(total), amount);
-}
+/// Returns what was there.
+PLANISH_DEVICE uint32_t atomic_add(uint32_t* total, uint32_t amount) { return atomicAdd(total, amount); }
 /// Byte i of the result is byte (selector >> 4i) % 8 of b:a.
 PLANISH_DEVICE uint32_t pick_bytes(uint32_t a, uint32_t b, uint32_t selector) { return __byte_perm(a, b, selector); }
 PLANISH_DEVICE uint32_t bits_of(float number) { return __float_as_uint(number); }
@@ -64,6 +63,10 @@ int start_kernel(void (*kernel)(Arguments...), dim3 grid, int threads, StreamHan
 
 PLANISH_DEVICE uint32_t word_of_lane(uint32_t word, int lane) { return __shfl(word, lane, 32); }
 
+PLANISH_DEVICE void store_four(void* to, const std::array<uint32_t, 4>& words) {
+  *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
+}
+
 PLANISH_DEVICE uint32_t bf16_pair(float first, float second) {
   const auto rounded = [](uint32_t bits) {
     return (bits & 0x7fffffffU) > 0x7f800000U ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
@@ -83,6 +86,31 @@ int start_kernel(void (*kernel)(Arguments...), dim3 grid, int threads, StreamHan
 }
 
 PLANISH_DEVICE uint32_t word_of_lane(uint32_t word, int lane) { return __shfl_sync(~0U, word, lane); }
+
+/// To a multiple of 16 bytes. Left to itself, the compiler often makes four stores of it.
+PLANISH_DEVICE void store_four(void* to, const std::array<uint32_t, 4>& words) {
+  asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+/// 16 aligned bytes, or zeros if they do not exist, from global to shared memory. They have arrived after
+/// finish_copies(), and for other threads after the next barrier. `from` must be valid either way.
+PLANISH_DEVICE void start_copy(void* to, const void* from, bool exists) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+      "l"(__cvta_generic_to_global(from)), "r"(exists ? 16 : 0)
+      : "memory");
+#else
+  *static_cast<uint4*>(to) = exists ? *static_cast<const uint4*>(from) : uint4{};
+#endif
+}
+
+PLANISH_DEVICE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 PLANISH_DEVICE uint32_t bf16_pair(float first, float second) {
   const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);

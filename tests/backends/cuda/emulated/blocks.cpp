@@ -50,9 +50,13 @@ class Block {
 
   void halt(Halt reason) {
     Thread& self = threads_[threadIdx.x];
+    demand(reason != Halt::end || self.copies.empty(), "a thread ended with copies under way");
     self.halt = reason;
     self.scheduler = std::move(self.scheduler).resume();
   }
+
+  /// What the running thread has started to copy.
+  std::vector<std::pair<uint4*, uint4>>& copies() { return threads_[threadIdx.x].copies; }
 
   /// Two take turns, since a lane may write the next before another has read this one.
   Exchange& exchange() { return exchanges_[turn_ % 2]; }
@@ -73,6 +77,7 @@ class Block {
     boost::context::fiber fiber;
     boost::context::fiber scheduler;
     Halt halt = Halt::none;
+    std::vector<std::pair<uint4*, uint4>> copies;
   };
 
   void add_thread() {
@@ -172,6 +177,19 @@ std::array<uint32_t, 4> load_fragments(const uint16_t* row, bool transposed) {
 }  // namespace emulated
 
 void sync_block() { emulated::the_block().halt(emulated::Halt::barrier); }
+
+// The old contents are lost at once, and the new ones come as late as they may.
+void start_copy(void* to, const void* from, bool exists) {
+  emulated::demand(emulated::the_block().is_shared(to), "cp.async needs shared memory");
+  const uint4 words = *static_cast<const uint4*>(from);
+  emulated::the_block().copies().emplace_back(static_cast<uint4*>(to), exists ? words : uint4{});
+  std::memset(to, 0xff, sizeof words);
+}
+
+void finish_copies() {
+  for (const auto& [to, words] : emulated::the_block().copies()) *to = words;
+  emulated::the_block().copies().clear();
+}
 
 uint32_t word_of_lane(uint32_t word, int lane) {
   emulated::Exchange& exchange = emulated::the_block().exchange();

@@ -15,6 +15,7 @@
 #define PLANISH_KERNEL(...) void
 #define PLANISH_DEVICE inline
 #define PLANISH_UNROLL
+#define PLANISH_UNROLL_TWICE
 
 struct CUstream_st;
 
@@ -63,11 +64,16 @@ Storage& shared_memory() {
 }
 
 void sync_block();
+void start_copy(void* to, const void* from, bool exists);
+void finish_copies();
 uint32_t word_of_lane(uint32_t word, int lane);
 
 // Threads give way to each other only at barriers and exchanges.
-inline void atomic_add(uint32_t* total, uint32_t amount) { *total += amount; }
-inline void atomic_add(uint64_t* total, uint64_t amount) { *total += amount; }
+inline uint32_t atomic_add(uint32_t* total, uint32_t amount) { return std::exchange(*total, *total + amount); }
+
+inline void store_four(void* to, const std::array<uint32_t, 4>& words) {
+  *static_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
+}
 
 inline uint32_t pick_bytes(uint32_t a, uint32_t b, uint32_t selector) {
   const uint64_t bytes = uint64_t{b} << 32 | a;

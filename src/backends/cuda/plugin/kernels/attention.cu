@@ -9,6 +9,8 @@ constexpr int kHeads = AttentionJob::kHeadsInWarp;
 static_assert(AttentionJob::kKeysInWarp == kLanes);
 /// A lane sums four neighbouring elements of each stretch of a head.
 constexpr int kStretch = 4 * kLanes;
+/// Loads are issued together only if no branch guards them, so one that is not needed repeats another.
+constexpr int kLoadsAtOnce = 8;
 constexpr int kStretches = AttentionJob::kMaxHeadSize / kStretch;
 
 template <DType kState>
@@ -34,6 +36,9 @@ store_heads(AttentionJob job) {
     }
   });
 }
+
+/// exp(score - peak), but 0 while nothing has been visible.
+PLANISH_DEVICE float weight_of(float score, float peak) { return expf(score - (peak == -INFINITY ? 0 : peak)); }
 
 struct alignas(16) Queries {
   std::array<std::array<float, AttentionJob::kMaxHeadSize>, kHeads> by_head;
@@ -61,12 +66,15 @@ struct HeadGroup {
   PLANISH_DEVICE std::array<float, kHeads> products(const PagePart<kState>& keys, int slot) const {
     const Queries& queries = shared_memory<Queries>();
     std::array<float, kHeads> sums{};
-    for (int element = 0; element < job.room; element += 16) {
-      const std::array<Eight, 2> key{keys.template read<8>(slot, element), keys.template read<8>(slot, element + 8)};
+    for (int first = 0; first < job.room; first += 8 * kLoadsAtOnce) {
+      std::array<Eight, kLoadsAtOnce> key;
+      PLANISH_UNROLL
+      for (int load = 0; load < kLoadsAtOnce; ++load)
+        key[load] = keys.template read<8>(slot, Smaller{}(first + 8 * load, job.room - 8));
       for_each_head([&](int head) {
         PLANISH_UNROLL
-        for (int i = 0; i < 16; ++i)
-          sums[head] = fmaf(key[i / 8][i % 8], queries.by_head[head][element + i], sums[head]);
+        for (int i = 0; i < 8 * kLoadsAtOnce; ++i)
+          sums[head] = fmaf(key[i / 8][i % 8], queries.by_head[head][first + i], sums[head]);
       });
     }
     return sums;
@@ -99,14 +107,12 @@ struct HeadGroup {
 
   PLANISH_DEVICE void mix(const PagePart<kState>& values, int stretch, const std::array<float, kHeads>& weights,
                           int first_slot, int first, int end) {
-    constexpr int kLoadsAtOnce = 8;
-    const int element = stretch * kStretch + 4 * lane_index();
+    const int element = Smaller{}(stretch * kStretch + 4 * lane_index(), job.room - 4);
     for (int key = first / kLoadsAtOnce * kLoadsAtOnce; key < end; key += kLoadsAtOnce) {
-      std::array<std::array<float, 4>, kLoadsAtOnce> rows{};
+      std::array<std::array<float, 4>, kLoadsAtOnce> rows;
       PLANISH_UNROLL
       for (int row = 0; row < kLoadsAtOnce; ++row)
-        if (key + row >= first && key + row < end && element < job.room)
-          rows[row] = values.template read<4>(first_slot + key + row, element);
+        rows[row] = values.template read<4>(first_slot + Larger{}(first, Smaller{}(key + row, end - 1)), element);
       for_each_head([&](int head) {
         PLANISH_UNROLL
         for (int row = 0; row < kLoadsAtOnce; ++row) {
@@ -144,12 +150,16 @@ attend_split(AttentionJob job) {
   const int kv_head = static_cast<int>(blockIdx.y) / groups;
   const int skipped = static_cast<int>(blockIdx.y) % groups * kHeads;
   HeadGroup<kState> group{job, blockIdx.x, kv_head, kv_head * sharing + skipped, Smaller{}(sharing - skipped, kHeads)};
-  group.for_each_head([&](int head) {
-    group.peaks[head] = -INFINITY;
-    const float* q = job.q + (group.token * job.heads + group.first_head + head) * job.head_size;
-    for (int i = lane_index(); i < job.room; i += kLanes)
-      shared_memory<Queries>().by_head[head][i] = i < job.head_size ? q[i] : 0;
-  });
+  const float* q = job.q + (group.token * job.heads + group.first_head) * job.head_size;
+  for (int i = lane_index(); i < parts_of(job.room, 8 * kLoadsAtOnce) * 8 * kLoadsAtOnce; i += kLanes) {
+    std::array<float, kHeads> column;
+    PLANISH_UNROLL
+    for (int head = 0; head < kHeads; ++head)
+      column[head] = q[Smaller{}(head, group.heads - 1) * job.head_size + Smaller{}(i, job.head_size - 1)];
+    group.for_each_head(
+        [&](int head) { shared_memory<Queries>().by_head[head][i] = i < job.head_size ? column[head] : 0; });
+  }
+  group.for_each_head([&](int head) { group.peaks[head] = -INFINITY; });
   sync_block();
 
   const int64_t position = position_of(job, group.token);

@@ -59,9 +59,9 @@ PLANISH_DEVICE float float_result(Function function, float a, float b) {
   // clang-format on
 }
 
-PLANISH_DEVICE int64_t integer_result(Function function, int64_t a, int64_t b, int32_t* fault) {
+PLANISH_DEVICE int64_t integer_result(Function function, int64_t a, int64_t b, Fault* fault) {
   const auto wrapping = static_cast<uint64_t>(a);
-  if (function == Function::div && b == 0) return *fault = kDivisionByZero;
+  if (function == Function::div && b == 0) return fault->kind = Fault::kDivisionByZero;
   // clang-format off
   switch (function) {
     case Function::abs: return a < 0 ? 0 - wrapping : wrapping;
@@ -87,7 +87,7 @@ PLANISH_KERNEL(kThreads) map_floats(MapJob job) {
   });
 }
 
-PLANISH_KERNEL(kThreads) map_integers(MapJob job, int32_t* fault) {
+PLANISH_KERNEL(kThreads) map_integers(MapJob job, Fault* fault) {
   for_each_element(job.operands.size, [&](int64_t place) {
     const auto at = offsets_at(job.operands, place);
     const int64_t a = load_integer(job.a, job.from, at[0]);

@@ -7,9 +7,9 @@ namespace planish::cuda {
 namespace {
 
 /// Negative if it is out of range.
-PLANISH_DEVICE int64_t resolved(int64_t index, int64_t length, int32_t* fault) {
+PLANISH_DEVICE int64_t resolved(int64_t index, int64_t length, Fault* fault) {
   if (index >= -length && index < length) return index < 0 ? index + length : index;
-  *fault = kIndexOutOfRange;
+  *fault = {Fault::kIndexOutOfRange, index, length};
   return -1;
 }
 
@@ -24,7 +24,7 @@ copy_spaced(CopyJob job) {
 
 template <class Word>
 PLANISH_KERNEL(kThreads)
-gather(GatherJob job, int32_t* fault) {
+gather(GatherJob job, Fault* fault) {
   for_each_element(job.from_and_indices.size, [&](int64_t place) {
     const auto at = offsets_at(job.from_and_indices, place);
     const int64_t index = resolved(job.indices[at[1]], job.length, fault);
@@ -86,7 +86,7 @@ PLANISH_DEVICE float table_entry(const TableJob& job, int64_t row, int column) {
          times_levels(job, Role::offset, row, column, 1, 0);
 }
 
-PLANISH_KERNEL(kThreads) read_table(TableJob job, int32_t* fault) {
+PLANISH_KERNEL(kThreads) read_table(TableJob job, Fault* fault) {
   for_each_element(job.count * job.width, [&](int64_t place) {
     int64_t line = place;
     const auto column = static_cast<int>(take_coordinate(line, job.width));

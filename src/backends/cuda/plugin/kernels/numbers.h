@@ -19,7 +19,20 @@ PLANISH_DEVICE Words<kCount> load_words(const void* from) {
 
 template <int kCount>
 PLANISH_DEVICE void store_words(void* to, const Words<kCount>& words) {
-  *static_cast<Words<kCount>*>(to) = words;
+  if constexpr (kCount == 4)
+    store_four(to, words.at);
+  else
+    *static_cast<Words<kCount>*>(to) = words;
+}
+
+/// `kCount` is 1 or 4.
+template <int kCount>
+PLANISH_DEVICE std::array<float, kCount> load_floats(const float* from) {
+  const Words<kCount> words = load_words<kCount>(from);
+  std::array<float, kCount> numbers;
+  PLANISH_UNROLL
+  for (int i = 0; i < kCount; ++i) numbers[i] = float_of(words.at[i]);
+  return numbers;
 }
 
 constexpr bool holds_floats(DType dtype) { return dtype <= DType::bf16; }

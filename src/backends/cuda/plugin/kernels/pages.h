@@ -66,7 +66,4 @@ PLANISH_DEVICE float score_of(const AttentionJob& job, float product, int head, 
   return score + job.distance_bias[head * job.bias_columns + Smaller{}(distance, job.bias_columns - 1)];
 }
 
-/// exp(score - peak), but 0 while nothing has been visible.
-PLANISH_DEVICE float weight_of(float score, float peak) { return expf(score - (peak == -INFINITY ? 0 : peak)); }
-
 }  // namespace planish::cuda

@@ -53,7 +53,7 @@ PLANISH_DEVICE int64_t line_start(int64_t line, int64_t length, int64_t inner) {
   return line * length * inner + within;
 }
 
-PLANISH_KERNEL(kThreads) softmax(SoftmaxJob job) {
+PLANISH_KERNEL(kThreads, 4) softmax(SoftmaxJob job) {
   const Lines& lines = job.lines;
   for_each_in_warps(lines.outer * lines.inner, [&](int64_t line) {
     const int64_t base = line_start(line, lines.length, lines.inner);
@@ -109,7 +109,7 @@ PLANISH_KERNEL(kThreads) count_bins(HistogramJob job) {
   });
   sync_block();
   for (int bin = thread_index(); bin < bins; bin += kThreads)
-    if (counts[bin]) atomic_add(reinterpret_cast<uint64_t*>(job.counts) + first + bin, counts[bin]);
+    if (counts[bin]) atomic_add(reinterpret_cast<std::array<uint32_t, 2>*>(job.counts)[first + bin], counts[bin]);
 }
 
 template <class Number>

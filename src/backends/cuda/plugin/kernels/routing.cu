@@ -6,7 +6,7 @@ namespace planish::cuda {
 namespace {
 
 /// A block for each expert, and a run of the choices for each thread.
-PLANISH_KERNEL(kThreads) route(RouteJob job, int32_t* fault) {
+PLANISH_KERNEL(kThreads) route(RouteJob job, Fault* fault) {
   const int64_t expert = blockIdx.x;
   const int64_t share = parts_of(job.count, kThreads);
   const int64_t first = thread_index() * share;
@@ -14,7 +14,7 @@ PLANISH_KERNEL(kThreads) route(RouteJob job, int32_t* fault) {
   const auto choice_at = [&](int64_t slot) {
     const int64_t choice = job.choices[slot];
     if (choice >= 0 && choice < job.experts) return choice;
-    *fault = kNoSuchExpert;
+    fault->kind = Fault::kNoSuchExpert;
     return int64_t{0};
   };
   int64_t of_earlier_experts = 0;

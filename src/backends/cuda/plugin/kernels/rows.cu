@@ -1,43 +1,20 @@
-// What a FusedLinear does before its products, and after them.
+// What a FusedLinear does before its products: norm, scale, rotation and rounding, a block for each row.
 
 #include "backends/cuda/plugin/kernels/numbers.h"
 
 namespace planish::cuda {
 namespace {
 
-constexpr int kMostRowThreads = 1024;
+constexpr int kMostRowThreads = 512;
 /// A warp holds a piece of a row, eight neighbours in each lane.
 constexpr int kPiece = 8 * kLanes;
 static_assert(kPiece == RowsJob::kMaxRotation);
-
-/// Zeros lie past the end.
-PLANISH_DEVICE Eight eight_at(const float* row, int column, int width) {
-  Eight numbers{};
-  if (width % 4 == 0 && column + 8 <= width) {
-    PLANISH_UNROLL
-    for (int half = 0; half < 8; half += 4) {
-      const Words<4> words = load_words<4>(row + column + half);
-      PLANISH_UNROLL
-      for (int i = 0; i < 4; ++i) numbers[half + i] = float_of(words.at[i]);
-    }
-  } else {
-    PLANISH_UNROLL
-    for (int i = 0; i < 8; ++i)
-      if (column + i < width) numbers[i] = row[column + i];
-  }
-  return numbers;
-}
+constexpr int kHeldPieces = 4;
 
 template <class Body>
 PLANISH_DEVICE void for_each_of_eight(const Body& body) {
   PLANISH_UNROLL
   for (int i = 0; i < 8; ++i) body(i);
-}
-
-/// Calls `body` with this lane's first column. Whole warps come, even where the row ends.
-template <class Body>
-PLANISH_DEVICE void for_each_piece(int width, const Body& body) {
-  for (int first = warp_index() * kPiece; first < width; first += 8 * thread_count()) body(first + 8 * lane_index());
 }
 
 PLANISH_DEVICE void rotate(Eight& numbers, int block) {
@@ -62,44 +39,88 @@ PLANISH_DEVICE float peak_of(const Eight& numbers) {
   return peak;
 }
 
-/// One row, up to its rounding. It is computed again for each pass, from the cache, so that no width is too large.
-struct Row {
-  const RowsJob& job;
-  const float* x;
-  float mean = 0;
-  float inverse_rms = 1;
+/// One row, up to its rounding. If it is held, it stays in registers, and its width is a multiple of 8. Otherwise each
+/// pass computes it again from the cache, so that no width is too large.
+template <bool kIsHeld>
+class Row {
+ public:
+  PLANISH_DEVICE Row(const RowsJob& job, const float* x) : job_(job), x_(x) {
+    if constexpr (kIsHeld) held_ = pieces_at(x, 0);
+    if (job.gain && job.centres) mean_ = mean_deviation<false>();
+    if (job.gain) inverse_rms_ = 1 / sqrtf(mean_deviation<true>() + job.epsilon);
+    if constexpr (kIsHeld) transform(held_, 0);
+  }
+
+  /// Calls `body(numbers, column)` up to the stride. Whole warps come, even where the row ends.
+  template <bool kTransformed = true, class Body>
+  PLANISH_DEVICE void for_each_piece(const Body& body) const {
+    for (int first = 0; first < (kIsHeld ? 1 : job_.stride); first += 8 * thread_count() * kCount) {
+      Pieces pieces = kIsHeld ? held_ : pieces_at(x_, first);
+      if constexpr (kTransformed && !kIsHeld) transform(pieces, first);
+      PLANISH_UNROLL
+      for (int piece = 0; piece < kCount; ++piece)
+        if (is_reached(first, piece)) body(pieces[piece], column_of(first, piece));
+    }
+  }
+
+ private:
+  static constexpr int kCount = kIsHeld ? kHeldPieces : 1;
+  using Pieces = std::array<Eight, kCount>;
+
+  static PLANISH_DEVICE int column_of(int first, int piece) {
+    return first + 8 * (piece * thread_count() + thread_index());
+  }
+  PLANISH_DEVICE bool is_reached(int first, int piece) const {
+    return column_of(first, piece) - 8 * lane_index() < job_.stride;
+  }
+
+  /// Zeros lie past the end. No branch guards the loads, so they are issued together.
+  PLANISH_DEVICE Pieces pieces_at(const float* vector, int first) const {
+    constexpr int kInLoad = kIsHeld ? 4 : 1;
+    Pieces pieces;
+    PLANISH_UNROLL
+    for (int index = 0; index < 8 * kCount; index += kInLoad) {
+      const int column = column_of(first, index / 8) + index % 8;
+      const auto numbers = load_floats<kInLoad>(vector + Smaller{}(column, job_.width - kInLoad));
+      PLANISH_UNROLL
+      for (int i = 0; i < kInLoad; ++i) pieces[index / 8][index % 8 + i] = column < job_.width ? numbers[i] : 0;
+    }
+    return pieces;
+  }
 
   template <bool kSquares>
   PLANISH_DEVICE float mean_deviation() const {
     float sum = 0;
-    for_each_piece(job.width, [&](int column) {
-      const Eight numbers = eight_at(x, column, job.width);
+    for_each_piece<false>([&](const Eight& numbers, int column) {
       for_each_of_eight([&](int i) {
-        const float deviation = column + i < job.width ? numbers[i] - mean : 0;
+        const float deviation = column + i < job_.width ? numbers[i] - mean_ : 0;
         sum += kSquares ? deviation * deviation : deviation;
       });
     });
-    return join_block(sum, Sum{}) / static_cast<float>(job.width);
+    return join_block(sum, Sum{}) / static_cast<float>(job_.width);
   }
 
-  PLANISH_DEVICE void measure() {
-    if (job.centres) mean = mean_deviation<false>();
-    inverse_rms = 1 / sqrtf(mean_deviation<true>() + job.epsilon);
-  }
-
-  PLANISH_DEVICE Eight at(int column) const {
-    Eight numbers = eight_at(x, column, job.width);
+  PLANISH_DEVICE void transform(Pieces& pieces, int first) const {
     const auto with = [&](const float* vector, const auto& apply) {
       if (!vector) return;
-      const Eight others = eight_at(vector, column, job.width);
-      for_each_of_eight([&](int i) { numbers[i] = apply(numbers[i], others[i]); });
+      const Pieces others = pieces_at(vector, first);
+      PLANISH_UNROLL
+      for (int piece = 0; piece < kCount; ++piece)
+        for_each_of_eight([&](int i) { pieces[piece][i] = apply(pieces[piece][i], others[piece][i]); });
     };
-    with(job.gain, [&](float number, float gain) { return (number - mean) * inverse_rms * gain; });
-    with(job.bias, Sum{});
-    with(job.channel_scale, [](float number, float scale) { return number * scale; });
-    if (job.rotation) rotate(numbers, job.rotation);
-    return numbers;
+    with(job_.gain, [&](float number, float gain) { return (number - mean_) * inverse_rms_ * gain; });
+    with(job_.bias, Sum{});
+    with(job_.channel_scale, [](float number, float scale) { return number * scale; });
+    PLANISH_UNROLL
+    for (int piece = 0; piece < kCount; ++piece)
+      if (job_.rotation && is_reached(first, piece)) rotate(pieces[piece], job_.rotation);
   }
+
+  const RowsJob& job_;
+  const float* x_;
+  Pieces held_{};
+  float mean_ = 0;
+  float inverse_rms_ = 1;
 };
 
 /// The power of two that brings `peak` to 2^13, where f16 has its full precision for 27 binades below.
@@ -108,15 +129,16 @@ PLANISH_DEVICE float f16_row_scale(float peak) {
   return Larger{}(float_of(bits_of(peak) & 0x7f800000U), 0x1p-100F) * 0x1p-13F;
 }
 
-PLANISH_DEVICE void write_row(const RowsJob& job, int64_t index) {
-  Row row{job, job.x + index * job.width};
-  if (job.gain) row.measure();
-
+template <bool kIsHeld>
+PLANISH_KERNEL(kMostRowThreads)
+prepare_rows(RowsJob job) {
+  const int64_t index = blockIdx.x;
+  const Row<kIsHeld> row(job, job.x + index * job.width);
   const bool rounds = job.grid.kind != CodeGrid::Kind::none;
   const bool gives_codes = !holds_floats(job.to);
   float peak = 0;
   if (job.to == DType::f16 || (rounds && job.group == 0)) {
-    for_each_piece(job.width, [&](int column) { peak = Larger{}(peak, peak_of(row.at(column))); });
+    row.for_each_piece([&](const Eight& numbers, int) { peak = Larger{}(peak, peak_of(numbers)); });
     peak = join_block(peak, Larger{});
   }
   Rounding rounding = job.given_scale ? Rounding{job.grid, *job.given_scale} : Rounding::spanning(job.grid, peak);
@@ -126,8 +148,7 @@ PLANISH_DEVICE void write_row(const RowsJob& job, int64_t index) {
     job.row_scales[index] = !gives_codes ? row_scale : std::isfinite(peak) ? rounding.scale : NAN;
 
   const float inverse = 1 / row_scale;
-  for_each_piece(job.stride, [&](int column) {
-    Eight numbers = row.at(column);
+  row.for_each_piece([&](Eight numbers, int column) {
     if (rounds && job.group) {
       const float own = peak_of(numbers);
       rounding =
@@ -138,7 +159,7 @@ PLANISH_DEVICE void write_row(const RowsJob& job, int64_t index) {
       numbers[i] = column + i < job.width ? numbers[i] * inverse : 0;
     });
     const int64_t at = index * job.stride + column;
-    if (job.stride % 8 == 0) {
+    if (kIsHeld || job.stride % 8 == 0) {
       if (column < job.stride) store_eight(job.out, job.to, at, numbers);
     } else {
       for_each_of_eight([&](int i) {
@@ -148,51 +169,14 @@ PLANISH_DEVICE void write_row(const RowsJob& job, int64_t index) {
   });
 }
 
-PLANISH_KERNEL(kMostRowThreads) prepare_rows(RowsJob job) {
-  for (int64_t index = blockIdx.x; index < job.rows; index += gridDim.x) write_row(job, index);
-}
-
-PLANISH_DEVICE float product_at(const FinishJob& job, const FinishJob::Product& product, int64_t row, int64_t output) {
-  const int64_t at = row * job.stride + output;
-  float sum = job.sums_are_integers ? static_cast<float>(static_cast<const int32_t*>(product.sums)[at]) : 0;
-  for (int split = 0; !job.sums_are_integers && split < product.splits; ++split)
-    sum += static_cast<const float*>(product.sums)[split * job.rows * job.stride + at];
-  if (product.scales) sum *= product.scales[output];
-  if (job.row_scales) sum *= job.row_scales[row];
-  return product.bias ? sum + product.bias[output] : sum;
-}
-
-PLANISH_KERNEL(kThreads) finish_products(FinishJob job) {
-  const FinishJob::Product product = blockIdx.y == 0   ? job.products[0]
-                                     : blockIdx.y == 1 ? job.products[1]
-                                                       : job.products[2];
-  for_each_element(job.rows * product.outputs, [&](int64_t row) {
-    const int64_t output = take_coordinate(row, product.outputs);
-    const int64_t at = row * product.out_stride + output;
-    float result = activated(job.activation, product_at(job, product, row, output));
-    if (job.gated) result *= product_at(job, job.products[1], row, output);
-    product.out[at] = job.residual ? result + job.residual[at] : result;
-  });
-}
-
 }  // namespace
 
 void enqueue(const Launcher& launcher, const RowsJob& job) {
   constexpr int64_t kFewRows = 256;  // too few to fill a card with small blocks
-  const int64_t most = job.rows < kFewRows ? kMostRowThreads : kThreads;
-  start(launcher, prepare_rows, blocks_for(job.rows, 1), std::min(parts_of(job.stride, kPiece) * kLanes, most), job);
-}
-
-void enqueue(const Launcher& launcher, const FinishJob& job) {
-  constexpr int64_t kManyResults = 1 << 20;  // enough for each thread to take several
-  int64_t results = 0;
-  unsigned count = 0;
-  for (unsigned index = 0; index < (job.gated ? 1 : kMaxSiblings); ++index) {
-    results = std::max(results, job.rows * job.products[index].outputs);
-    if (job.products[index].outputs) count = index + 1;
-  }
-  const unsigned blocks = blocks_for(results, results < kManyResults ? kThreads : 4 * kThreads);
-  start(launcher, finish_products, dim3(blocks, count), kThreads, job);
+  const int64_t warps = parts_of(job.stride, job.rows < kFewRows ? kPiece : kHeldPieces * kPiece);
+  const auto threads = static_cast<int>(std::min<int64_t>(warps * kLanes, kMostRowThreads));
+  const bool is_held = job.width % 8 == 0 && job.stride <= 8 * threads * kHeldPieces;
+  start(launcher, is_held ? prepare_rows<true> : prepare_rows<false>, job.rows, threads, job);
 }
 
 }  // namespace planish::cuda

@@ -13,7 +13,7 @@ constexpr int kMostMixed = 128;
 
 template <int kSize>
 struct alignas(16) KeyTile {
-  static constexpr int kCount = kSize > 128 ? 32 : 64;
+  static constexpr int kCount = kSize > 128 ? 16 : 64;
   /// The spare elements put the eight rows of a fragment in different banks.
   std::array<std::array<std::array<uint16_t, kSize + 8>, kCount>, 2> parts;
 };
@@ -24,25 +24,20 @@ struct TileTokens {
 };
 
 template <int kSize, DType kState>
-PLANISH_DEVICE void load_key_tile(const AttentionJob& job, int64_t sequence, int base, int last) {
-  auto& tile = shared_memory<KeyTile<kSize>>();
-  const int kv_head = static_cast<int>(blockIdx.y) / (job.heads / job.kv_heads);
-  PLANISH_UNROLL
-  for (int part = 0; part < 2; ++part) {
-    const PagePart<kState> page(job, sequence, base, kv_head, part);
-    PLANISH_UNROLL
-    for (int round = 0; round < KeyTile<kSize>::kCount * kSize / 8 / kTileThreads; ++round) {
-      const int index = round * kTileThreads + thread_index();
-      const int key = index / (kSize / 8);
-      const int element = index % (kSize / 8) * 8;
-      const int slot = base % AttentionJob::kPageTokens + key;
-      const bool exists = base + key <= last && element < job.room;
-      uint16_t* to = &tile.parts[part][key][element];
-      if constexpr (kState == DType::f16)
-        store_words(to, exists ? load_words<4>(page.at(slot, element)) : Words<4>{});
-      else
-        store_eight(to, DType::f16, 0, exists ? page.template read<8>(slot, element) : Eight{});
-    }
+PLANISH_DEVICE void start_tile(const AttentionJob& job, Part part, int64_t sequence, int base, int last) {
+  auto& tile = shared_memory<KeyTile<kSize>>().parts[part];
+  const PagePart<kState> page(job, sequence, base, static_cast<int>(blockIdx.y) / (job.heads / job.kv_heads), part);
+  PLANISH_UNROLL_TWICE  // all the addresses at once would not fit in the registers
+      for (int round = 0; round < KeyTile<kSize>::kCount * kSize / 8 / kTileThreads; ++round) {
+    const int index = round * kTileThreads + thread_index();
+    const int key = index / (kSize / 8);
+    const int element = index % (kSize / 8) * 8;
+    const int slot = base % AttentionJob::kPageTokens + key;
+    const bool exists = base + key <= last && element < job.room;
+    if constexpr (kState == DType::f16)
+      start_copy(&tile[key][element], exists ? page.at(slot, element) : page.start, exists);
+    else
+      store_eight(&tile[key][element], DType::f16, 0, exists ? page.template read<8>(slot, element) : Eight{});
   }
 }
 
@@ -89,6 +84,7 @@ struct QueryRows {
   }
 
   PLANISH_DEVICE void turn_into_weights(Scores& scores, int base) {
+    constexpr float kLog2E = 1.44269504F;  // scores count powers of two
     const bool is_plain = job.score_cap == 0 && !job.distance_bias;
     const int reach = job.window > 0 && job.window < INT32_MAX ? static_cast<int>(job.window) : INT32_MAX;
     PLANISH_UNROLL
@@ -99,19 +95,21 @@ struct QueryRows {
           body(scores[i / 2][2 * row + i % 2], positions[row] - (base + i / 2 * 8 + lane_index() % 4 * 2 + i % 2));
       };
       if (is_plain)
-        each([&](float& score, int) { score *= job.scale; });
+        each([&](float& score, int) { score *= job.scale * kLog2E; });
       else
-        each([&](float& score, int distance) { score = score_of(job, score, blockIdx.y, Larger{}(distance, 0)); });
+        each([&](float& score, int distance) {
+          score = score_of(job, score, blockIdx.y, Larger{}(distance, 0)) * kLog2E;
+        });
+      if (positions[row] - base < kCount - 1 || positions[row] - base >= reach)
+        each([&](float& score, int distance) { score = distance < 0 || distance >= reach ? -INFINITY : score; });
       float peak = peaks[row];
-      each([&](float& score, int distance) {
-        if (distance < 0 || distance >= reach) score = -INFINITY;
-        peak = fmaxf(peak, score);  // a NaN stays in its weight
-      });
+      each([&](float score, int) { peak = fmaxf(peak, score); });  // a NaN stays in its weight
       peak = join_lanes<4>(peak, Larger{});
-      const float fade = weight_of(peaks[row], peak);
+      const float level = peak == -INFINITY ? 0 : peak;
+      const float fade = exp2f(peaks[row] - level);
       peaks[row] = peak;
       totals[row] *= fade;
-      each([&](float& score, int) { totals[row] += score = weight_of(score, peak); });
+      each([&](float& score, int) { totals[row] += score = exp2f(score - level); });
       PLANISH_UNROLL
       for (int i = 0; i < kMixed / 4; ++i) mixed[i / 2][2 * row + i % 2] *= fade;
     }
@@ -149,7 +147,7 @@ struct QueryRows {
 };
 
 template <int kSize, DType kState>
-PLANISH_KERNEL(kTileThreads)
+PLANISH_KERNEL(kTileThreads, 1)
 attend_tile(AttentionJob job) {
   constexpr int kCount = KeyTile<kSize>::kCount;
   const int64_t first_token = int64_t{gridDim.x - 1 - blockIdx.x} * kTileTokens;  // the longest work starts first
@@ -178,15 +176,23 @@ attend_tile(AttentionJob job) {
     }
     rows.load_queries();
     const bool has_rows = 16 * warp_index() < end && 16 * (warp_index() + 1) > first;
-    for (int base = static_cast<int>(first_visible(job, lowest)) / kCount * kCount; base <= highest; base += kCount) {
-      load_key_tile<kSize, kState>(job, tokens.sequences[first], base, highest);
+    // Values arrive while keys are multiplied, and the next keys while values are.
+    const int64_t sequence = tokens.sequences[first];
+    int base = static_cast<int>(first_visible(job, lowest)) / kCount * kCount;
+    start_tile<kSize, kState>(job, kKeys, sequence, base, highest);
+    for (; base <= highest; base += kCount) {
+      finish_copies();
       sync_block();
+      start_tile<kSize, kState>(job, kValues, sequence, base, highest);
+      typename QueryRows<kSize>::Scores scores{};
       if (has_rows) {
-        auto scores = rows.products();
+        scores = rows.products();
         rows.turn_into_weights(scores, base);
-        rows.mix(scores);
       }
+      finish_copies();
       sync_block();
+      if (base + kCount <= highest) start_tile<kSize, kState>(job, kKeys, sequence, base + kCount, highest);
+      if (has_rows) rows.mix(scores);
     }
     rows.write();
   }

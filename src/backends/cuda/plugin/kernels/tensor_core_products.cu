@@ -16,7 +16,7 @@ PLANISH_DEVICE Chunk as_operand(Chunk weights) {
 }
 
 template <class Share, bool kBf16>
-PLANISH_KERNEL(kProductThreads)
+PLANISH_KERNEL(kProductThreads, Share::kBlocks)
 multiply_few_rows(TileProductJob job) {
   const StripWork work(job);
   if (work.is_idle()) return;
@@ -36,7 +36,7 @@ multiply_few_rows(TileProductJob job) {
     PLANISH_UNROLL
     for (int chunk = 0; chunk < 4; ++chunk) {
       const int column = step * Tiles::kInputs + 32 * chunk;
-      const std::array inputs{load_words<4>(x[0] + column), rows > 8 ? load_words<4>(x[1] + column) : Words<4>{}};
+      const std::array inputs{load_words<4>(x[0] + column), load_words<4>(x[1] + column)};
       PLANISH_UNROLL
       for (int sixteen = 0; sixteen < 2; ++sixteen) {
         const Chunk upper = as_operand<kBf16>(share.weights(job.format, 2 * sixteen, chunk));

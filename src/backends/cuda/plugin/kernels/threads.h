@@ -85,6 +85,13 @@ PLANISH_DEVICE int64_t of_lane(int64_t number, int lane) {
   return static_cast<int64_t>(of_lane(static_cast<uint64_t>(number), lane));
 }
 
+/// The sum is whole once all have added. Shared memory has no 64-bit addition but a loop that retries.
+PLANISH_DEVICE void atomic_add(std::array<uint32_t, 2>& low_and_high, uint64_t amount) {
+  const auto low = static_cast<uint32_t>(amount);
+  const bool carries = atomic_add(&low_and_high[0], low) > ~low;
+  if (const uint32_t high = static_cast<uint32_t>(amount >> 32) + carries) atomic_add(&low_and_high[1], high);
+}
+
 struct Sum {
   template <class Number>
   PLANISH_DEVICE Number operator()(Number a, Number b) const {

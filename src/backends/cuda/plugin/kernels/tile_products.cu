@@ -6,7 +6,7 @@ namespace planish::cuda {
 namespace {
 
 template <class Share>
-PLANISH_KERNEL(kProductThreads)
+PLANISH_KERNEL(kProductThreads, Share::kBlocks)
 multiply_one_row(TileProductJob job) {
   const StripWork work(job);
   if (work.is_idle()) return;

@@ -14,6 +14,8 @@ using Chunk = Words<4>;
 template <Tiles::Codes kCodes, int kBits, bool kByteScales>
 class TileShare {
  public:
+  static constexpr int kBlocks = TileProductJob::blocks_in_multiprocessor(kBits, kByteScales);
+
   /// `tile` counts along the strips.
   PLANISH_DEVICE void load(const Tiles& matrix, const Tiles::Format& format, int64_t tile) {
     const int lane = lane_index();
@@ -129,7 +131,8 @@ struct StripWork {
     next.load(matrix, job.format, int64_t{strip} * job.steps + first);
     for (int step = first; step < end; ++step) {
       const Share share = next;
-      if (step + 1 < end) next.load(matrix, job.format, int64_t{strip} * job.steps + step + 1);
+      // Under a branch, the compiler would issue these loads late.
+      next.load(matrix, job.format, int64_t{strip} * job.steps + Smaller{}(step + 1, end - 1));
       body(share, step);
     }
   }
