@@ -44,7 +44,7 @@ class AttentionKernel final : public Kernel {
     const int64_t sequences = in[is_paged_ ? PagedAttention::kBlockTable : 0].shape[0];
     job.blocks =
         is_paged_ ? in[PagedAttention::kBlockTable].columns() : ceil_div(job.length, AttentionJob::kPageTokens);
-    job.is_tiled = spec_.state != DType::f32 && job.tokens >= kShortestTiledRun * sequences;
+    job.is_tiled = spec_.state != DType::f32 && head_size % 2 == 0 && job.tokens >= kShortestTiledRun * sequences;
     if (!job.is_tiled) split_context(job);
 
     std::tie(job.pages, job.partials) = Scratch::carve(call.scratch, [&](Scratch& scratch) {

@@ -397,7 +397,7 @@ struct AttentionJob {
   const int64_t* table = nullptr;
   int64_t length = 0;
 
-  /// For prompts, on tensor cores. Not for an f32 state.
+  /// For prompts, on tensor cores. Not for an f32 state, or heads of odd size.
   bool is_tiled = false;
   /// Otherwise the context goes in parts of `keys_in_split`. Several need [tokens, heads, splits, room + 2].
   int splits = 1;

@@ -93,6 +93,12 @@ PLANISH_DEVICE void store_four(void* to, const std::array<uint32_t, 4>& words) {
                : "memory");
 }
 
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kCopiesNeedRegisters = false;
+#else
+inline constexpr bool kCopiesNeedRegisters = true;
+#endif
+
 /// 16 aligned bytes, or zeros if they do not exist, from global to shared memory. They have arrived after
 /// finish_copies(), and for other threads after the next barrier. `from` must be valid either way.
 PLANISH_DEVICE void start_copy(void* to, const void* from, bool exists) {

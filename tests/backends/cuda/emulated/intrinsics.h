@@ -64,6 +64,7 @@ Storage& shared_memory() {
 }
 
 void sync_block();
+inline constexpr bool kCopiesNeedRegisters = false;
 void start_copy(void* to, const void* from, bool exists);
 void finish_copies();
 uint32_t word_of_lane(uint32_t word, int lane);

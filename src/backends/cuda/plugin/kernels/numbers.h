@@ -25,7 +25,7 @@ PLANISH_DEVICE void store_words(void* to, const Words<kCount>& words) {
     *static_cast<Words<kCount>*>(to) = words;
 }
 
-/// `kCount` is 1 or 4.
+/// `kCount` is 1, 2 or 4.
 template <int kCount>
 PLANISH_DEVICE std::array<float, kCount> load_floats(const float* from) {
   const Words<kCount> words = load_words<kCount>(from);

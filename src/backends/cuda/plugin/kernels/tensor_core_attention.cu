@@ -13,7 +13,7 @@ constexpr int kMostMixed = 128;
 
 template <int kSize>
 struct alignas(16) KeyTile {
-  static constexpr int kCount = kSize > 128 ? 16 : 64;
+  static constexpr int kCount = kSize > (kCopiesNeedRegisters ? 64 : 128) ? 32 : 64;
   /// The spare elements put the eight rows of a fragment in different banks.
   std::array<std::array<std::array<uint16_t, kSize + 8>, kCount>, 2> parts;
 };
@@ -63,8 +63,9 @@ struct QueryRows {
     for (int index = 0; index < kSize / 4; ++index) {
       const int row = index % 2;
       const int element = index / 2 * 8 + lane_index() % 4 * 2;
-      const auto at = [&](int i) { return positions[row] >= 0 && i < job.head_size ? job.q[starts[row] + i] : 0; };
-      queries[index / 4][index % 4] = f16_pair(at(element), at(element + 1));
+      const bool exists = positions[row] >= 0 && element < job.head_size;
+      const auto pair = load_floats<2>(job.q + (exists ? starts[row] + element : 0));
+      queries[index / 4][index % 4] = exists ? f16_pair(pair[0], pair[1]) : 0;
     }
   }
 
@@ -175,7 +176,6 @@ attend_tile(AttentionJob job) {
       rows.starts[row] = ((first_token + token) * job.heads + blockIdx.y) * job.head_size;
     }
     rows.load_queries();
-    const bool has_rows = 16 * warp_index() < end && 16 * (warp_index() + 1) > first;
     // Values arrive while keys are multiplied, and the next keys while values are.
     const int64_t sequence = tokens.sequences[first];
     int base = static_cast<int>(first_visible(job, lowest)) / kCount * kCount;
@@ -184,15 +184,12 @@ attend_tile(AttentionJob job) {
       finish_copies();
       sync_block();
       start_tile<kSize, kState>(job, kValues, sequence, base, highest);
-      typename QueryRows<kSize>::Scores scores{};
-      if (has_rows) {
-        scores = rows.products();
-        rows.turn_into_weights(scores, base);
-      }
+      auto scores = rows.products();
+      rows.turn_into_weights(scores, base);
       finish_copies();
       sync_block();
       if (base + kCount <= highest) start_tile<kSize, kState>(job, kKeys, sequence, base + kCount, highest);
-      if (has_rows) rows.mix(scores);
+      rows.mix(scores);
     }
     rows.write();
   }
