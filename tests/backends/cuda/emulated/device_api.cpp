@@ -1,6 +1,5 @@
 // The runtime's calls about the driver, the card and its memory.
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +10,13 @@
 
 #include "backends/cuda/emulated/machine.h"
 #include "backends/cuda/plugin/vendor.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes)
+#endif
 
 namespace planish::cuda::emulated {
 namespace {
