@@ -128,7 +128,8 @@ void check_arguments(std::span<const std::byte> bytes) {
     std::byte* address = nullptr;
     std::memcpy(static_cast<void*>(&address), bytes.data(), sizeof address);
     const auto number = reinterpret_cast<uintptr_t>(address);
-    if (number >> 40 == 0 || kind_of(address, 0) != MemoryKind::pageable) continue;
+    // Heaps and stacks lie above 2^46. Below it is the sanitizer's shadow, which two sizes side by side may resemble.
+    if (number >> 46 == 0 || kind_of(address, 0) != MemoryKind::pageable) continue;
     demand(msync(address - number % page_bytes(), 1, MS_ASYNC) != 0, "a kernel was given the host's memory");
   }
 }
