@@ -11,7 +11,7 @@ namespace planish {
 /// A Bundle on a back end, with what is made from it on first use.
 class Engine {
  public:
-  /// `context` is the one that the user asked for, or 0.
+  /// A GPU keeps room for the keys and values of `context` tokens; 0 for a usual number.
   Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options, int64_t context = 0);
 
   /// Throws for a back end that this build or this machine lacks.

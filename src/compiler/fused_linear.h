@@ -13,7 +13,7 @@ struct FusedLinear {
   static constexpr std::string_view kName = "FusedLinear";
   /// Then a weight and an optional bias for each product.
   enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kEncodeScale, kKeptRows, kResidual, kFirstWeight };
-  static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true};
+  static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true, .is_product = true};
 
   /// Whose kernel it was fused for.
   std::string backend;

@@ -147,6 +147,7 @@ class Lowering {
   }
 
   bool is_repeatable(const Node& node, const Launch& launch) const {
+    if (!device_) return false;
     // A view of fixed shape may lie in a late buffer, which moves as it grows.
     const auto is_late = [&](int index) {
       if (index == Launch::kAbsent) return false;

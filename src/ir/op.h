@@ -34,6 +34,7 @@ struct OpTraits {
   bool row_wise = false;  ///< A row along the last axis depends only on the same row of the activations.
   bool is_view = false;   ///< The result is the first operand's memory.
   bool is_random = false;
+  bool is_product = false;  ///< A Conv, or what a back end makes of one or of a Linear.
   /// The shape rule reads more of the operands' contents than short lists of integers.
   bool shape_reads_elements = false;
   int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.

@@ -48,7 +48,7 @@ struct WindowSpec {
 /// which may be encoded, whose rows multiply those of Patches.
 struct Conv {
   static constexpr std::string_view kName = "Conv";
-  static constexpr OpTraits kTraits{.required = 2, .optional = 1, .weight = 1};
+  static constexpr OpTraits kTraits{.required = 2, .optional = 1, .is_product = true, .weight = 1};
   WindowSpec window;
   int64_t groups = 1;
 

@@ -1,10 +1,9 @@
 #include "quant/sensitivity.h"
 
-#include "compiler/compile.h"
-
 #include <cmath>
 #include <numeric>
 
+#include "compiler/compile.h"
 #include "compiler/paging.h"
 #include "eval/divergence.h"
 #include "ops/layers.h"
@@ -114,7 +113,7 @@ class Prober {
     if (!is_trial) last_trial_.reset();
     const auto program = compile(std::move(graph), compute_.backend);
     if (is_trial && program->device) last_trial_ = program;
-    return Executor(program, compute_.threads).run(std::vector<TensorView>(inputs.begin(), inputs.end()))[0].copy();
+    return run_once(program, inputs, compute_.threads)[0];
   }
 
   double output_error(const Tensor& output) const {

@@ -273,7 +273,12 @@ void Executor::copy(void* to, const void* from, size_t bytes) const {
 }
 
 std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Backend& backend, ThreadPool& threads) {
-  Executor executor(compile(std::move(graph), backend), threads);
+  return run_once(compile(std::move(graph), backend), inputs, threads);
+}
+
+std::vector<Tensor> run_once(std::shared_ptr<const Program> program, const std::vector<Tensor>& inputs,
+                             ThreadPool& threads) {
+  Executor executor(std::move(program), threads);
   std::vector<Tensor> results;
   for (const TensorView& result : executor.run(std::vector<TensorView>(inputs.begin(), inputs.end())))
     results.push_back(result.copy());

@@ -74,6 +74,8 @@ class Executor {
   std::vector<int64_t> situation_;
 };
 
+std::vector<Tensor> run_once(std::shared_ptr<const Program> program, const std::vector<Tensor>& inputs,
+                             ThreadPool& threads);
 /// Compiles the graph and runs it once.
 std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Backend& backend, ThreadPool& threads);
 

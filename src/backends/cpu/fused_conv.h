@@ -14,7 +14,7 @@ struct FusedConv {
   static constexpr std::string_view kName = "cpu.Conv";
   /// The scale and the zero point are Encode's, and have one element or one for each image.
   enum Operand { kInput, kWeight, kBias, kResidual, kChannelScale, kScale, kZeroPoint };
-  static constexpr OpTraits kTraits{.required = 2, .optional = 5};
+  static constexpr OpTraits kTraits{.required = 2, .optional = 5, .is_product = true};
   Conv conv;
   std::string activation;
   Bounds bounds;
@@ -46,7 +46,7 @@ struct FilteredConv {
   static constexpr std::string_view kName = "cpu.FilteredConv";
   /// After those of the first.
   enum Operand { kFilter = FusedConv::kZeroPoint + 1, kFilterBias };
-  static constexpr OpTraits kTraits{.required = 2, .optional = kFilterBias - 1};
+  static constexpr OpTraits kTraits{.required = 2, .optional = kFilterBias - 1, .is_product = true};
   FusedConv first;
   FusedConv filter;
 

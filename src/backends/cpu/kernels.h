@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "backends/cpu/isa.h"
-#include "backends/cpu/walk.h"
 #include "backends/cpu/weight_cache.h"
 #include "compiler/kernel_helpers.h"
+#include "compiler/walk.h"
 
 namespace planish::cpu {
 

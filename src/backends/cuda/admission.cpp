@@ -6,10 +6,12 @@
 namespace planish::cuda {
 namespace {
 
-const Constant* product_weight(const Node& node) {
+const Constant* product_weight(const Node& node, Gpu& gpu) {
   const bool multiplies = node.op.as<Linear>() || node.op.as<Conv>();
   if (!multiplies || !node.inputs[1]->constant) return nullptr;
   const EncodedTensor& weight = *node.inputs[1]->constant;
+  const bool needs_cudnn = node.op.as<Conv>() && node.inputs[1]->type.rank() > 2;
+  if (needs_cudnn && !gpu.convolution_obstacle().empty()) return nullptr;
   return !weight.encoding().is_packed() || TileLayout::of(weight) ? &node.inputs[1]->constant : nullptr;
 }
 
@@ -24,18 +26,14 @@ uint64_t state_bytes(const Node& node, int64_t context) {
 
 }  // namespace
 
-Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t room, int64_t context) {
-  const auto take = [&](uint64_t bytes) {
-    if (bytes > room) return false;
-    room -= bytes;
-    return true;
-  };
+Admission::Admission(const Graph& graph, Gpu& gpu, const DeviceWeights& weights, uint64_t room, int64_t context)
+    : weights_(weights), room_(room) {
   std::unordered_set<const EncodedTensor*> seen;
   for (const Node& node : graph.nodes()) {
     const uint64_t state = bytes_refused ? 0 : state_bytes(node, context);
     bytes_of_state += state;
-    room -= std::min(room, state);
-    const Constant* weight = product_weight(node);
+    room_ -= std::min(room_, state);
+    const Constant* weight = product_weight(node, gpu);
     if (!weight || !seen.insert(weight->get()).second) continue;
     if (bytes_refused == 0 && take(weights.bytes_to_add(*weight, DeviceWeights::form_to_multiply(**weight)))) {
       products.insert(weight->get());
@@ -54,7 +52,20 @@ Admission::Admission(const Graph& graph, const DeviceWeights& weights, uint64_t 
         (is_there || (bytes_refused == 0 && take(weights.bytes_to_add(table, DeviceWeights::Form::stored)))))
       tables.insert(table.get());
   }
-  bytes_left = room;
+}
+
+bool Admission::admit_other(const Constant& constant) {
+  constexpr uint64_t kWithinWorkRoom = 1 << 20;
+  if (constant->bytes() < kWithinWorkRoom || others_.contains(constant.get())) return true;
+  if (!take(weights_.bytes_to_add(constant, DeviceWeights::Form::stored))) return false;
+  others_.insert(constant.get());
+  return true;
+}
+
+bool Admission::take(uint64_t bytes) {
+  if (bytes > room_) return false;
+  room_ -= bytes;
+  return true;
 }
 
 }  // namespace planish::cuda

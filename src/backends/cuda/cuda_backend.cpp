@@ -2,7 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include "backends/cuda/admission.h"
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/open_gpu.h"
 #include "base/progress.h"
@@ -71,8 +70,6 @@ bool runs_on_card(const FusedLinear& op, const Values& operands) {
          cuda::rounds_in_rows(op.input_encoding, *operands[FusedLinear::kInput]->shape().back().known());
 }
 
-bool multiplies_weights(const Node& node) { return node.op.as<FusedLinear>() || node.op.name().ends_with(Conv::kName); }
-
 }  // namespace
 
 CudaBackend::CudaBackend(Backend& host, ThreadPool& threads, const CudaSettings& settings)
@@ -83,9 +80,8 @@ CudaBackend::CudaBackend(Backend& host, ThreadPool& threads, const CudaSettings&
       share_(gpu_, weights_, settings.memory) {}
 
 void CudaBackend::fuse(Graph& graph) const {
-  const cuda::Admission admission(graph, weights_, share_.room(), settings_.context);
+  const cuda::Admission& admission = admission_.emplace(graph, gpu_, weights_, share_.room(), settings_.context);
   share_.promise_state(admission.bytes_of_state);
-  room_left_ = admission.bytes_left;
   if (admission.bytes_refused && !std::exchange(has_refused_weights_, true))
     warn(fmt::format("{} of {} of weights fit {}; the later layers run on the cpu",
                      bytes_text(admission.bytes_admitted),
@@ -120,21 +116,14 @@ std::unique_ptr<Kernel> CudaBackend::make_kernel(const Node& node) {
   return entry_for(node)->make(node, {gpu(), weights_, settings_.one_row_uses_tensor_cores.value_or(has_fast_memory)});
 }
 
-bool CudaBackend::admit_constants(const Node& node, std::unordered_set<const EncodedTensor*>& admitted) const {
-  constexpr uint64_t kWithinWorkRoom = 1 << 20;
+bool CudaBackend::has_room_for_constants(const Node& node) const {
   if (node.op.as<cuda::DeviceConv>() || !(host_.supports(node) || node.op.has_reference())) return true;
   for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
-    const Constant constant = node.inputs[operand] ? node.inputs[operand]->constant : nullptr;
-    if (!constant || reads_on_host(node, operand) || constant->bytes() < kWithinWorkRoom ||
-        admitted.contains(constant.get()))
+    const Value* input = node.inputs[operand];
+    if (!input || !input->constant || reads_on_host(node, operand) || admission_->admit_other(input->constant))
       continue;
-    const uint64_t bytes = weights_.bytes_to_add(constant, cuda::DeviceWeights::Form::stored);
-    if (bytes > room_left_) {
-      warn_once(fmt::format("{} runs on the cpu wherever its constants do not fit the GPU", node.op.name()));
-      return false;
-    }
-    room_left_ -= bytes;
-    admitted.insert(constant.get());
+    warn_once(fmt::format("{} runs on the cpu wherever its constants do not fit the GPU", node.op.name()));
+    return false;
   }
   return true;
 }
@@ -143,12 +132,11 @@ bool CudaBackend::admit_constants(const Node& node, std::unordered_set<const Enc
 std::unordered_set<const Node*> CudaBackend::nodes_to_run(const Graph& graph) const {
   std::unordered_set<const Node*> nodes;
   std::vector<const Node*> after_last_product;
-  std::unordered_set<const EncodedTensor*> constants;
   bool host_has_more = false;
   for (const Node& node : graph.nodes()) {
-    const bool is_supported = supports(node) && admit_constants(node, constants);
+    const bool is_supported = supports(node) && has_room_for_constants(node);
     if (is_supported) nodes.insert(&node);
-    if (!multiplies_weights(node)) {
+    if (!node.op.traits().is_product) {
       after_last_product.push_back(&node);
       continue;
     }
@@ -171,14 +159,17 @@ std::shared_ptr<const std::byte> CudaBackend::resident(const Constant& constant)
 
 void CudaBackend::announce(const std::unordered_set<const Node*>& left_to_host) {
   std::set<std::string_view> names;
+  bool convolves = false;
   for (const Node* node : left_to_host) {
-    const bool is_known = has_refused_weights_ && (multiplies_weights(*node) || cuda::is_table_lookup(*node));
-    if (!is_known && !supports(*node)) names.insert(node->op.as<FusedLinear>() ? Linear::kName : node->op.name());
+    const bool is_known = has_refused_weights_ && (node->op.traits().is_product || cuda::is_table_lookup(*node));
+    if (is_known || supports(*node)) continue;
+    const bool is_linear = node->op.as<FusedLinear>();
+    names.insert(is_linear ? Linear::kName : node->op.name());
+    convolves |= node->op.traits().is_product && !is_linear;
   }
   if (names.empty()) return;
   warn_once(fmt::format("these operators run on the cpu: {}. --profile shows their cost.", fmt::join(names, ", ")));
-  const auto convolves = [](std::string_view op) { return op.ends_with(Conv::kName); };
-  if (std::ranges::any_of(names, convolves) && !gpu_.convolution_obstacle().empty())
+  if (convolves && !gpu_.convolution_obstacle().empty())
     warn_once("convolutions need cuDNN 9 to run on the GPU: " + gpu_.convolution_obstacle());
 }
 

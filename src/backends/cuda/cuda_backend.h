@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backends/cuda/admission.h"
 #include "backends/cuda/card_share.h"
 #include "compiler/backend.h"
 
@@ -39,8 +40,7 @@ class CudaBackend final : public DeviceBackend {
   void announce(const std::unordered_set<const Node*>& left_to_host) override;
 
  private:
-  /// Takes room for the large constants that the node reads on the card, if there is enough.
-  bool admit_constants(const Node& node, std::unordered_set<const EncodedTensor*>& admitted) const;
+  bool has_room_for_constants(const Node& node) const;
   void warn_once(const std::string& message) const;
 
   Backend& host_;
@@ -49,7 +49,7 @@ class CudaBackend final : public DeviceBackend {
   cuda::DeviceWeights weights_;
   // fuse() settles these for the graph that is lowered next.
   mutable cuda::CardShare share_;
-  mutable uint64_t room_left_ = 0;
+  mutable std::optional<cuda::Admission> admission_;
   mutable bool has_refused_weights_ = false;
   mutable std::set<std::string> warned_;
 };

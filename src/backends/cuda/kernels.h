@@ -2,6 +2,7 @@
 
 #include "backends/cuda/device_weights.h"
 #include "compiler/kernel_helpers.h"
+#include "compiler/walk.h"
 #include "ops/convolution.h"
 #include "ops/layers.h"
 #include "ops/movement.h"
@@ -60,28 +61,18 @@ inline void launch(const KernelCall& call, const Job& job) { static_cast<GpuQueu
 inline int bytes_in(DType dtype) { return static_cast<int>(size_of(dtype)); }
 
 /// Outermost first, as a shape is.
-Axes dense_strides(std::span<const int64_t> shape);
-/// Those that read a tensor of that shape as if it were broadcast to `rank` axes.
-Axes strides_at_rank(std::span<const int64_t> shape, size_t rank);
+inline PerAxis dense_strides(std::span<const int64_t> shape) { return strides_at_rank(shape, shape.size()); }
 
-/// Drops axes of length 1, and joins neighbours that every operand steps through as one.
+/// A Walk in the form that the card reads.
 template <size_t kOperands>
-Indexing<kOperands> indexing_of(std::span<const int64_t> shape, const std::array<Axes, kOperands>& strides) {
-  Indexing<kOperands> result;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    result.size *= shape[axis];
-    if (shape[axis] == 1) continue;
-    const int last = result.rank - 1;
-    bool joins = last >= 0;
-    for (size_t operand = 0; joins && operand < kOperands; ++operand)
-      joins = strides[operand][axis] == result.strides[operand][last] * result.lengths[last];
-    if (joins) {
-      result.lengths[last] *= shape[axis];
-      continue;
-    }
+Indexing<kOperands> indexing_of(std::span<const int64_t> shape, const std::array<PerAxis, kOperands>& strides) {
+  const Walk<kOperands> walk(shape, strides);
+  Indexing<kOperands> result{.size = walk.size()};
+  for (const auto& axis : walk.axes()) {
+    if (axis.length == 1) continue;
     for (size_t operand = 0; operand < kOperands; ++operand)
-      result.strides[operand][result.rank] = strides[operand][axis];
-    result.lengths[result.rank++] = shape[axis];
+      result.strides[operand][result.rank] = axis.strides[operand];
+    result.lengths[result.rank++] = axis.length;
   }
   return result;
 }

@@ -9,7 +9,7 @@ namespace planish::cuda {
 namespace {
 
 /// Fills the result from where `from` and `strides` lead.
-void copy_into_result(const KernelCall& call, const std::byte* from, const Axes& strides) {
+void copy_into_result(const KernelCall& call, const std::byte* from, const PerAxis& strides) {
   const TensorView& out = call.outputs[0];
   launch(call,
          CopyJob{bytes_in(out.dtype), from, out.data, indexing_of<2>(out.shape, {strides, dense_strides(out.shape)})});
@@ -17,8 +17,8 @@ void copy_into_result(const KernelCall& call, const std::byte* from, const Axes&
 
 std::unique_ptr<Kernel> make_transpose(const Node& node, const KernelContext&) {
   return kernel_from(node, Shapes::proved, [perm = node.op.as<Transpose>()->perm](const KernelCall& call) {
-    const Axes source = dense_strides(call.inputs[0].shape);
-    Axes strides{};
+    const PerAxis source = dense_strides(call.inputs[0].shape);
+    PerAxis strides{};
     std::ranges::transform(perm, strides.begin(), [&](int64_t axis) { return source[axis]; });
     copy_into_result(call, call.inputs[0].as<std::byte>(), strides);
   });
@@ -27,7 +27,7 @@ std::unique_ptr<Kernel> make_transpose(const Node& node, const KernelContext&) {
 std::unique_ptr<Kernel> make_slice(const Node& node, const KernelContext&) {
   return kernel_from(node, Shapes::to_check, [](const KernelCall& call) {
     const TensorView& x = call.inputs[0];
-    Axes strides = dense_strides(x.shape);
+    PerAxis strides = dense_strides(x.shape);
     int64_t first = 0;
     Slice::narrow(call.inputs, first, strides);
     copy_into_result(call, x.as<std::byte>() + first * bytes_in(x.dtype), strides);
@@ -45,7 +45,7 @@ std::unique_ptr<Kernel> make_concat(const Node& node, const KernelContext&) {
   const int64_t axis = checked_axis(node.op.as<Concat>()->axis, node.outputs[0]->type.rank());
   return kernel_from(node, Shapes::to_check, [axis](const KernelCall& call) {
     const TensorView& out = call.outputs[0];
-    const Axes strides = dense_strides(out.shape);
+    const PerAxis strides = dense_strides(out.shape);
     std::byte* to = out.as<std::byte>();
     for (const TensorView& part : call.inputs) {
       launch(call, CopyJob{bytes_in(out.dtype), part.data, to,
@@ -75,8 +75,9 @@ std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext&) {
     const TensorView& x = call.inputs[0];
     const AxisSplit from(x.shape, axis);
     const std::array shape{from.outer, call.inputs[1].size(), from.inner};
-    launch(call, GatherJob{bytes_in(x.dtype), x.data, call.inputs[1].as<int64_t>(), call.outputs[0].data, from.length,
-                           from.inner, indexing_of<2>(shape, {Axes{from.length * from.inner, 0, 1}, Axes{0, 1, 0}})});
+    launch(call,
+           GatherJob{bytes_in(x.dtype), x.data, call.inputs[1].as<int64_t>(), call.outputs[0].data, from.length,
+                     from.inner, indexing_of<2>(shape, {PerAxis{from.length * from.inner, 0, 1}, PerAxis{0, 1, 0}})});
   });
 }
 
@@ -85,7 +86,7 @@ std::unique_ptr<Kernel> make_gather_elements(const Node& node, const KernelConte
   return kernel_from(node, Shapes::to_check, [axis](const KernelCall& call) {
     const TensorView& x = call.inputs[0];
     const TensorView& indices = call.inputs[1];
-    Axes strides = dense_strides(x.shape);
+    PerAxis strides = dense_strides(x.shape);
     const int64_t step = std::exchange(strides[axis], 0);
     launch(call, GatherJob{bytes_in(x.dtype), x.data, indices.as<int64_t>(), call.outputs[0].data, x.shape[axis], step,
                            indexing_of<2>(indices.shape, {strides, dense_strides(indices.shape)})});
@@ -144,25 +145,10 @@ std::unique_ptr<Kernel> make_table(const Node& node, const KernelContext& contex
 
 }  // namespace
 
-Axes dense_strides(std::span<const int64_t> shape) {
-  Axes strides{};
-  int64_t step = 1;
-  for (size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) strides[axis] = step;
-  return strides;
-}
-
-Axes strides_at_rank(std::span<const int64_t> shape, size_t rank) {
-  const Axes dense = dense_strides(shape);
-  Axes strides{};
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    strides[rank - shape.size() + axis] = shape[axis] == 1 ? 0 : dense[axis];
-  return strides;
-}
-
 // Cutting comes first.
 PadJob pad_job(const TensorView& x, const int64_t* before, const int64_t* after, const TensorView& out) {
   const auto rank = static_cast<int>(x.shape.size());
-  const Axes strides = dense_strides(x.shape);
+  const PerAxis strides = dense_strides(x.shape);
   PadJob job{.mode = PadJob::Mode::constant,
              .element_bytes = bytes_in(x.dtype),
              .out = out.data,

@@ -30,7 +30,7 @@ void run_dispatch(const KernelCall& call) {
   for (const TensorView& out : call.outputs) {
     if (out.size() > 0)
       launch(call, GatherJob{sizeof(float), x.data, rows, out.data, x.rows(), x.columns(),
-                             indexing_of<2>(out.shape, {Axes{0, 1}, Axes{1, 0}})});
+                             indexing_of<2>(out.shape, {PerAxis{0, 1}, PerAxis{1, 0}})});
     rows += out.rows();
   }
 }

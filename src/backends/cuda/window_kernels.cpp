@@ -87,7 +87,7 @@ class ConvolutionKernel final : public Kernel {
     }
     if (const TensorView& bias = call.inputs[2]; bias.data)
       launch(call, MapJob{Function::add, out.dtype, out.dtype, out.data, bias.data, out.data,
-                          indexing_of<2>(out.shape, {dense_strides(out.shape), Axes{0, 1}})});
+                          indexing_of<2>(out.shape, {dense_strides(out.shape), PerAxis{0, 1}})});
   }
 
   Work work(const KernelCall& call) const override {

@@ -5,7 +5,7 @@
 #include "base/thread_pool.h"
 #include "ir/tensor_type.h"
 
-namespace planish::cpu {
+namespace planish {
 
 /// A task with fewer elements is not worth waking a thread for.
 inline constexpr int64_t kElementsPerTask = 8192;
@@ -112,4 +112,4 @@ void with_word_of(DType dtype, const Body& body) {
   body(uint64_t{});
 }
 
-}  // namespace planish::cpu
+}  // namespace planish
