@@ -80,6 +80,12 @@ struct BenchArguments {
   std::string output;
 };
 
+struct ReportArguments {
+  std::vector<std::string> files;
+  std::string folder = "report";
+  std::vector<std::string> formats{"html", "markdown", "console"};
+};
+
 struct InspectArguments {
   std::string model;
   std::string ir;
@@ -93,6 +99,7 @@ void tokenize_command(const Common& common, const TokenizeArguments& arguments);
 void eval_command(const Common& common, EvalArguments arguments);
 void export_command(const Common& common, const ExportArguments& arguments);
 void bench_command(const Common& common, BenchArguments arguments);
+void report_command(const Common& common, const ReportArguments& arguments);
 void inspect_command(const Common& common, const InspectArguments& arguments);
 
 }  // namespace planish::cli

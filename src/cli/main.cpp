@@ -11,6 +11,7 @@ namespace {
 
 enum ExitStatus { kFailed = 1, kBadUsage = 2, kMissedBudget = 3, kInterrupted = 130 };
 
+constexpr const char* kCommonGroup = "Every command";
 constexpr const char* kModelHelp =
     "A .planish, .gguf or .onnx file, a checkpoint or adapter, a Hugging Face ID[@REVISION][:FILE], "
     "ollama:NAME[:TAG] or ngc:ORG[/TEAM]/NAME:VERSION";
@@ -46,6 +47,7 @@ class CommandLine {
     add_eval();
     add_export();
     add_bench();
+    add_report();
     add_inspect();
   }
 
@@ -67,7 +69,7 @@ class CommandLine {
                         const std::function<void()>& action) {
     CLI::App* command = app_.add_subcommand(name, summary);
     command->add_option("MODEL", models, kModelHelp)->required()->type_name("");
-    const char* group = "Every command";
+    const char* group = kCommonGroup;
     command->add_option("--threads", common_.runtime.threads, "By default, one for each physical core that may be used")
         ->group(group);
     command->add_option("--backend", common_.runtime.backend, "auto, cpu or cuda")->group(group);
@@ -92,8 +94,12 @@ class CommandLine {
                        "float or int8, for weights that another tool quantized; by default int8 for GGUF")
           ->group(group);
     }
-    command->add_flag("--json", common_.json, "Print one JSON object")->group(group);
-    command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(group);
+    return finish_command(command, examples, action);
+  }
+
+  CLI::App* finish_command(CLI::App* command, const char* examples, const std::function<void()>& action) {
+    command->add_flag("--json", common_.json, "Print one JSON object")->group(kCommonGroup);
+    command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(kCommonGroup);
     command->footer(std::string("Examples:\n") + examples);
     return command->callback([this, action] {
       show_progress(!common_.quiet);
@@ -296,6 +302,21 @@ class CommandLine {
     command->add_option("-o,--output", bench_.output, "Save the results")->type_name("FILE.json");
   }
 
+  void add_report() {
+    CLI::App* command = app_.add_subcommand("report", "Turn saved results into a page, charts and a conclusion");
+    command->add_option("RESULTS", report_.files, "JSON files from bench, eval or quantize")->required()->type_name("");
+    command->add_option("-o,--output", report_.folder, "The folder to write")->capture_default_str()->type_name("DIR");
+    command->add_option("--format", report_.formats, "One or more, such as html,console; by default all")
+        ->check(CLI::IsMember(report_.formats))
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    command->add_option("--threads", common_.runtime.threads, "Has no effect here")->group(kCommonGroup);
+    finish_command(command,
+                   "  planish report results.json\n"
+                   "  planish report speed.json accuracy.json -o docs/results --format markdown",
+                   [this] { report_command(common_, report_); });
+  }
+
   void add_inspect() {
     CLI::App* command =
         add_command("inspect", "Show what a model holds and how it will run", inspect_.model,
@@ -315,6 +336,7 @@ class CommandLine {
   EvalArguments eval_;
   ExportArguments export_;
   BenchArguments bench_;
+  ReportArguments report_;
   InspectArguments inspect_;
 };
 

@@ -15,41 +15,6 @@ void print(std::string_view text) {
 
 void print_json(const OrderedJson& object) { print(json_text(object) + "\n"); }
 
-std::string one_line(std::string_view text) {
-  std::string line;
-  for (const unsigned char c : text)
-    line += c == '\n'              ? "\\n"
-            : c < ' ' || c == 0x7f ? fmt::format("\\x{:02x}", c)
-                                   : std::string(1, static_cast<char>(c));
-  return line;
-}
-
-std::string grouped(int64_t number) {
-  return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", grouped(number / 1000), number % 1000);
-}
-
-std::string table_text(const std::vector<std::vector<std::string>>& rows) {
-  const auto width_of = [](const std::string& cell) -> size_t {
-    return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
-  };
-  std::vector<size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], width_of(one_line(row[column])));
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      const std::string cell = one_line(row[column]);
-      const std::string padding(widths[column] - width_of(cell), ' ');
-      text += column == 0 ? cell + padding : "   " + padding + cell;
-    }
-    text += "\n";
-  }
-  return text;
-}
-
 void put_estimate(OrderedJson& object, const std::string& name, const std::optional<Estimate>& estimate) {
   object[name] = estimate ? OrderedJson(estimate->value) : OrderedJson();
   object[name + "_stderr"] = estimate ? OrderedJson(estimate->standard_error) : OrderedJson();

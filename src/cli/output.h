@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/plain_text.h"
 #include "planish/evaluate.h"
 
 namespace planish::cli {
@@ -11,14 +12,6 @@ namespace planish::cli {
 /// Writes to stdout at once, and throws if that fails.
 void print(std::string_view text);
 void print_json(const OrderedJson& object);
-
-/// On one line, with control characters escaped, so that a model's text cannot drive the terminal.
-std::string one_line(std::string_view text);
-/// "12,345"
-std::string grouped(int64_t number);
-
-/// Columns lined up, the first to the left and the others to the right.
-std::string table_text(const std::vector<std::vector<std::string>>& rows);
 
 /// Sets `name` and `name_stderr`, to null if there is no estimate.
 void put_estimate(OrderedJson& object, const std::string& name, const std::optional<Estimate>& estimate);

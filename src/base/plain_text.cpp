@@ -1,0 +1,45 @@
+#include "base/plain_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace planish {
+
+std::string one_line(std::string_view text) {
+  std::string line;
+  for (const unsigned char c : text)
+    line += c == '\n'              ? "\\n"
+            : c < ' ' || c == 0x7f ? fmt::format("\\x{:02x}", c)
+                                   : std::string(1, static_cast<char>(c));
+  return line;
+}
+
+std::string grouped(int64_t number) {
+  return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", grouped(number / 1000), number % 1000);
+}
+
+size_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::string table_text(const std::vector<std::vector<std::string>>& rows, size_t left_columns) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], character_count(one_line(row[column])));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      const std::string cell = one_line(row[column]);
+      const std::string padding(widths[column] - character_count(cell), ' ');
+      text += (column == 0 ? "" : "   ") + (column < left_columns ? cell + padding : padding + cell);
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+}  // namespace planish

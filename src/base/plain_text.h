@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace planish {
+
+/// On one line, with control characters escaped, so that a model's text cannot drive the terminal.
+std::string one_line(std::string_view text);
+/// "12,345"
+std::string grouped(int64_t number);
+/// The code points in UTF-8 text.
+size_t character_count(std::string_view text);
+
+/// Columns lined up, the first few to the left and the others to the right.
+std::string table_text(const std::vector<std::vector<std::string>>& rows, size_t left_columns = 1);
+
+}  // namespace planish
