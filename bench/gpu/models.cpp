@@ -8,6 +8,7 @@
 #include "ops/attention.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
+#include "runtime/paged_decoder.h"
 #include "runtime/profile.h"
 
 namespace planish::bench {
@@ -58,7 +59,7 @@ Graph llama_shaped(Machine& machine, int layers, bool rounds_activations) {
   return graph;
 }
 
-Decoder make_decoder(Machine& machine, const Graph& model, Backend& backend, int64_t tokens) {
+PagedDecoder make_decoder(Machine& machine, const Graph& model, Backend& backend, int64_t tokens) {
   return {compile(paged_for_generation(model), backend, kPagedResidence), machine.threads, KvCache::pages_for(tokens)};
 }
 
@@ -71,7 +72,7 @@ double difference_between(Decoder& card, Decoder& cpu, int64_t prompt, int64_t s
     const auto added = std::span(tokens).subspan(ours.length(), ours.length() ? 1 : prompt);
     largest = std::max(largest, relative_difference(card.feed(ours, added)[0], cpu.feed(theirs, added)[0]));
   }
-  card.cache().truncate(ours, 0);
+  card.truncate(ours, 0);
   return largest;
 }
 
@@ -86,15 +87,15 @@ double generation_rate(Decoder& decoder, int64_t depth, int64_t count) {
   while (sequence.length() < depth + count)
     token = sampler.sample(decoder.feed(sequence, {&token, 1}, true, kAnywhere), 0, {});
   const double seconds = watch.seconds();
-  decoder.cache().truncate(sequence, 0);
+  decoder.truncate(sequence, 0);
   return static_cast<double>(count) / seconds;
 }
 
 OrderedJson profile_of(Decoder& decoder, const std::function<void()>& work) {
   Profile profile({});
-  decoder.executor().profile_into(&profile);
+  decoder.profile_into(&profile);
   work();
-  decoder.executor().profile_into(nullptr);
+  decoder.profile_into(nullptr);
   OrderedJson seconds;
   for (const OperatorTime& time : profile.operators()) seconds[time.name] = time.seconds;
   return seconds;
@@ -107,8 +108,8 @@ OrderedJson compare_models(Machine& machine) {
   OrderedJson result{{"passed", true}};
   for (const bool rounds_activations : {false, true}) {
     const Graph model = llama_shaped(machine, 2, rounds_activations);
-    Decoder card = make_decoder(machine, model, machine.cuda, 2 * prompt);
-    Decoder cpu = make_decoder(machine, model, machine.cpu, 2 * prompt);
+    PagedDecoder card = make_decoder(machine, model, machine.cuda, 2 * prompt);
+    PagedDecoder cpu = make_decoder(machine, model, machine.cpu, 2 * prompt);
     const double error = difference_between(card, cpu, prompt, prompt / 10);
     result[rounds_activations ? "int8_activations_error" : "float_activations_error"] = error;
     if (error > (rounds_activations ? kMostInt8Error : kMostFloatError)) result["passed"] = false;
@@ -120,7 +121,7 @@ OrderedJson time_model(Machine& machine) {
   constexpr double kDecodingTarget = 250;
   const Workload workload{.prompt_tokens = machine.is_small ? 80 : 2048, .new_tokens = machine.is_small ? 3 : 256};
   const Graph model = llama_shaped(machine, machine.is_small ? 1 : 32, true);
-  Decoder card = make_decoder(machine, model, machine.cuda, workload.prompt_tokens + workload.new_tokens);
+  PagedDecoder card = make_decoder(machine, model, machine.cuda, workload.prompt_tokens + workload.new_tokens);
   GenerationTimer timer(card, workload);
   std::vector<double> prompt_rates, decode_rates, deep_rates, steps;
   for (int round = machine.is_small ? 0 : -2; round < (machine.is_small ? 1 : kRounds); ++round) {
@@ -129,7 +130,7 @@ OrderedJson time_model(Machine& machine) {
     decode_rates.push_back(generation_rate(card, 1, workload.new_tokens));
     deep_rates.push_back(generation_rate(card, workload.prompt_tokens, workload.new_tokens));
   }
-  Decoder cpu = make_decoder(machine, model, machine.cpu, workload.longest_sequence());
+  PagedDecoder cpu = make_decoder(machine, model, machine.cpu, workload.longest_sequence());
   const double error = difference_between(card, cpu, 80, 4);
   return {{"passed", error < kMostInt8Error},
           {"meets_target", percentile(decode_rates, 0.5) >= kDecodingTarget},

@@ -13,8 +13,9 @@
 namespace planish {
 
 struct RuntimeOptions {
-  int threads = 0;               ///< 0 for one on each physical core that affinity and the container's quota allow.
-  std::string backend = "auto";  ///< "auto", "cpu" or "cuda"
+  int threads = 0;  ///< 0 for one on each physical core that affinity and the container's quota allow.
+  /// "auto", "cpu" or "cuda"; or ONNX Runtime, as "ort", "ort-cuda" or "trt".
+  std::string backend = "auto";
   /// Allows formats whose loader may run code that the file holds, such as pickles.
   bool trust_remote_code = false;
   /// Picks a checkpoint's head, by transformers' name for its pipeline. Empty for the checkpoint's own.
@@ -86,8 +87,23 @@ struct ModelInfo {
   std::vector<std::string> labels;
 };
 
+struct AxisRange {
+  int64_t least = 1;
+  int64_t usual = 1;  ///< The length that the engine is tuned for.
+  int64_t most = 1;
+};
+
+/// For a TensorRT engine.
+struct EngineOptions {
+  std::string precision;         ///< fp32, fp16, int8 or fp8; empty for the model's own.
+  uint64_t workspace_bytes = 0;  ///< 0 for the provider's default.
+  /// By the names of the axes whose length is not fixed.
+  std::map<std::string, AxisRange> ranges;
+};
+
 struct SaveOptions {
   int64_t opset = 0;  ///< For ONNX. 0 for 17, or the lowest above that which can hold the model.
+  EngineOptions engine;
 };
 
 /// A loaded model. Use one from one thread at a time; separate ones are independent.
@@ -123,8 +139,8 @@ class PLANISH_API Model {
   /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);
 
-  /// Writes the model as it is, in the format that the extension names: `.planish` or `.onnx`. Returns the bytes
-  /// written.
+  /// Writes the model as it is, in the format that the extension names: `.planish`, `.onnx` or, for TensorRT,
+  /// `.engine`. Returns the bytes written.
   uint64_t save(const std::string& path, const SaveOptions& options = {}) const;
 
   /// Measures peaks(). From then on, every run adds to profile() and trace().

@@ -4,7 +4,9 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "compiler/compile.h"
+#include "compiler/paging.h"
 #include "eval/timing.h"
+#include "runtime/paged_decoder.h"
 
 namespace planish {
 namespace {
@@ -19,7 +21,7 @@ std::vector<float> final_logits(Decoder& decoder, std::span<const TokenId> token
   Sequence sequence;
   if (stepwise && tokens.size() > 1) decoder.feed(sequence, tokens.first(tokens.size() - 1), false);
   const std::span<const float> row = decoder.feed(sequence, tokens.subspan(sequence.length()))[0];
-  decoder.cache().truncate(sequence, 0);
+  decoder.truncate(sequence, 0);
   return {row.begin(), row.end()};
 }
 
@@ -47,7 +49,7 @@ double output_error(Engine& engine, const Workload& workload, ThreadPool& thread
   const std::span<const TokenId> start = std::span(tokens).first(std::min(kShortPrompt, std::ssize(tokens)));
   const std::unique_ptr<Decoder> timed = engine.make_decoder(KvCache::pages_for(std::ssize(tokens)));
   CpuBackend other(threads, engine.device_name().empty() ? cpu::available_isas().back() : cpu::chosen_isa());
-  Decoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
+  PagedDecoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
   return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
                    relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)),
                    workload.batch > 1 ? batch_error(engine, start, workload.batch) : 0});
@@ -64,7 +66,7 @@ BenchmarkResult time_workload(Engine& engine, const Workload& workload, const Be
     decode_rates.push_back(timer.time_decoding(steps));
     progress.advance();
   }
-  return {.backend = engine.backend().name(),
+  return {.backend = engine.backend_name(),
           .batch = workload.batch,
           .bytes = engine.bundle().bytes,
           .peak_rss_bytes = peak_resident_bytes(),

@@ -14,7 +14,7 @@ Bundle load_draft(const std::string& name, RuntimeOptions runtime, const Engine&
                      target.bundle().name);
   runtime.task.clear();
   runtime.base.clear();
-  return load_bundle(name, Contents::everything, runtime);
+  return load_to_run(name, runtime);
 }
 
 // Either may have tokens that the other lacks, and its own names for special ones, as a model's variants often do.
@@ -33,6 +33,7 @@ void require_same_tokens(const Engine& draft, const Engine& target) {
 
 // A step's time goes to reading them.
 double weight_bytes_of(const Engine& engine) {
+  if (engine.bundle().onnx.is_interface) return static_cast<double>(engine.bundle().bytes);
   double bytes = 0;
   for (const Value* value : engine.bundle().graph.constants()) bytes += static_cast<double>(value->constant->bytes());
   return bytes;
@@ -60,7 +61,7 @@ DraftModel& Draft::model_for(int64_t tokens, uint64_t taken) {
     warn(fmt::format("the draft {} is {:.0f}% of the size of {}, and will slow it down. A tenth is usual.",
                      engine_.bundle().name, 100 * cost, target_.bundle().name));
   const int64_t vocabulary = std::min(target_.vocabulary(), target_.tokenizer().size());
-  return model_.emplace(engine_.paged_program(), engine_.threads(), context_, vocabulary,
+  return model_.emplace(engine_.make_unchecked_decoder(KvCache::pages_for(context_)), context_, vocabulary,
                         std::min(cost, kCostliestDraft));
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/progress.h"
 #include "base/strings.h"
-#include "compiler/compile.h"
 #include "media/audio.h"
 
 namespace planish {
@@ -46,24 +45,22 @@ std::vector<std::string> lines_in(const TextData& data) {
 }  // namespace
 
 EncoderDecoder::EncoderDecoder(Engine& engine, int64_t context)
-    : engine_(engine),
-      encoder_(compile(encoder_for_generation(engine.bundle().graph), engine.backend()), engine.threads()),
-      generator_(engine.make_generator(context)) {}
+    : engine_(engine), encoder_(engine.make_encoder()), generator_(engine.make_generator(context)) {}
 
 void EncoderDecoder::profile_into(Profile* profile) {
-  encoder_.profile_into(profile);
-  generator_->decoder().executor().profile_into(profile);
+  encoder_->profile_into(profile);
+  generator_->decoder().profile_into(profile);
 }
 
 Generation EncoderDecoder::answer(std::vector<TokenId> prompt, const GenerateOptions& options) {
-  if (encoder_.program().inputs.size() != 2)
+  if (engine_.bundle().graph.inputs().size() != 3)
     fail<UsageError>("{} takes sound, not text. Give it some with --audio.", engine_.bundle().name);
   if (prompt.empty()) fail("the prompt is empty. Give some text.");
   engine_.check_length(std::ssize(prompt), "the prompt");
   check_token_ids<TokenId>(prompt, engine_.vocabulary());
   const Stopwatch watch;
   const std::array inputs{token_row(prompt), full_mask(prompt.size())};
-  generator_->attend_to(encoder_.run(std::array{TensorView(inputs[0]), TensorView(inputs[1])}), prompt);
+  generator_->attend_to(encoder_->run(std::array{TensorView(inputs[0]), TensorView(inputs[1])}), prompt);
   const double speed = static_cast<double>(prompt.size()) / watch.seconds();
   Generation generation =
       generator_->generate({static_cast<TokenId>(engine_.bundle().facts.decoder_start)}, true, options);
@@ -74,11 +71,12 @@ Generation EncoderDecoder::answer(std::vector<TokenId> prompt, const GenerateOpt
 
 Transcriber EncoderDecoder::transcriber() {
   const Bundle& bundle = engine_.bundle();
-  const Shape& features = encoder_.program().inputs[0].type.shape;
+  const Shape& features = bundle.graph.inputs()[0]->shape();
   if (!takes_sound() || features.size() != 3 || features[1].known() < 1 || features[2].known() < 1)
     fail<UsageError>("{} takes no sound. Give a Whisper model that has its preprocessor_config.json.", bundle.name);
   SpeechTokens tokens(bundle.facts.generation_config, bundle.name, bundle.facts.decoder_start, engine_.vocabulary());
-  return {encoder_, *generator_, engine_.tokenizer(), std::move(tokens), bundle.facts.framing, engine_.threads()};
+  return {*encoder_,        features, *generator_, engine_.tokenizer(), std::move(tokens), bundle.facts.framing,
+          engine_.threads()};
 }
 
 Transcript EncoderDecoder::transcribe(const Path& audio, const TranscribeOptions& options) {

@@ -26,7 +26,7 @@ class EncoderDecoder {
   Batch sample_of_sound(const Path& audio);
 
   Engine& engine_;
-  Executor encoder_;
+  std::unique_ptr<Runner> encoder_;
   std::unique_ptr<Generator> generator_;
 };
 

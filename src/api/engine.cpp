@@ -1,12 +1,16 @@
 #include "api/engine.h"
 
+#include "api/other_runtime.h"
 #include "backends/cuda/open_gpu.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "compiler/compile.h"
 #include "compiler/padding.h"
+#include "convert/onnx/export/export.h"
+#include "ops/attention.h"
 #include "ops/experts.h"
+#include "runtime/paged_decoder.h"
 
 namespace planish {
 namespace {
@@ -17,12 +21,36 @@ double row_cost_of(const Graph& model) {
   return std::ranges::any_of(model.nodes(), routes) ? 0.7 : 0.35;
 }
 
+// `auto` stays on the CPU until the CUDA back end has been proved on a GPU.
+std::string backend_for(const Bundle& bundle, const RuntimeOptions& options) {
+  if (!bundle.onnx.is_engine) return options.backend == "auto" ? "cpu" : options.backend;
+  if (options.backend != "auto" && options.backend != "trt")
+    fail("{} is a TensorRT engine, which runs only with --backend trt.", bundle.name);
+  ort::require_provider(ort::Provider::tensorrt);
+  if (!options.trust_remote_code)
+    fail("{} is a TensorRT engine, which holds compiled code. If you built or trust it, pass --trust-remote-code.",
+         bundle.name);
+  return "trt";
+}
+
 }  // namespace
 
-// `auto` stays on the CPU until the CUDA back end has been proved on a GPU.
+Bundle load_to_run(const std::string& model, const RuntimeOptions& options, Purpose purpose) {
+  return load_bundle(model, ort::provider_of(options.backend) ? Contents::interface : Contents::everything, options,
+                     purpose);
+}
+
 Engine::Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options, int64_t context)
-    : bundle_(std::move(bundle)), threads_(threads), cpu_(threads) {
-  if (options.backend != "cuda") return;
+    : bundle_(std::move(bundle)),
+      threads_(threads),
+      backend_name_(backend_for(bundle_, options)),
+      past_(bundle_.facts.context > 0 ? PastInterface::of(bundle_.graph) : std::nullopt),
+      cpu_(threads) {
+  if (const std::optional<ort::Provider> provider = ort::provider_of(backend_name_)) {
+    other_runtime_ = {*provider, threads.size()};
+    bundle_.facts.context = context_with_past(bundle_);
+  }
+  if (backend_name_ != "cuda") return;
   CudaSettings settings{options.device_memory};
   settings.context = context ? context : std::min(settings.context, bundle_.facts.context);
   cuda_.emplace(cpu_, threads, settings);
@@ -33,11 +61,12 @@ void Engine::check_backend(const RuntimeOptions& options) {
     cuda::open_gpu();
     return;
   }
-  for (const char* planned : {"pim", "ort", "ort-cuda", "trt"})
-    if (options.backend == planned) fail("this build has no {} back end. Use --backend cpu.", planned);
-  if (options.backend != "auto" && options.backend != "cpu")
-    fail<UsageError>("'{}' is not a back end. Use auto, cpu or cuda.", options.backend);
+  if (options.backend == "pim") fail("this build has no pim back end. Use --backend cpu.");
+  const std::optional<ort::Provider> provider = ort::provider_of(options.backend);
+  if (!provider && options.backend != "auto" && options.backend != "cpu")
+    fail<UsageError>("'{}' is not a back end. Use auto, cpu, cuda, ort, ort-cuda or trt.", options.backend);
   if (options.device_memory) fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
+  if (provider) ort::require_provider(*provider);
 }
 
 std::string Engine::hardware() const {
@@ -70,7 +99,7 @@ bool Engine::has_chat_template() const {
 }
 
 bool Engine::is_language_model() const {
-  return bundle_.facts.context > 0 && planish::is_language_model(bundle_.graph);
+  return past_ || (bundle_.facts.context > 0 && planish::is_language_model(bundle_.graph));
 }
 
 void Engine::require_language_model() const {
@@ -102,44 +131,73 @@ void Engine::check_length(int64_t tokens, std::string_view what) const {
 void Engine::vacate_device() {
   if (!cuda_) return;
   paged_.reset();
-  executor_.reset();
+  past_decoder_.reset();
+  runner_.reset();
 }
 
 void Engine::use_cpu_alone() {
   vacate_device();
   cuda_.reset();
+  backend_name_ = cpu_.name();
+}
+
+void Engine::leave_cores_to_runtime() {
+  if (other_runtime_) other_runtime_->owns_cores = true;
 }
 
 void Engine::skip_padding() {
+  if (other_runtime_) fail<UsageError>("only planish's own back ends can skip padding. Use --backend cpu.");
   Graph graph = bundle_.graph.clone();
   if (planish::skip_padding(graph))
-    executor_.emplace(compile(std::move(graph), backend()), threads_);
+    runner_ = std::make_shared<Executor>(compile(std::move(graph), backend()), threads_);
   else
     warn("planish cannot tell which work of " + bundle_.name + " is on padding, so none is skipped");
 }
 
-Executor& Engine::executor() {
-  if (!executor_) executor_.emplace(compile(bundle_.graph.clone(), backend()), threads_);
-  return *executor_;
+Runner& Engine::runner() {
+  if (runner_) return *runner_;
+  if (!other_runtime_)
+    runner_ = std::make_shared<Executor>(compile(bundle_.graph.clone(), backend()), threads_);
+  else if (bundle_.onnx.file.empty())
+    runner_ = open_session(graph_to_export(bundle_), bundle_, *other_runtime_);
+  else
+    runner_ = open_session(bundle_, *other_runtime_);
+  return *runner_;
+}
+
+std::unique_ptr<Runner> Engine::make_encoder() {
+  if (other_runtime_) return open_session(encoder_for_generation(graph_to_export(bundle_)), bundle_, *other_runtime_);
+  return std::make_unique<Executor>(compile(encoder_for_generation(bundle_.graph), backend()), threads_);
 }
 
 double Engine::time_run(const std::vector<Tensor>& inputs) {
   const Stopwatch watch;
-  executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()));
+  runner().run(views_of(inputs));
   return watch.seconds();
 }
 
-const std::shared_ptr<const Program>& Engine::paged_program() {
+void Engine::prepare_generation() {
   require_generation();
-  if (!paged_) paged_ = compile(paged_for_generation(bundle_.graph), backend(), kPagedResidence);
-  return paged_;
+  if (paged_ || past_decoder_) return;
+  if (past_) {
+    runner();
+    past_decoder_.emplace(runner_, *past_);
+  } else if (other_runtime_) {
+    const Graph graph = graph_to_generate_with(bundle_);
+    past_decoder_.emplace(open_session(graph, bundle_, *other_runtime_), *PastInterface::of(graph));
+  } else {
+    paged_ = compile(paged_for_generation(bundle_.graph), backend(), kPagedResidence);
+  }
 }
 
-uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
-  const Program& program = *paged_program();
+std::array<double, 3> Engine::memory_for(int64_t pages) {
+  prepare_generation();
+  if (past_decoder_)
+    return {0, static_cast<double>(pages * PagedAttention::kPageTokens) * past_decoder_->bytes_per_token(), 0};
+  const Program& program = *paged_;
   const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::host_bytes_per_page(program));
   std::vector<int64_t> sizes(program.symbols.size(), 1);
-  sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = Decoder::prompt_chunk(program);
+  sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = PagedDecoder::chunk_for(program);
   uint64_t scratch = 0;
   for (size_t buffer = 0; buffer < program.buffers.size(); ++buffer)
     if (!program.is_device_buffer[buffer])
@@ -148,25 +206,37 @@ uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
   uint64_t packed = 0;
   for (const Constant& constant : program.constants) packed += constant->encoding().is_packed() ? constant->bytes() : 0;
   if (cuda_) packed -= std::min(packed, cuda_->weight_bytes());
-  if (cache + static_cast<double>(scratch + packed) > static_cast<double>(memory_limit() - taken))
+  return {static_cast<double>(packed), cache, static_cast<double>(scratch)};
+}
+
+uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
+  const auto [weights, cache, scratch] = memory_for(pages);
+  const auto text = [](double bytes) { return bytes_text(static_cast<uint64_t>(std::min(bytes, 1e19))); };
+  if (weights + cache + scratch > static_cast<double>(memory_limit() - taken))
     fail(
         "{} needs {} for weights, {} for the KV cache and {} for activations, and there is {} of memory. Use fewer "
         "tokens or a smaller model.",
-        bundle_.name, bytes_text(packed), bytes_text(static_cast<uint64_t>(std::min(cache, 1e19))), bytes_text(scratch),
-        bytes_text(memory_limit() - taken));
-  return static_cast<uint64_t>(cache) + scratch + packed;
+        bundle_.name, text(weights), text(cache), text(scratch), bytes_text(memory_limit() - taken));
+  return static_cast<uint64_t>(weights + cache + scratch);
 }
 
 std::unique_ptr<Decoder> Engine::make_decoder(int64_t pages) {
   require_language_model();
   check_memory(pages);
-  return std::make_unique<Decoder>(paged_program(), threads_, pages);
+  return make_unchecked_decoder(pages);
+}
+
+std::unique_ptr<Decoder> Engine::make_unchecked_decoder(int64_t pages) {
+  prepare_generation();
+  if (past_decoder_) return std::make_unique<PastDecoder>(*past_decoder_);
+  return std::make_unique<PagedDecoder>(paged_, threads_, pages);
 }
 
 std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
   const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
-  return std::make_unique<Generator>(paged_program(), threads_, text, context, bundle_.facts.stop_tokens,
-                                     length_boundary(bundle_.graph), row_cost_of(bundle_.graph));
+  return std::make_unique<Generator>(make_unchecked_decoder(KvCache::pages_for(context)), text, context,
+                                     bundle_.facts.stop_tokens, length_boundary(bundle_.graph),
+                                     row_cost_of(bundle_.graph));
 }
 
 }  // namespace planish

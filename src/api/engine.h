@@ -2,11 +2,18 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
+#include "compiler/past.h"
 #include "convert/bundle.h"
 #include "planish/model.h"
 #include "runtime/generator.h"
+#include "runtime/kv_cache.h"
+#include "runtime/onnxruntime/session.h"
+#include "runtime/past_decoder.h"
 
 namespace planish {
+
+/// As much of the model as the back end in `options` needs.
+Bundle load_to_run(const std::string& model, const RuntimeOptions& options, Purpose purpose = Purpose::running);
 
 /// A Bundle on a back end, with what is made from it on first use.
 class Engine {
@@ -18,6 +25,10 @@ class Engine {
   static void check_backend(const RuntimeOptions& options);
 
   const Bundle& bundle() const { return bundle_; }
+  /// As --backend has it.
+  const std::string& backend_name() const { return backend_name_; }
+  bool is_on_other_runtime() const { return other_runtime_.has_value(); }
+  /// The CPU, for a model on another runtime.
   Backend& backend() { return cuda_ ? static_cast<Backend&>(*cuda_) : cpu_; }
   Backend& host() { return cpu_; }
   /// "the cpu (avx2, 8 threads)", or the like for a GPU.
@@ -30,6 +41,8 @@ class Engine {
   bool has_chat_template() const;
   bool is_language_model() const;
   void require_language_model() const;
+  /// Of a language model that came as ONNX.
+  const std::optional<PastInterface>& past() const { return past_; }
   bool is_encoder_decoder() const;
   /// Throws unless it is one of the two.
   int64_t vocabulary() const;
@@ -41,30 +54,45 @@ class Engine {
   /// From now on.
   void use_cpu_alone();
 
-  /// Has executor() skip the tokens that attention_mask hides. Warns if the model does not allow that.
+  /// Lets another runtime's threads spin between runs, as they do by default. Call it before any.
+  void leave_cores_to_runtime();
+
+  /// Has runner() skip the tokens that attention_mask hides. Warns if the model does not allow that.
   void skip_padding();
   /// Runs the graph as it is.
-  Executor& executor();
+  Runner& runner();
+  /// The part of an encoder-decoder that needs no decoder tokens.
+  std::unique_ptr<Runner> make_encoder();
   /// In seconds.
   double time_run(const std::vector<Tensor>& inputs);
 
-  const std::shared_ptr<const Program>& paged_program();
+  /// Compiles what the two below need.
+  void prepare_generation();
   /// For work that will fill the pages: throws if they cannot fit in memory.
   std::unique_ptr<Decoder> make_decoder(int64_t pages);
+  /// For work whose length check_memory() will be told later.
+  std::unique_ptr<Decoder> make_unchecked_decoder(int64_t pages);
   std::unique_ptr<Generator> make_generator(int64_t context);
   /// Throws unless the bytes that it returns fit beside another model's.
   uint64_t check_memory(int64_t pages, uint64_t taken = 0);
 
  private:
   void require_generation() const;
+  /// The bytes of weights, of the KV cache and of activations.
+  std::array<double, 3> memory_for(int64_t pages);
 
   Bundle bundle_;
   ThreadPool& threads_;
+  std::string backend_name_;
+  std::optional<PastInterface> past_;
+  std::optional<ort::SessionSettings> other_runtime_;
   CpuBackend cpu_;
   std::optional<CudaBackend> cuda_;
   mutable std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const Program> paged_;
-  std::optional<Executor> executor_;
+  std::shared_ptr<Runner> runner_;
+  /// In place of `paged_`, for a graph that takes its past.
+  std::optional<PastDecoder> past_decoder_;
 };
 
 }  // namespace planish

@@ -55,7 +55,7 @@ Evaluation evaluate_on_text(Engines& engines, const TextData& data, const Evalua
   return {data.name, context, std::ssize(windows),
           score_windows(std::span(decoders).first(engines.size() - has_reference),
                         has_reference ? decoders.back() : nullptr, windows, options.skip, threads),
-          engines.front().backend().name()};
+          engines.front().backend_name()};
 }
 
 Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const EvaluateOptions& options) {
@@ -97,7 +97,7 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
   }
   data.warn_if_a_sorted_part();
   if (!label_fault().empty()) warn("labels are left out: " + label_fault());
-  Evaluation evaluation{.data = data.name(), .results = judge.scores(), .backend = first.backend().name()};
+  Evaluation evaluation{.data = data.name(), .results = judge.scores(), .backend = first.backend_name()};
   if (reference) evaluation.results.pop_back();
   return evaluation;
 }
@@ -141,7 +141,7 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   ThreadPool threads(options.runtime.threads);
   Engines engines;
   const auto add = [&](const std::string& name, Purpose purpose) {
-    engines.emplace_back(load_bundle(name, Contents::everything, options.runtime, purpose), threads, options.runtime,
+    engines.emplace_back(load_to_run(name, options.runtime, purpose), threads, options.runtime,
                          options.context ? options.context : kUsualWindow);
   };
   for (const std::string& name : models) add(name, Purpose::running);

@@ -5,6 +5,7 @@
 #include "api/export.h"
 #include "api/predict.h"
 #include "compiler/compile.h"
+#include "compiler/paging.h"
 #include "runtime/inputs.h"
 #include "runtime/profile.h"
 #include "runtime/sampler.h"
@@ -12,10 +13,21 @@
 namespace planish {
 namespace {
 
-Tensor checked_input(const Program::Port& port, const std::map<std::string, Tensor>& inputs) {
-  const auto found = inputs.find(port.name);
-  if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", port.name, port.type.text());
-  return as_input_type(found->second, port.type.dtype, port.name);
+Tensor checked_input(const Value& input, const std::map<std::string, Tensor>& inputs) {
+  const auto found = inputs.find(input.name);
+  if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", input.name, input.type.text());
+  return as_input_type(found->second, input.type.dtype, input.name);
+}
+
+// A language model takes tokens alone, even one whose graph wants a past too.
+NamedTensors with_empty_past(const Engine& engine, NamedTensors inputs) {
+  const auto ids = inputs.find("input_ids");
+  if (!engine.past() || inputs.size() != 1 || ids == inputs.end() || ids->second.shape().size() != 2 ||
+      is_float(ids->second.dtype()))
+    return inputs;
+  const std::vector<Tensor> all = engine.past()->inputs_for(ids->second, 0, ids->second.shape()[1]);
+  for (size_t index = 0; const Value* input : engine.bundle().graph.inputs()) inputs.emplace(input->name, all[index++]);
+  return inputs;
 }
 
 TensorInfo tensor_info(const std::string& name, const TensorType& type) {
@@ -29,7 +41,8 @@ TensorInfo tensor_info(const std::string& name, const TensorType& type) {
 struct Model::State {
   State(const std::string& name, const LoadOptions& options)
       : threads(options.runtime.threads),
-        engine(load_bundle(name, options.tokenizer_only ? Contents::tokenizer : Contents::everything, options.runtime),
+        engine(options.tokenizer_only ? load_bundle(name, Contents::tokenizer, options.runtime)
+                                      : load_to_run(name, options.runtime),
                threads, options.runtime, options.context),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
@@ -40,10 +53,10 @@ struct Model::State {
     const uint64_t taken = engine.check_memory(KvCache::pages_for(longest));
     if (draft && options.speculate) {
       DraftModel& small = draft->model_for(longest, taken);
-      small.decoder().executor().profile_into(profile.get());
+      small.decoder().profile_into(profile.get());
       generator->use_draft(&small);
     }
-    generator->decoder().executor().profile_into(profile.get());
+    generator->decoder().profile_into(profile.get());
     return generator->generate(std::move(prompt), is_reply, options);
   }
 
@@ -84,7 +97,7 @@ ModelInfo Model::info() const {
                  .architecture = bundle.facts.architecture,
                  .source = bundle.facts.source,
                  .revision = bundle.facts.revision,
-                 .backend = engine.backend().name(),
+                 .backend = engine.backend_name(),
                  .threads = state_->threads.size(),
                  .parameters = bundle.facts.parameters,
                  .context = state_->context,
@@ -141,32 +154,30 @@ Transcript Model::transcribe(const std::string& audio_file, const TranscribeOpti
 
 std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& inputs) {
   Engine& engine = state_->engine;
-  Executor& executor = engine.executor();
-  const Program& program = executor.program();
-
-  const NamedTensors complete = with_usual_inputs(engine.bundle(), inputs);
+  const Values& ports = engine.bundle().graph.inputs();
+  const NamedTensors complete = with_empty_past(engine, with_usual_inputs(engine.bundle(), inputs));
   std::vector<Tensor> ordered;
-  ordered.reserve(program.inputs.size());
-  for (const Program::Port& port : program.inputs) ordered.push_back(checked_input(port, complete));
+  ordered.reserve(ports.size());
+  for (const Value* port : ports) ordered.push_back(checked_input(*port, complete));
   for (const auto& [name, tensor] : inputs)
-    if (!std::ranges::count(program.inputs, name, &Program::Port::name))
+    if (!std::ranges::count(ports, name, &Value::name))
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);
-  if (engine.is_language_model() && ordered[0].dtype() == DType::i64) {
-    if (const int64_t length = TensorView(ordered[0]).columns(); length > state_->context)
+  if (engine.is_language_model())
+    if (const int64_t length = TensorView(ordered[engine.past() ? engine.past()->tokens : 0]).columns();
+        length > state_->context)
       fail("the input is too long: it has {} tokens and the context holds {}. Shorten it.", length, state_->context);
-    check_token_ids<int64_t>(ordered[0].values<int64_t>(), engine.vocabulary());
-  }
   // A Gather would count a negative id, such as a label's -100, from the end of the table.
-  if (engine.is_encoder_decoder())
+  if (engine.is_language_model() || engine.is_encoder_decoder())
     for (size_t index = 0; index < ordered.size(); ++index)
-      if (program.inputs[index].name.ends_with("input_ids") && ordered[index].dtype() == DType::i64)
+      if (ports[index]->name.ends_with("input_ids") && ordered[index].dtype() == DType::i64)
         check_token_ids<int64_t>(ordered[index].values<int64_t>(), engine.vocabulary());
 
-  executor.profile_into(state_->profile.get());
-  const Views results = executor.run(std::vector<TensorView>(ordered.begin(), ordered.end()));
+  engine.runner().profile_into(state_->profile.get());
+  const std::vector<Tensor> results = engine.runner().run_and_keep(views_of(ordered));
   std::map<std::string, Tensor> outputs;
-  for (size_t index = 0; index < results.size(); ++index) outputs[program.outputs[index].name] = results[index].copy();
-  if (engine.is_language_model()) require_finite(outputs.begin()->second.values<float>());
+  for (size_t index = 0; const Output& output : engine.bundle().graph.outputs())
+    outputs[output.name] = results[index++];
+  if (engine.is_language_model()) require_finite(converted(results[0], DType::f32).values<float>());
   return outputs;
 }
 
@@ -175,6 +186,8 @@ uint64_t Model::save(const std::string& path, const SaveOptions& options) const 
 }
 
 void Model::start_profiling() {
+  if (state_->engine.is_on_other_runtime())
+    fail<UsageError>("only planish's own back ends are profiled. Use --backend cpu.");
   state_->profile = std::make_unique<Profile>(state_->engine.backend().measure_peaks(state_->threads));
 }
 
@@ -195,8 +208,11 @@ std::string Model::describe(Stage stage) {
   Engine& engine = state_->engine;
   const Graph& source = engine.bundle().graph;
   if (stage == Stage::graph) return text_of(source);
-  Graph graph = engine.is_language_model() ? paged_for_generation(source) : source.clone();
-  const Residence residence = engine.is_language_model() ? kPagedResidence : Residence{};
+  if (engine.is_on_other_runtime())
+    fail<UsageError>("planish cannot show what another runtime makes of a model. Use --backend cpu.");
+  const bool is_paged = engine.is_language_model() && !engine.past();
+  Graph graph = is_paged ? paged_for_generation(source) : source.clone();
+  const Residence residence = is_paged ? kPagedResidence : Residence{};
   optimize(graph, engine.backend());
   return stage == Stage::optimized ? text_of(graph) : lower(std::move(graph), engine.backend(), residence).text();
 }

@@ -57,7 +57,7 @@ void compare_language_models(Engine& result, Engine& source, const QuantizeData&
     report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
   } else {
     const int64_t pages = KvCache::pages_for(std::ssize(data.judged_windows[0]));
-    result.paged_program();  // first, since a GPU may not hold both
+    result.prepare_generation();  // first, since a GPU may not hold both
     report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
                                   data.judged_windows, 0, source.threads())[0];
     report.verdict = verdict_for(report.scores->kl->value);
@@ -161,7 +161,7 @@ QuantizeReport compare_with_source(Engine& result, Engine& source, const Quantiz
                         .data = data.judged_name,
                         .calibration = data.calibration_name,
                         .calibration_tokens = data.calibration_tokens,
-                        .backend = result.backend().name(),
+                        .backend = result.backend_name(),
                         .threads = source.threads().size(),
                         .calibration_samples = data.calibration_samples};
   if (source.is_language_model())

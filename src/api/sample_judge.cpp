@@ -68,7 +68,7 @@ std::vector<Tensor> SampleJudge::run(const Entrant& entrant, const Example& exam
     own.inputs.push_back(
         as_input_type(example.inputs[entrant.inputs[own.inputs.size()]], input->type.dtype, input->name));
   const Sample inputs = joined({&own, 1}, bundle.graph);
-  const Views results = entrant.engine->executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()));
+  const Views results = entrant.engine->runner().run(views_of(inputs));
 
   std::vector<Tensor> outputs;
   for (const size_t index : entrant.outputs) {
@@ -106,7 +106,7 @@ bool SampleJudge::mixes_rows(Engine& engine, const std::array<Example, 2>& rows)
   const auto second_rows = [&](const Example& first) {
     const Sample inputs = joined(std::array{first, rows[1]}, model);
     std::vector<Tensor> seconds;
-    for (const TensorView& result : engine.executor().run(std::vector<TensorView>(inputs.begin(), inputs.end()))) {
+    for (const TensorView& result : engine.runner().run(views_of(inputs))) {
       if (result.shape.empty() || result.shape[0] != inputs[0].shape()[0]) continue;
       const int64_t size = result.size() / result.shape[0];
       copy_elements(result, size, TensorView(seconds.emplace_back(result.dtype, std::vector{size})), 0, size);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "compiler/past.h"
 #include "ir/rewrite.h"
 #include "ops/attention.h"
 #include "ops/movement.h"
@@ -80,6 +81,8 @@ Values encoder_results(const Graph& graph) {
   return results;
 }
 
+std::string encoded_name(size_t index) { return fmt::format("{}{}", kEncodedPrefix, index); }
+
 }  // namespace
 
 bool is_language_model(const Graph& graph) {
@@ -93,10 +96,22 @@ bool is_encoder_decoder(const Graph& graph) {
 
 Graph encoder_for_generation(const Graph& model) {
   std::vector<Output> outputs;
-  for (Value* result : encoder_results(model)) outputs.push_back({result->name, result});
+  for (Value* result : encoder_results(model)) outputs.push_back({encoded_name(outputs.size()), result});
   Graph encoder = model.slice({}, outputs);
   encoder.remove_input(encoder.inputs().size() - 1);
   return encoder;
+}
+
+Graph decoder_for_generation(const Graph& model) {
+  Graph graph = model.clone();
+  const Values memory = encoder_results(graph);
+  const Shape tokens = graph.inputs().back()->shape();
+  Value* rows = graph.add_input(kWantedRows, {DType::i64, {Dim::symbol("rows")}});
+  graph = graph.slice(memory, {{graph.outputs()[0].name, logits_of_rows(graph, tokens, rows)}});
+  for (size_t count = 1; count < model.inputs().size(); ++count) graph.remove_input(0);
+  for (size_t index = 0; Value * input : std::span(graph.inputs()).last(memory.size()))
+    input->name = encoded_name(index++);
+  return graph;
 }
 
 int64_t length_boundary(const Graph& model) {

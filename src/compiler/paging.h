@@ -24,6 +24,10 @@ bool is_encoder_decoder(const Graph& graph);
 /// The part of an encoder-decoder that needs no decoder tokens. It gives what the paged graph takes after its pages.
 Graph encoder_for_generation(const Graph& model);
 
+/// The rest of it, or a whole language model: it takes tokens, kWantedRows and any encoder's results, and gives the
+/// logits of those rows.
+Graph decoder_for_generation(const Graph& model);
+
 /// The limit of its Exceeds nodes, or 0.
 int64_t length_boundary(const Graph& model);
 

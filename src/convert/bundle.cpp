@@ -27,6 +27,7 @@ bool is_weights_file(const std::string& model, const ModelLocation& location) {
 }
 
 Bundle read_bundle(const std::string& model, Contents contents, const RuntimeOptions& options) {
+  const Contents wanted = std::exchange(contents, contents == Contents::interface ? Contents::everything : contents);
   const bool is_ollama = is_ollama_model(model);
   const ModelLocation location = is_ollama ? ModelLocation{.name = model} : locate_model(model, Fetch::metadata);
   if (!options.base.empty() && !is_adapter(location))
@@ -43,7 +44,7 @@ Bundle read_bundle(const std::string& model, Contents contents, const RuntimeOpt
   const Path extension = location.path.extension();
   if (extension == ".json" || extension == ".safetensors")
     fail("{} is only a part of a model. Give the folder that holds it and its config.json.", location.name);
-  if (extension == ".onnx") return import_onnx(model, location, contents);
+  if (extension == ".onnx" || extension == ".engine") return import_onnx(model, location, wanted);
   return read_planish(location.path, location.name, contents);
 }
 
@@ -77,6 +78,25 @@ void record_source(const ModelLocation& location, Bundle& bundle) {
   facts.parameters = 0;
   for (const Value* value : bundle.graph.constants())
     if (!value->name.empty()) facts.parameters += value->constant->size();
+}
+
+std::map<std::string, int64_t> weight_types_of(const Bundle& bundle) {
+  std::map<std::string, int64_t> counts = bundle.weight_types;
+  if (!counts.empty()) return counts;
+  for (const Value* value : bundle.graph.constants())
+    if (value->type.rank() > 1 && is_float(value->type.dtype))
+      counts[value->type.encoding.code_name()] += value->constant->size();
+  return counts;
+}
+
+std::string precision_of(const Bundle& bundle) {
+  std::multimap<int64_t, std::string, std::greater<>> by_count;
+  int64_t total = 0;
+  for (const auto& [type, count] : weight_types_of(bundle)) total += by_count.emplace(count, type)->first;
+  std::string text;
+  for (const auto& [count, type] : by_count)
+    if (text.empty() || 10 * count >= total) text += text.empty() ? type : "+" + type;
+  return text;
 }
 
 Bundle load_bundle(const std::string& model, Contents contents, const RuntimeOptions& options, Purpose purpose) {

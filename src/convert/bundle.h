@@ -38,6 +38,17 @@ struct ModelFacts {
   Framing framing;
 };
 
+/// Of a model that came from an ONNX file.
+struct OnnxSource {
+  Path file;
+  /// The Bundle's graph has only the inputs and outputs: see Contents::interface.
+  bool is_interface = false;
+  /// The file stands for a TensorRT engine.
+  bool is_engine = false;
+  /// It stores ranges for its activations.
+  bool has_fixed_ranges = false;
+};
+
 /// A model with everything that it needs to run, from whichever source.
 struct Bundle {
   std::string name;
@@ -55,7 +66,15 @@ struct Bundle {
   bool usually_rounds_activations = false;
   /// If they are rounded for that reason alone, the graph from before. In ONNX the rounding would only cost time.
   std::shared_ptr<Graph> unrounded;
+  OnnxSource onnx;
+  /// How many weights an ONNX file stores in each type, since importing may expand them.
+  std::map<std::string, int64_t> weight_types;
 };
+
+/// How many weights are stored in each type.
+std::map<std::string, int64_t> weight_types_of(const Bundle& bundle);
+/// The types that hold a tenth of the weights or more, the commonest first: "int4+int6".
+std::string precision_of(const Bundle& bundle);
 
 struct ModelLocation;
 
@@ -65,6 +84,8 @@ void record_source(const ModelLocation& location, Bundle& bundle);
 enum class Contents {
   tokenizer,  ///< The graph stays empty.
   shapes,     ///< Constants may have no data, and no weights are downloaded.
+  /// For another runtime, which reads an ONNX file or an engine itself. Any other model is loaded whole.
+  interface,
   everything,
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "convert/facts_json.h"
 #include "convert/graph_json.h"
 
 namespace planish {
@@ -74,28 +74,6 @@ uint64_t checksum(const Tensor& tensor) {
   return XXH3_64bits_digest(state.get());
 }
 
-void visit_facts(auto& facts, auto visit) {
-  visit("architecture", facts.architecture);
-  visit("context", facts.context);
-  visit("start_tokens", facts.start_tokens);
-  visit("stop_tokens", facts.stop_tokens);
-  visit("generation_config", facts.generation_config);
-  visit("source", facts.source);
-  visit("revision", facts.revision);
-  visit("source_bytes", facts.source_bytes);
-  visit("parameters", facts.parameters);
-}
-
-void visit_head(auto& head, auto visit) {
-  visit("task", head.task);
-  visit("labels", head.labels);
-  visit("scoring", head.scoring);
-  visit("positions", head.positions);
-  visit("longest_input", head.longest_input);
-  visit("text_prefix", head.text_prefix);
-  visit("lowers_text", head.lowers_text);
-}
-
 std::map<std::string, std::string> header_metadata(const std::string& measurements) {
   return {{kVersionKey, std::to_string(kFormatVersion)}, {kMeasurementsKey, measurements}};
 }
@@ -148,17 +126,7 @@ void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundl
   if (contents == Contents::tokenizer) return;
 
   const Json manifest = parse_json(decompressed(tensors.take(kManifest), kManifest), kManifest);
-  visit_facts(bundle.facts, [&](const char* key, auto& field) { manifest.at(key).get_to(field); });
-  if (bundle.facts.context < 0 || bundle.facts.context > INT32_MAX) fail("its context length is impossible");
-  bundle.facts.preprocess = manifest.value("preprocess", "");
-  if (manifest.contains("head"))
-    visit_head(bundle.facts.head, [&](const char* key, auto& field) { manifest["head"].at(key).get_to(field); });
-  bundle.facts.decoder_start = manifest.value<int64_t>("decoder_start", 0);
-  if (const auto sound = manifest.find("framing"); sound != manifest.end()) {
-    bundle.facts.framing = {sound->at("rate"), sound->at("window"), sound->at("hop")};
-    if (!bundle.facts.framing.is_usable()) fail("its framing of sound is impossible");
-  }
-  if (manifest.contains("recipe")) bundle.facts.recipe = json_text(manifest["recipe"]);
+  bundle.facts = facts_from_json(manifest);
   if (const auto found = file.metadata().find(kMeasurementsKey);
       found != file.metadata().end() && !found->second.empty())
     bundle.facts.measurements = json_text(parse_json(found->second, kMeasurementsKey));
@@ -203,15 +171,8 @@ PlanishWriter::PlanishWriter(ModelFacts facts, const TokenizerFiles& tokenizer) 
 
 PlanishWriter::Contents PlanishWriter::contents(const Graph& graph) const {
   Values stored;
-  Json manifest{{"graph", graph_to_json(graph, stored)}};
-  if (!facts_.preprocess.empty()) manifest["preprocess"] = facts_.preprocess;
-  visit_facts(facts_, [&](const char* key, const auto& field) { manifest[key] = field; });
-  if (!facts_.head.task.empty())
-    visit_head(facts_.head, [&](const char* key, const auto& field) { manifest["head"][key] = field; });
-  if (facts_.decoder_start) manifest["decoder_start"] = facts_.decoder_start;
-  if (const auto& [rate, window, hop] = facts_.framing; rate)
-    manifest["framing"] = {{"rate", rate}, {"window", window}, {"hop", hop}};
-  if (!facts_.recipe.empty()) manifest["recipe"] = parse_json(facts_.recipe, "the recipe");
+  Json manifest = facts_to_json(facts_);
+  manifest["graph"] = graph_to_json(graph, stored);
 
   Contents all = assets_;
   all.emplace_back(kManifest, compressed(json_text(manifest)));

@@ -19,7 +19,7 @@ class Reader {
     if (unscored) decoder_->feed(sequence_, window.first(unscored), false);
   }
   Logits read(std::span<const TokenId> tokens) { return decoder_->step({&sequence_, tokens, std::ssize(tokens)}); }
-  void finish() { decoder_->cache().truncate(sequence_, 0); }
+  void finish() { decoder_->truncate(sequence_, 0); }
 
   std::array<WindowedMean, kMetrics> means;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/thread_pool.h"
 #include "planish/evaluate.h"
 #include "runtime/decoder.h"
 

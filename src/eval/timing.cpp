@@ -26,7 +26,7 @@ GenerationTimer::GenerationTimer(Decoder& decoder, const Workload& workload)
 }
 
 void GenerationTimer::rewind() {
-  for (Sequence& sequence : sequences_) decoder_.cache().truncate(sequence, workload_.depth);
+  for (Sequence& sequence : sequences_) decoder_.truncate(sequence, workload_.depth);
 }
 
 double GenerationTimer::time_prompt() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/decoder.h"
+#include "runtime/kv_cache.h"
 
 namespace planish {
 

@@ -42,7 +42,7 @@ std::vector<ActivationRange> observe_ranges(const Graph& graph, const std::vecto
   std::vector<ActivationRange> ranges(inputs.size());
   Progress progress("Finding the ranges of activations", samples.size());
   for (const Sample& sample : samples) {
-    const Views results = executor.run(std::vector<TensorView>(sample.begin(), sample.end()));
+    const Views results = executor.run(views_of(sample));
     for (size_t index = 0; index < ranges.size(); ++index) {
       const float low = *results[2 * index].as<float>();
       const float high = *results[2 * index + 1].as<float>();

@@ -1,21 +1,15 @@
 #pragma once
 
-#include <array>
-
 #include "base/error.h"
-#include "compiler/paging.h"
-#include "runtime/executor.h"
-#include "runtime/kv_cache.h"
+#include "runtime/runner.h"
 #include "runtime/sampler.h"
+#include "runtime/sequence.h"
 
 namespace planish {
 
-/// Extends any number of sequences in one run of a paged Program.
+/// Extends sequences of tokens, and keeps their keys and values.
 class Decoder {
  public:
-  /// Long prompts go in steps of this many tokens, which bounds the memory for activations. A device takes more, since
-  /// each step expands its weights.
-  static int64_t prompt_chunk(const Program& program) { return program.device ? 2048 : 256; }
   /// Where logits are to be. Sampler reads them from anywhere.
   enum class Delivery : uint8_t { to_host, anywhere };
 
@@ -26,14 +20,16 @@ class Decoder {
     int64_t wanted = 1;
   };
 
-  Decoder(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t pages);
-
-  int64_t vocabulary() const { return *executor_.program().outputs[0].type.shape[2].known(); }
-  KvCache& cache() { return cache_; }
-  Executor& executor() { return executor_; }
-
+  virtual ~Decoder() = default;
+  virtual int64_t vocabulary() const = 0;
+  /// Long prompts go in steps of this many tokens, which bounds the memory for activations.
+  virtual int64_t prompt_chunk() const = 0;
+  virtual void profile_into(Profile* profile) = 0;
   /// Gives the decoder of an encoder-decoder the encoder's results, which must outlast its steps.
-  void attend_to(Views encoded);
+  virtual void attend_to(Views encoded) = 0;
+  /// Forgets the tokens from `length` on.
+  virtual void truncate(Sequence& sequence, int64_t length) = 0;
+
   /// If this throws, the sequences keep the tokens that they had.
   Logits step(std::span<const Extension> extensions, Delivery delivery = Delivery::to_host);
   Logits step(const Extension& extension, Delivery delivery = Delivery::to_host) {
@@ -44,17 +40,8 @@ class Decoder {
               Delivery delivery = Delivery::to_host);
 
  private:
-  void describe(std::span<const Extension> extensions);
-
-  Executor executor_;
-  KvCache cache_;
-  std::array<std::vector<int64_t>, kPagedFirstPages> indices_;
-  std::array<int64_t, 2> token_shape_{1, 0};
-  std::array<int64_t, 2> table_shape_{};
-  std::array<int64_t, 1> rows_shape_{};
-  std::vector<TensorView> inputs_;
-  std::vector<Tensor> encoded_on_device_;
-  Arena downloaded_;
+  /// Leaves the sequences' tokens as they are.
+  virtual Logits extend(std::span<const Extension> extensions, Delivery delivery) = 0;
 };
 
 /// Throws if the model has no embedding for one of the tokens.

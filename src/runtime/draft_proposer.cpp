@@ -12,11 +12,10 @@ constexpr int64_t kLongestDraftRest = 63;
 
 }  // namespace
 
-DraftModel::DraftModel(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t context, int64_t vocabulary,
-                       double cost)
-    : decoder_(std::move(paged), threads, KvCache::pages_for(context)),
+DraftModel::DraftModel(std::unique_ptr<Decoder> decoder, int64_t context, int64_t vocabulary, double cost)
+    : decoder_(std::move(decoder)),
       context_(context),
-      vocabulary_(std::min(vocabulary, decoder_.vocabulary())),
+      vocabulary_(std::min(vocabulary, decoder_->vocabulary())),
       cost_(cost) {}
 
 DraftModel::Guess DraftModel::guess(std::span<const TokenId> text, double repetition_penalty) {
@@ -24,10 +23,10 @@ DraftModel::Guess DraftModel::guess(std::span<const TokenId> text, double repeti
   const int64_t stride = ceil_div(context_, 2);
   window_.assign(text.begin() + round_up(std::max<int64_t>(std::ssize(text) - context_, 0), stride), text.end());
   // Any token may stand in for one that the draft has no row for.
-  std::ranges::replace_if(window_, [rows = decoder_.vocabulary()](TokenId token) { return token >= rows; }, 0);
+  std::ranges::replace_if(window_, [rows = decoder_->vocabulary()](TokenId token) { return token >= rows; }, 0);
   const int64_t shared = std::ranges::mismatch(window_, sequence_.tokens).in1 - window_.begin();
-  decoder_.cache().truncate(sequence_, std::min(shared, std::ssize(window_) - 1));
-  const Logits logits = decoder_.feed(sequence_, std::span(window_).subspan(sequence_.length()));
+  decoder_->truncate(sequence_, std::min(shared, std::ssize(window_) - 1));
+  const Logits logits = decoder_->feed(sequence_, std::span(window_).subspan(sequence_.length()));
   penalize_repeats(logits[0], window_, repetition_penalty, scores_);
 
   TokenId token = 0;

@@ -16,16 +16,15 @@ class DraftModel {
   };
 
   /// It guesses only ids below `vocabulary`. `cost` is that of its step, in steps of the larger model.
-  DraftModel(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t context, int64_t vocabulary,
-             double cost);
+  DraftModel(std::unique_ptr<Decoder> decoder, int64_t context, int64_t vocabulary, double cost);
 
   double cost() const { return cost_; }
-  Decoder& decoder() { return decoder_; }
+  Decoder& decoder() { return *decoder_; }
   /// The likeliest next token. Of a text longer than its context, it reads the end.
   Guess guess(std::span<const TokenId> text, double repetition_penalty);
 
  private:
-  Decoder decoder_;
+  std::unique_ptr<Decoder> decoder_;
   int64_t context_;
   int64_t vocabulary_;
   double cost_;

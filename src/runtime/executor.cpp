@@ -278,11 +278,7 @@ std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Bac
 
 std::vector<Tensor> run_once(std::shared_ptr<const Program> program, const std::vector<Tensor>& inputs,
                              ThreadPool& threads) {
-  Executor executor(std::move(program), threads);
-  std::vector<Tensor> results;
-  for (const TensorView& result : executor.run(std::vector<TensorView>(inputs.begin(), inputs.end())))
-    results.push_back(result.copy());
-  return results;
+  return Executor(std::move(program), threads).run_and_keep(views_of(inputs));
 }
 
 }  // namespace planish

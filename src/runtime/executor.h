@@ -4,27 +4,25 @@
 
 #include "compiler/program.h"
 #include "runtime/recordings.h"
+#include "runtime/runner.h"
 
 namespace planish {
 
-class Profile;
-
 /// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has new shapes to check.
-class Executor {
+class Executor final : public Runner {
  public:
   Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
 
   const Program& program() const { return *program_; }
-  /// Inputs are in the Program's order, and on the side that it says, as are the results. They last until the next run.
-  Views run(Views inputs);
+  /// Inputs and results are on the side that the Program says.
+  Views run(Views inputs) override;
   /// Null without a device.
   Queue* queue() const { return queue_.get(); }
   /// Zeros, on the side where the Program takes that input. They must not outlast the executor.
   Tensor zeros_for(size_t input, std::vector<int64_t> shape) const;
   /// Copies between any two sides, and waits.
   void copy(void* to, const void* from, size_t bytes) const;
-  /// Null stops profiling.
-  void profile_into(Profile* profile) { profile_ = profile; }
+  void profile_into(Profile* profile) override { profile_ = profile; }
 
  private:
   /// What a launch's shape rule was last shown, and what it answered.

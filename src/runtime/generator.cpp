@@ -6,23 +6,23 @@
 
 namespace planish {
 
-Generator::Generator(std::shared_ptr<const Program> paged, ThreadPool& threads, Tokenizer tokenizer, int64_t context,
+Generator::Generator(std::unique_ptr<Decoder> decoder, Tokenizer tokenizer, int64_t context,
                      std::vector<int64_t> stop_tokens, int64_t boundary, double row_cost)
-    : decoder_(std::move(paged), threads, KvCache::pages_for(context)),
+    : decoder_(std::move(decoder)),
       tokenizer_(std::move(tokenizer)),
       context_(context),
       boundary_(boundary),
       row_cost_(row_cost),
       stop_tokens_(std::move(stop_tokens)) {
   if (const std::optional<TokenId> end = tokenizer_.eos()) stop_tokens_.push_back(*end);
-  for (TokenId id = 0; id < decoder_.vocabulary(); ++id)
+  for (TokenId id = 0; id < decoder_->vocabulary(); ++id)
     if (!tokenizer_.has_token(id)) padding_.push_back(id);
 }
 
 void Generator::attend_to(Views encoded, std::span<const TokenId> source) {
   source_.assign(source.begin(), source.end());
-  decoder_.cache().truncate(sequence_, 0);
-  decoder_.attend_to(encoded);
+  decoder_->truncate(sequence_, 0);
+  decoder_->attend_to(encoded);
 }
 
 int64_t Generator::room_for_proposals() const {
@@ -32,13 +32,13 @@ int64_t Generator::room_for_proposals() const {
 }
 
 Logits Generator::read_next(std::span<const TokenId> tokens, Decoder::Delivery delivery) {
-  if (sequence_.length() != boundary_) return decoder_.step({&sequence_, tokens, std::ssize(tokens)}, delivery);
+  if (sequence_.length() != boundary_) return decoder_->step({&sequence_, tokens, std::ssize(tokens)}, delivery);
   PLANISH_CHECK(tokens.size() == 1);
   std::vector<TokenId> all = sequence_.tokens;
   all.push_back(tokens[0]);
-  decoder_.cache().truncate(sequence_, 0);
+  decoder_->truncate(sequence_, 0);
   sequence_.planned_length = std::ssize(all);
-  return decoder_.feed(sequence_, all, true, delivery);
+  return decoder_->feed(sequence_, all, true, delivery);
 }
 
 Logits Generator::read_prompt(Generation& generation, Decoder::Delivery delivery) {
@@ -50,16 +50,16 @@ Logits Generator::read_prompt(Generation& generation, Decoder::Delivery delivery
   const bool same_side =
       (std::exchange(sequence_.planned_length, prompt.size()) > boundary_) == (std::ssize(prompt) > boundary_);
   const int64_t shared = same_side ? std::ranges::mismatch(prompt, sequence_.tokens).in1 - prompt.begin() : 0;
-  decoder_.cache().truncate(sequence_, std::min(shared, std::ssize(prompt) - 1));
+  decoder_->truncate(sequence_, std::min(shared, std::ssize(prompt) - 1));
   std::span<const TokenId> rest = std::span(prompt).subspan(sequence_.length());
   const size_t count = rest.size();
   const Stopwatch watch;
   Progress progress("Reading the prompt", count);
   Logits logits;
   while (!rest.empty()) {
-    const auto chunk = rest.first(std::min<size_t>(rest.size(), Decoder::prompt_chunk(decoder_.executor().program())));
+    const auto chunk = rest.first(std::min<size_t>(rest.size(), decoder_->prompt_chunk()));
     rest = rest.subspan(chunk.size());
-    logits = decoder_.feed(sequence_, chunk, rest.empty(), delivery);
+    logits = decoder_->feed(sequence_, chunk, rest.empty(), delivery);
     progress.advance(chunk.size());
   }
   generation.prompt_tokens_per_s = static_cast<double>(count) / watch.seconds();
@@ -97,7 +97,7 @@ Generation Generator::generate(std::vector<TokenId> prompt, bool is_reply, const
         generation.stop_reason = StopReason::context_full;
         break;
       }
-      decoder_.cache().truncate(sequence_, length - 1);
+      decoder_->truncate(sequence_, length - 1);
       const int64_t most = std::min(room_for_proposals(), options.max_tokens - std::ssize(generation.ids) - 1);
       std::vector<TokenId> tokens = speculation ? speculation->propose(most) : std::vector<TokenId>();
       generation.proposed_tokens += std::ssize(tokens);

@@ -13,11 +13,11 @@ class Generator {
 
   /// It stops at `stop_tokens` and at the tokenizer's end of text. `boundary` is the model's length_boundary().
   /// `row_cost` is as for Speculation.
-  Generator(std::shared_ptr<const Program> paged, ThreadPool& threads, Tokenizer tokenizer, int64_t context,
-            std::vector<int64_t> stop_tokens, int64_t boundary, double row_cost);
+  Generator(std::unique_ptr<Decoder> decoder, Tokenizer tokenizer, int64_t context, std::vector<int64_t> stop_tokens,
+            int64_t boundary, double row_cost);
 
   int64_t context() const { return context_; }
-  Decoder& decoder() { return decoder_; }
+  Decoder& decoder() { return *decoder_; }
   /// Starts afresh, on other results of an encoder. `source` is the text that it read, if any.
   void attend_to(Views encoded, std::span<const TokenId> source = {});
   /// It must outlast the calls of generate(). Null for none.
@@ -33,7 +33,7 @@ class Generator {
   /// With logits for each of them.
   Logits read_next(std::span<const TokenId> tokens, Decoder::Delivery delivery);
 
-  Decoder decoder_;
+  std::unique_ptr<Decoder> decoder_;
   Tokenizer tokenizer_;
   int64_t context_;
   int64_t boundary_;

@@ -3,19 +3,9 @@
 #include <vector>
 
 #include "runtime/executor.h"
-#include "text/tokenizer.h"
+#include "runtime/sequence.h"
 
 namespace planish {
-
-/// The tokens whose keys and values are in a KvCache, and the pages that hold them.
-struct Sequence {
-  std::vector<TokenId> tokens;
-  std::vector<int64_t> pages;
-  /// The length of a text that is fed in parts, for a model whose results depend on it.
-  int64_t planned_length = 0;
-
-  int64_t length() const { return std::ssize(tokens); }
-};
 
 /// The pages of a paged Program's attention nodes. On the host a page takes memory only once it has been written. On a
 /// device the layers move to larger blocks as they fill.

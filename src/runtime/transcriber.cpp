@@ -117,16 +117,16 @@ SpeechTokens::SpeechTokens(const std::string& generation_config, const std::stri
        error.what());
 }
 
-Transcriber::Transcriber(Executor& encoder, Generator& generator, const Tokenizer& tokenizer, SpeechTokens tokens,
-                         Framing framing, ThreadPool& threads)
+Transcriber::Transcriber(Runner& encoder, const Shape& features, Generator& generator, const Tokenizer& tokenizer,
+                         SpeechTokens tokens, Framing framing, ThreadPool& threads)
     : encoder_(encoder),
       generator_(generator),
       tokenizer_(tokenizer),
       tokens_(std::move(tokens)),
       framing_(framing),
       threads_(threads),
-      bins_(*encoder.program().inputs[0].type.shape[1].known()),
-      window_frames_(*encoder.program().inputs[0].type.shape[2].known()) {}
+      bins_(*features[1].known()),
+      window_frames_(*features[2].known()) {}
 
 Tensor Transcriber::features_of(std::vector<float> samples) const {
   samples.resize(std::max({std::ssize(samples), window_frames_ * framing_.hop, framing_.window + 1}));

@@ -30,9 +30,9 @@ struct SpeechTokens {
 /// starting where the model's timestamps say that its last whole phrase ended.
 class Transcriber {
  public:
-  /// The encoder takes f32 [batch, bins, frames].
-  Transcriber(Executor& encoder, Generator& generator, const Tokenizer& tokenizer, SpeechTokens tokens, Framing framing,
-              ThreadPool& threads);
+  /// The encoder takes f32 `features`, which are [batch, bins, frames].
+  Transcriber(Runner& encoder, const Shape& features, Generator& generator, const Tokenizer& tokenizer,
+              SpeechTokens tokens, Framing framing, ThreadPool& threads);
 
   Transcript transcribe(std::vector<float> samples, const TranscribeOptions& options);
   /// The encoder's input for the sound's first window, and the decoder's tokens for it, with those that steer it.
@@ -45,7 +45,7 @@ class Transcriber {
   std::vector<TokenId> prompt_for(const TranscribeOptions& options, std::string& language);
   std::vector<TokenId> decode(std::vector<TokenId> prompt, bool with_timestamps);
 
-  Executor& encoder_;
+  Runner& encoder_;
   Generator& generator_;
   const Tokenizer& tokenizer_;
   SpeechTokens tokens_;

@@ -1,4 +1,4 @@
-#include "runtime/decoder.h"
+#include "runtime/paged_decoder.h"
 
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
@@ -13,7 +13,7 @@ constexpr float kLogitGap = 1e-4F;  // f32 rounding through two layers
 struct DecoderTest : testing::Test {
   CpuBackend cpu{test_threads()};
 
-  static Decoder decoder_for(const Graph& model, Backend& backend, int64_t pages) {
+  static PagedDecoder decoder_for(const Graph& model, Backend& backend, int64_t pages) {
     return {compile(paged_for_generation(model), backend), test_threads(), pages};
   }
   static std::vector<TokenId> tokens(int64_t length) {
@@ -31,13 +31,13 @@ TEST_F(DecoderTest, RaggedStepsOnReusedPagesEqualWholeSequences) {
   ReferenceBackend reference;
   for (Backend* backend : std::array<Backend*, 2>{&cpu, &reference}) {
     const Graph model = tiny_language_model(2, backend == &cpu ? 70 : 0);
-    Decoder decoder = decoder_for(model, *backend, 9);
+    PagedDecoder decoder = decoder_for(model, *backend, 9);
     std::array<Sequence, 3> sequences;
     for (int round = 0; round < 8; ++round) {
       std::array<std::vector<TokenId>, 3> added;
       std::vector<Decoder::Extension> extensions;
       for (size_t index = 0; index < sequences.size(); ++index) {
-        decoder.cache().truncate(sequences[index], static_cast<int64_t>(test_random()() % 100));
+        decoder.truncate(sequences[index], static_cast<int64_t>(test_random()() % 100));
         added[index] = tokens(test_random()() % 2 ? 1 : 1 + static_cast<int64_t>(test_random()() % 80));
         extensions.push_back({&sequences[index], added[index]});
       }
@@ -49,16 +49,16 @@ TEST_F(DecoderTest, RaggedStepsOnReusedPagesEqualWholeSequences) {
 
 TEST_F(DecoderTest, FeedsALongPromptInChunks) {
   const Graph model = tiny_language_model(1);
-  Decoder decoder = decoder_for(model, cpu, 5);
+  PagedDecoder decoder = decoder_for(model, cpu, 5);
   Sequence sequence;
-  const Logits logits = decoder.feed(sequence, tokens(Decoder::prompt_chunk(decoder.executor().program()) + 9));
+  const Logits logits = decoder.feed(sequence, tokens(decoder.prompt_chunk() + 9));
   expect_last_logits(model, sequence, logits[0]);
 }
 
 TEST_F(DecoderTest, ThreadsShareTheKeysOfALongContext) {
   for (const int64_t window : {0, 530}) {
     const Graph model = tiny_language_model(1, window);
-    Decoder decoder = decoder_for(model, cpu, 12);
+    PagedDecoder decoder = decoder_for(model, cpu, 12);
     std::array<Sequence, 2> sequences;
     decoder.feed(sequences[0], tokens(600), false);
     const std::vector<TokenId> added = tokens(3);
@@ -75,7 +75,7 @@ TEST_F(DecoderTest, KeepsKeysAndValuesInInt8) {
   EXPECT_LT(3 * KvCache::host_bytes_per_page(*compile(paged_for_generation(model), cpu)), float_bytes);
   ReferenceBackend reference;
   for (Backend* backend : std::array<Backend*, 2>{&cpu, &reference}) {
-    Decoder decoder = decoder_for(model, *backend, 4);
+    PagedDecoder decoder = decoder_for(model, *backend, 4);
     Sequence sequence;
     for (const int64_t count : {1, 200, 1, 5}) {
       const Logits logits = decoder.feed(sequence, tokens(count));
@@ -86,7 +86,7 @@ TEST_F(DecoderTest, KeepsKeysAndValuesInInt8) {
 
 TEST_F(DecoderTest, GoesOnAfterAFailedStep) {
   const Graph model = tiny_language_model();
-  Decoder decoder = decoder_for(model, cpu, 1);
+  PagedDecoder decoder = decoder_for(model, cpu, 1);
   Sequence sequence;
   decoder.feed(sequence, tokens(10));
   EXPECT_THAT(error_of([&] { decoder.feed(sequence, tokens(60)); }), HasSubstr("full at 64 tokens"));

@@ -3,6 +3,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
 #include "runtime/generator.h"
+#include "runtime/paged_decoder.h"
 #include "runtime/profile.h"
 #include "support/graphs.h"
 
@@ -54,8 +55,11 @@ struct SpeculationTest : testing::Test {
   }
 
   // At a low cost nearly everything is proposed, so that much is rejected too.
+  static std::unique_ptr<Decoder> decoder_for(std::shared_ptr<const Program> program) {
+    return std::make_unique<PagedDecoder>(std::move(program), test_threads(), KvCache::pages_for(kContext));
+  }
   static Generator generator_for(std::shared_ptr<const Program> program, double row_cost = 0.02) {
-    return {std::move(program), test_threads(), letters(), kContext, {}, 0, row_cost};
+    return {decoder_for(std::move(program)), letters(), kContext, {}, 0, row_cost};
   }
 
   std::shared_ptr<const Program> new_model() { return compile(paged_for_generation(tiny_language_model()), cpu); }
@@ -67,9 +71,9 @@ struct SpeculationTest : testing::Test {
 TEST_F(SpeculationTest, ChangesNoTextWhateverTheSettingsAndTheDraft) {
   Generator plain = generator_for(model);
   Generator quick = generator_for(model);
-  DraftModel same(model, test_threads(), kContext, kTinyVocabulary, 0.01);
-  DraftModel short_sighted(model, test_threads(), 21, kTinyVocabulary - 5, 0.01);
-  DraftModel other(new_model(), test_threads(), kContext, kTinyVocabulary, 0.01);
+  DraftModel same(decoder_for(model), kContext, kTinyVocabulary, 0.01);
+  DraftModel short_sighted(decoder_for(model), 21, kTinyVocabulary - 5, 0.01);
+  DraftModel other(decoder_for(new_model()), kContext, kTinyVocabulary, 0.01);
   const Generator::Constraint by_position = [](std::span<const TokenId> generated, std::span<float> logits) {
     logits[generated.size() % logits.size()] = -1e9;
   };
@@ -113,10 +117,10 @@ int64_t steps_in(const Profile& profile) {
 
 TEST_F(SpeculationTest, EachAcceptedTokenSavesAStep) {
   Generator generator = generator_for(model, 0.35);
-  DraftModel same(model, test_threads(), kContext, kTinyVocabulary, 0.1);
+  DraftModel same(decoder_for(model), kContext, kTinyVocabulary, 0.1);
   generator.use_draft(&same);
   Profile profile({});
-  generator.decoder().executor().profile_into(&profile);
+  generator.decoder().profile_into(&profile);
   const Generation result =
       generator.generate({1, 2, 3}, true, {.max_tokens = 140, .sampling = {.temperature = 0, .repetition_penalty = 3}});
   EXPECT_EQ(steps_in(profile), 140 - result.accepted_tokens);
@@ -124,10 +128,10 @@ TEST_F(SpeculationTest, EachAcceptedTokenSavesAStep) {
 }
 
 TEST_F(SpeculationTest, ADraftThatIsWrongIsRarelyRunUntilItIsRightAgain) {
-  DraftModel draft(model, test_threads(), kContext, kTinyVocabulary, 0.1);
-  DraftModel oracle(model, test_threads(), kContext, kTinyVocabulary, 0.1);
+  DraftModel draft(decoder_for(model), kContext, kTinyVocabulary, 0.1);
+  DraftModel oracle(decoder_for(model), kContext, kTinyVocabulary, 0.1);
   Profile profile({});
-  draft.decoder().executor().profile_into(&profile);
+  draft.decoder().profile_into(&profile);
   std::vector<TokenId> text{1};
   DraftProposer proposer(draft, text, 1);
   const auto write = [&](int count, TokenId offset) {

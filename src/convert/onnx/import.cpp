@@ -2,8 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include "base/json.h"
+#include "compiler/past.h"
 #include "compiler/recognize.h"
 #include "convert/onnx/importer.h"
+#include "convert/onnx/metadata.h"
+#include "convert/onnx/survey.h"
 #include "convert/planish_file.h"
 
 namespace planish {
@@ -67,9 +71,24 @@ class AxisSymbols {
   std::set<std::string> taken_;
 };
 
-void add_graph(onnx::TensorReader& tensors, Bundle& bundle) {
-  const onnx::ModelProto model = onnx::parse_model(tensors.model_bytes());
-  const onnx::GraphProto proto = onnx::parse_graph(*model.graph);
+// Those with an initializer are constants.
+void add_inputs(const onnx::GraphProto& proto, Graph& graph) {
+  std::set<std::string_view> taken;
+  for (const onnx::Bytes initializer : proto.initializers) taken.insert(onnx::parse_tensor(initializer).name);
+  for (AxisSymbols symbols; const onnx::ValueProto& input : proto.inputs) {
+    if (!taken.insert(input.name).second) continue;
+    if (!input.other_kind.empty()) fail("planish lacks {} as an input or output", input.other_kind);
+    TensorType type{onnx::dtype_of(input.element_type)};
+    if (!input.shape || input.shape->size() > TensorType::kMaxRank)
+      fail("planish needs the input '{}' to have a stated number of axes, at most {}. Export it with a shape.",
+           input.name, TensorType::kMaxRank);
+    for (const onnx::ValueProto::Axis& axis : *input.shape) type.shape.push_back(symbols(axis));
+    graph.add_input(std::string(input.name), type);
+  }
+}
+
+void add_graph(const onnx::ModelProto& model, const onnx::GraphProto& proto, onnx::TensorReader& tensors,
+               Bundle& bundle) {
   Lacks lacks(model);
   lacks.search(proto);
   if (model.opset < kOldestOpset || model.opset > kNewestOnnxOpset)
@@ -81,17 +100,9 @@ void add_graph(onnx::TensorReader& tensors, Bundle& bundle) {
   onnx::Scope scope{graph, model.opset};
   onnx::Importer importer(model, tensors);
   importer.add_initializers(proto, scope);
-  for (AxisSymbols symbols; const onnx::ValueProto& input : proto.inputs) {
-    if (scope.values.contains(input.name)) continue;
-    TensorType type{onnx::dtype_of(input.element_type)};
-    if (!input.shape || input.shape->size() > TensorType::kMaxRank)
-      fail("planish needs the input '{}' to have a stated number of axes, at most {}. Export it with a shape.",
-           input.name, TensorType::kMaxRank);
-    for (const onnx::ValueProto::Axis& axis : *input.shape) type.shape.push_back(symbols(axis));
-    scope.values[input.name] = graph.add_input(std::string(input.name), type);
-  }
+  add_inputs(proto, graph);
+  for (Value* input : graph.inputs()) scope.values[input->name] = input;
   const onnx::Items outputs = importer.add_body(proto, scope);
-  if (outputs.empty()) fail("it has no outputs. Fetch or export it again.");
   for (size_t index = 0; index < outputs.size(); ++index)
     graph.add_output(std::string(proto.outputs[index].name), outputs[index].as_tensor());
   graph.remove_unused();
@@ -109,37 +120,91 @@ void add_weights_of(const Graph& graph, std::set<Constant>& weights) {
     for (const Subgraph& body : bodies_of(node.op)) add_weights_of(*body, weights);
 }
 
-Bundle bundle_of(onnx::TensorReader tensors, const Path& path, const std::string& name) {
-  Bundle bundle{.name = name, .facts = {.architecture = "onnx", .source = path.stem()}, .tokenizer = {.origin = name}};
-  try {
-    add_graph(tensors, bundle);
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", name, error.what());
+void read_model(onnx::TensorReader& tensors, Contents contents, Bundle& bundle) {
+  const onnx::ModelProto model = onnx::parse_model(tensors.model_bytes());
+  if (contents == Contents::tokenizer) return onnx::read_metadata(model, bundle);
+  const onnx::GraphProto proto = onnx::parse_graph(*model.graph);
+  if (proto.outputs.empty()) fail("it has no outputs. Fetch or export it again.");
+  const onnx::Survey survey(model, tensors);
+  bundle.weight_types = survey.weights;
+  bundle.onnx.has_fixed_ranges = survey.has_fixed_ranges;
+  bundle.onnx.is_engine = survey.engine.has_value();
+  bundle.onnx.is_interface = contents == Contents::interface || survey.engine;
+  if (survey.engine && !survey.engine->empty())
+    tensors.check_external({.name = "engine", .external = {{"location", *survey.engine}}});
+
+  if (bundle.onnx.is_interface) {
+    add_inputs(proto, bundle.graph);
+    onnx::add_declared_outputs(proto, bundle.graph);
+    for (const auto& entry : survey.weights) bundle.facts.parameters += entry.second;
+  } else {
+    add_graph(model, proto, tensors, bundle);
+    std::set<Constant> weights;
+    add_weights_of(bundle.graph, weights);
+    for (const Constant& weight : weights) bundle.facts.parameters += weight->size();
   }
   bundle.files = tensors.files();
   for (const Path& file : bundle.files) bundle.bytes += file_size(file);
   bundle.facts.source_bytes = bundle.bytes;
-  std::set<Constant> weights;
-  add_weights_of(bundle.graph, weights);
-  for (const Constant& weight : weights) bundle.facts.parameters += weight->size();
+  onnx::read_metadata(model, bundle);
+  // Attention that is spelled out cannot be paged, so only a graph with a past can generate.
+  if (!PastInterface::of(bundle.graph)) bundle.facts.context = 0;
+}
+
+Bundle bundle_of(const Path& path, const std::string& name, Contents contents, onnx::TensorReader::Provider provide) {
+  onnx::TensorReader tensors(path, std::move(provide));
+  Bundle bundle{.name = name,
+                .facts = {.architecture = "onnx", .source = path.stem()},
+                .tokenizer = {.origin = name},
+                .onnx = {path}};
+  try {
+    read_model(tensors, contents, bundle);
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", name, error.what());
+  }
   return bundle;
 }
 
-// Repositories keep their ONNX files in a folder of that name, and the tokenizer above it.
-void add_tokenizer(const std::string& model, const Path& path, Bundle& bundle) {
+// Beyond the original context, longrope needs the past computed afresh.
+void add_config(const Json& config, ModelFacts& facts) {
+  for (const char* key : {"n_positions", "max_position_embeddings", "original_max_position_embeddings"})
+    if (config.contains(key) && config[key].is_number_unsigned())
+      facts.context = std::min<uint64_t>(config[key].get<uint64_t>(), INT32_MAX);
+  if (!config.contains("eos_token_id")) return;
+  for (const Json& token : config["eos_token_id"])
+    if (token.is_number_unsigned()) facts.stop_tokens.push_back(token.get<int64_t>());
+}
+
+// Repositories keep their ONNX files in a folder of that name, and the rest above it.
+void add_companions(const std::string& model, const Path& path, Bundle& bundle) {
   const Path folder = absolute(path).parent_path().lexically_normal();
   for (const Path place : {".", ".."}) {
     if (place == ".." && folder.filename() != "onnx") return;
-    for (const auto& [name, member] : kTokenizerFiles) {
+    const auto text_of_file = [&](const char* name) {
       const Path file = (folder / place / name).lexically_normal();
       fetch_beside(model, place / name, Need::optional);
       std::error_code absent;
-      if (is_regular_file(file, absent))
-        bundle.tokenizer.*member = read_file(bundle.files.emplace_back(file), kMaxAssetBytes);
+      return is_regular_file(file, absent) ? read_file(bundle.files.emplace_back(file), kMaxAssetBytes) : "";
+    };
+    if (bundle.facts.context == 0 && PastInterface::of(bundle.graph))
+      if (const std::string config = text_of_file("config.json"); !config.empty())
+        add_config(parse_json(config, bundle.files.back().string()), bundle.facts);
+    if (!bundle.tokenizer.tokenizer_json.empty()) continue;
+    for (const auto& [name, member] : kTokenizerFiles) {
+      bundle.tokenizer.*member = text_of_file(name);
       if (bundle.tokenizer.tokenizer_json.empty()) break;
     }
-    if (!bundle.tokenizer.tokenizer_json.empty()) return;
   }
+}
+
+// A bare engine does not say what it takes and gives.
+Path wrapper_of_engine(const std::string& model, const ModelLocation& location) {
+  const Path wrapper = engine_wrapper_path(location.path);
+  fetch_beside(model, wrapper.filename(), Need::if_present);
+  if (!exists(wrapper))
+    fail("the TensorRT engine {} needs {} beside it. `planish export MODEL -o NAME.engine` writes both.", location.name,
+         wrapper.filename().string());
+  return wrapper;
 }
 
 }  // namespace
@@ -151,17 +216,25 @@ std::set<std::string> onnx_operators() {
   return names;
 }
 
-Bundle import_onnx(const Path& path, const std::string& name) { return bundle_of({path, nullptr}, path, name); }
+Bundle import_onnx(const Path& path, const std::string& name, Contents contents) {
+  return bundle_of(path, name, contents, nullptr);
+}
 
 Bundle import_onnx(const std::string& model, const ModelLocation& location, Contents contents) {
-  Bundle bundle{.name = location.name, .tokenizer = {.origin = location.name}};
+  const bool is_engine = location.path.extension() == ".engine";
   const auto fetch = [&](const Path& file) { fetch_beside(model, file, Need::required); };
-  if (contents != Contents::tokenizer) bundle = bundle_of({location.path, fetch}, location.path, location.name);
-  add_tokenizer(model, location.path, bundle);
+  Bundle bundle =
+      bundle_of(is_engine ? wrapper_of_engine(model, location) : location.path, location.name, contents, fetch);
+  const auto is_named = [&](const Path& file) { return equivalent(file, location.path); };
+  if (contents != Contents::tokenizer && std::ranges::none_of(bundle.files, is_named))
+    fail("{} stands for another engine than {}. Give both files back their names, or export the engine again.",
+         bundle.onnx.file.string(), location.name);
+  add_companions(model, location.path, bundle);
+  if (location.revision.empty() || bundle.facts.architecture != "onnx") return bundle;
   bundle.facts.revision = location.revision;
   // The repository, and the file too unless its name says nothing.
-  if (const std::string& stem = bundle.facts.source; !location.revision.empty())
-    bundle.facts.source = location.name.substr(0, location.name.find(':')) + (stem == "model" ? "" : "/" + stem);
+  const std::string stem = location.path.stem();
+  bundle.facts.source = location.name.substr(0, location.name.find(':')) + (stem == "model" ? "" : "/" + stem);
   return bundle;
 }
 

@@ -66,6 +66,14 @@ void for_each_field(Bytes message, const Visit& visit) {
 
 std::string_view plain_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
+void read_entry(Bytes message, std::map<std::string_view, std::string_view>& entries) {
+  std::array<std::string_view, 2> entry;
+  for_each_field(message, [&](const Field& part) {
+    if (part.tag <= entry.size()) entry[part.tag - 1] = part.bytes();
+  });
+  entries[entry[0]] = entry[1];
+}
+
 void read_opset(Bytes message, int64_t& opset) {
   std::string_view domain;
   int64_t version = 0;
@@ -194,6 +202,7 @@ ModelProto parse_model(Bytes message) {
   for_each_field(message, [&](const Field& field) {
     if (field.tag == 7) model.graph = field.bytes();
     if (field.tag == 8) read_opset(field.bytes(), model.opset);
+    if (field.tag == 14) read_entry(field.bytes(), model.metadata);
     if (field.tag != 25) return;
     FunctionProto function = parse_function(field.bytes());
     const std::string key = function_key(function.signature);
@@ -225,15 +234,12 @@ TensorProto parse_tensor(Bytes message) {
     if (field.tag == 8) tensor.name = field.bytes();
     if (field.tag == 9) tensor.raw = field.bytes();
     if (field.tag == 14) tensor.is_external = field.integer() != 0;
-    if (field.tag != 13) return;
-    std::array<std::string_view, 2> entry;
-    for_each_field(field.bytes(), [&](const Field& part) {
-      if (part.tag <= entry.size()) entry[part.tag - 1] = part.bytes();
-    });
-    tensor.external[entry[0]] = entry[1];
+    if (field.tag == 13) read_entry(field.bytes(), tensor.external);
   });
   return tensor;
 }
+
+bool has_dtype(int64_t element_type) { return element_types().contains(element_type); }
 
 DType dtype_of(int64_t element_type) {
   const auto& known = element_types();

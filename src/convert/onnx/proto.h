@@ -83,6 +83,7 @@ struct ModelProto {
   std::optional<Bytes> graph;
   int64_t opset = 0;                               ///< Of the standard domain.
   std::map<std::string, FunctionProto> functions;  ///< By function_key().
+  std::map<std::string_view, std::string_view> metadata;
 };
 
 std::string function_key(const NodeProto& call);
@@ -91,6 +92,7 @@ ModelProto parse_model(Bytes message);
 GraphProto parse_graph(Bytes message);
 TensorProto parse_tensor(Bytes message);
 
+bool has_dtype(int64_t element_type);
 /// Throws for a type that planish lacks.
 DType dtype_of(int64_t element_type);
 int64_t element_type_of(DType dtype);

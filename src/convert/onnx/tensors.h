@@ -19,6 +19,8 @@ class TensorReader {
 
   Bytes model_bytes() const;
   Tensor read(const TensorProto& tensor);
+  /// Throws unless its data lies within a file in the model's folder.
+  void check_external(const TensorProto& tensor) { external_bytes(tensor, 0); }
   /// The model and the external files that have been read.
   std::vector<Path> files() const;
   /// Call it before expanding weights to that size. Throws if they grow out of all proportion to the files.

@@ -5,7 +5,7 @@
 #include "compiler/precision.h"
 #include "ops/scattering.h"
 #include "ops/selection.h"
-#include "runtime/decoder.h"
+#include "runtime/paged_decoder.h"
 
 namespace planish {
 namespace {
@@ -17,7 +17,7 @@ std::vector<TokenId> random_tokens(int64_t length) {
   return {ids.values<int64_t>().begin(), ids.values<int64_t>().end()};
 }
 
-Decoder decoder_on(Backend& backend, const Graph& model, int64_t pages) {
+PagedDecoder decoder_on(Backend& backend, const Graph& model, int64_t pages) {
   return {compile(paged_for_generation(model), backend, kPagedResidence), test_threads(), pages};
 }
 
@@ -36,7 +36,7 @@ void expect_ragged_steps_to_agree(const Graph& model, const CudaSettings& settin
       const int64_t kept = round % 7 ? INT32_MAX : up_to(60);
       added[index] = random_tokens(round % 7 || index == 1 ? 1 : 50 + up_to(60));
       for (const int side : {0, 1}) {
-        decoders[side].cache().truncate(sequences[side][index], kept);
+        decoders[side].truncate(sequences[side][index], kept);
         steps[side].push_back({&sequences[side][index], added[index]});
       }
     }

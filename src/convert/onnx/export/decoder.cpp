@@ -14,7 +14,7 @@ class PastAndPresent {
   }
 
   Values operator()(const Node& node) {
-    if (node.op.as<Positions>()) return {positions_};
+    if (node.op.as<Positions>() && node.outputs[0]->type == positions_->type) return {positions_};
     if (const Exceeds* exceeds = node.op.as<Exceeds>()) {
       const Term positions = tokens_.with(positions_);
       return {(positions.integer(exceeds->limit) <= positions * 0 + positions.reduce("Max", {1})).value};
@@ -86,11 +86,6 @@ Graph with_past_and_present(const Graph& model) {
   PastAndPresent replacement(graph);
   rewrite_nodes(graph, std::ref(replacement));
   return graph;
-}
-
-std::map<std::string, std::string> decoder_axis_names(const Graph& decoder) {
-  const Shape& tokens = decoder.inputs()[0]->shape();
-  return {{tokens[0].text(), "batch_size"}, {tokens[1].text(), "sequence_length"}};
 }
 
 }  // namespace planish::onnx

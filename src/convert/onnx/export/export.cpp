@@ -2,9 +2,11 @@
 
 #include "base/progress.h"
 #include "compiler/paging.h"
+#include "compiler/past.h"
 #include "convert/onnx/export/graph_writer.h"
 #include "convert/onnx/export/lowering.h"
 #include "convert/onnx/import.h"
+#include "convert/onnx/metadata.h"
 
 namespace planish {
 namespace {
@@ -28,10 +30,28 @@ void append_elements(const onnx::Initializer& initializer, OutputFile& file, Pro
   }
 }
 
-uint64_t write_files(const onnx::ModelParts& model, const std::string& graph, const Path& path,
-                     uint64_t max_embedded_bytes) {
-  uint64_t weight_bytes = 0;
-  for (const onnx::Initializer& initializer : model.initializers) weight_bytes += initializer.bytes();
+struct WrittenGraph {
+  onnx::ModelParts model;
+  std::string fields;
+
+  uint64_t weight_bytes() const {
+    uint64_t bytes = 0;
+    for (const onnx::Initializer& initializer : model.initializers) bytes += initializer.bytes();
+    return bytes;
+  }
+};
+
+std::string head_of(const onnx::ModelParts& model, const Bundle& bundle, uint64_t graph_bytes) {
+  ModelFacts facts = bundle.facts;
+  facts.context = context_with_past(bundle);
+  return onnx::model_head(model.opset, model.has_microsoft_operators, onnx::metadata_of(facts, bundle.tokenizer),
+                          graph_bytes);
+}
+
+uint64_t write_files(const WrittenGraph& written, const Bundle& bundle, const Path& path, uint64_t max_embedded_bytes) {
+  const onnx::ModelParts& model = written.model;
+  const std::string& graph = written.fields;
+  const uint64_t weight_bytes = written.weight_bytes();
   const bool has_data_file = weight_bytes > max_embedded_bytes;
   const auto is_external = [&](const onnx::Initializer& one) {
     return has_data_file && one.bytes() >= kMinExternalBytes;
@@ -51,7 +71,7 @@ uint64_t write_files(const onnx::ModelParts& model, const std::string& graph, co
   std::optional<OutputFile> data;
   if (has_data_file) data.emplace(data_path);
   file.require_space(graph.size() + weight_bytes);
-  file.append(onnx::model_head(model.opset, graph_bytes));
+  file.append(head_of(model, bundle, graph_bytes));
   file.append(graph);
   Progress progress("Writing " + path.string(), weight_bytes, Progress::Unit::bytes);
   for (size_t index = 0; const onnx::Initializer& one : model.initializers) {
@@ -71,33 +91,48 @@ uint64_t write_files(const onnx::ModelParts& model, const std::string& graph, co
   return file.size() + (data ? data->size() : 0);
 }
 
-}  // namespace
-
-uint64_t export_onnx(const Bundle& bundle, const Path& path, const OnnxExportOptions& options) {
+WrittenGraph write_graph(const Graph& graph, const std::string& name, const OnnxExportOptions& options, bool tells) {
   if (options.opset && (options.opset < kOldestWrittenOpset || options.opset > kNewestOnnxOpset))
     fail<UsageError>("planish writes opsets {} to {}, not {}.", kOldestWrittenOpset, kNewestOnnxOpset, options.opset);
-  const bool is_decoder = bundle.facts.context > 0 && is_language_model(bundle.graph);
-  const Graph& source = bundle.unrounded ? *bundle.unrounded : bundle.graph;
-  const Graph graph = is_decoder ? onnx::with_past_and_present(source) : source.clone();
-  const auto axis_names = is_decoder ? onnx::decoder_axis_names(graph) : std::map<std::string, std::string>{};
-
   for (int64_t opset = options.opset ? options.opset : kDefaultOpset;;) {
-    onnx::ModelParts model{.opset = opset, .may_raise_opset = options.opset == 0, .axis_names = axis_names};
-    std::string message;
+    WrittenGraph written{{opset, options.opset == 0, options.may_use_microsoft_operators}};
+    if (PastInterface::of(graph)) written.model.axis_names = {{"batch", "batch_size"}, {"length", "sequence_length"}};
     try {
-      message = onnx::GraphWriter(model).write_main(graph);
+      written.fields = onnx::GraphWriter(written.model).write_main(graph);
+      return written;
     } catch (const onnx::NeedsOpset& need) {
       if (options.opset)
-        fail("cannot export {} at opset {}: {} needs opset {}. Leave out --opset.", bundle.name, opset, need.reason,
+        fail("cannot export {} at opset {}: {} needs opset {}. Leave out --opset.", name, opset, need.reason,
              need.opset);
-      note(fmt::format("Raising the opset to {} for {}.", need.opset, need.reason));
+      if (tells) note(fmt::format("Raising the opset to {} for {}.", need.opset, need.reason));
       opset = need.opset;
-      continue;
     } catch (const Error& error) {
-      fail("cannot export {}: {}", bundle.name, error.what());
+      fail("cannot export {}: {}", name, error.what());
     }
-    return write_files(model, message, path, options.max_embedded_bytes);
   }
+}
+
+}  // namespace
+
+int64_t context_with_past(const Bundle& bundle) {
+  const int64_t boundary = length_boundary(bundle.graph);
+  return boundary ? std::min(boundary, bundle.facts.context) : bundle.facts.context;
+}
+
+Graph usual_onnx_form(const Bundle& bundle) {
+  const Graph& source = graph_to_export(bundle);
+  return bundle.facts.context > 0 && is_language_model(source) ? onnx::with_past_and_present(source) : source.clone();
+}
+
+uint64_t export_onnx(const Graph& graph, const Bundle& bundle, const Path& path, const OnnxExportOptions& options) {
+  return write_files(write_graph(graph, bundle.name, options, true), bundle, path, options.max_embedded_bytes);
+}
+
+uint64_t onnx_bytes(const Graph& graph, const Bundle& bundle, const OnnxExportOptions& options) {
+  const WrittenGraph written = write_graph(graph, bundle.name, options, false);
+  uint64_t bytes = written.fields.size() + written.weight_bytes();
+  for (const onnx::Initializer& one : written.model.initializers) bytes += onnx::initializer_head(one).size();
+  return bytes + head_of(written.model, bundle, bytes).size();
 }
 
 }  // namespace planish

@@ -147,6 +147,7 @@ void GraphWriter::add_body_output(const std::string& name, const TensorType& typ
 
 void GraphWriter::add(std::string_view type, Names inputs, const Names& outputs, const Settings& settings) {
   while (!inputs.empty() && inputs.back().empty() && type != "Loop") inputs.pop_back();
+  model.has_microsoft_operators |= type.starts_with(kMicrosoftDomain);
   fields_ += node_field(type, inputs, outputs, settings);
 }
 

@@ -25,6 +25,8 @@ struct Arrangement {
 struct ModelParts {
   int64_t opset;
   bool may_raise_opset;
+  bool may_use_microsoft_operators = false;
+  bool has_microsoft_operators = false;
   /// For symbols that get another name.
   std::map<std::string, std::string> axis_names;
   std::vector<Initializer> initializers;

@@ -50,6 +50,24 @@ std::string tensor_description(const Initializer& initializer) {
   return fields;
 }
 
+std::string entry_fields(uint32_t tag, const std::map<std::string, std::string>& entries) {
+  std::string fields;
+  for (const auto& entry : entries) {
+    fields += field_of(tag, [&](pbf_writer& pair, std::string&) {
+      pair.add_string(1, entry.first);
+      pair.add_string(2, entry.second);
+    });
+  }
+  return fields;
+}
+
+std::string opset_field(std::string_view domain, int64_t version) {
+  return field_of(8, [&](pbf_writer& out, std::string&) {
+    out.add_string(1, std::string(domain));
+    out.add_int64(2, version);
+  });
+}
+
 int64_t ir_version_of(int64_t opset) {
   static const std::map<int64_t, int64_t> since{{0, 8}, {19, 9}, {21, 10}, {23, 11}, {24, 12}, {25, 13}, {28, 14}};
   return std::prev(since.upper_bound(opset))->second;
@@ -113,6 +131,10 @@ std::string node_field(std::string_view type, const Names& inputs, const Names& 
     for (const std::string& input : inputs) out.add_string(1, input);
     for (const std::string& output : outputs) out.add_string(2, output);
     out.add_string(3, outputs.at(0));
+    if (type.starts_with(kMicrosoftDomain)) {
+      out.add_string(7, std::string(kMicrosoftDomain));
+      type.remove_prefix(kMicrosoftDomain.size() + 1);
+    }
     out.add_string(4, type.data(), type.size());
     for (const auto& [name, setting] : settings) fields += attribute_field(name, setting);
   });
@@ -130,26 +152,20 @@ std::string external_initializer(const Initializer& initializer, const std::stri
       {"location", file}, {"offset", std::to_string(offset)}, {"length", std::to_string(initializer.bytes())}};
   return field_of(5, [&](pbf_writer& out, std::string& fields) {
     fields += tensor_description(initializer);
-    for (const auto& entry : entries) {
-      fields += field_of(13, [&](pbf_writer& pair, std::string&) {
-        pair.add_string(1, entry.first);
-        pair.add_string(2, entry.second);
-      });
-    }
+    fields += entry_fields(13, entries);
     out.add_int32(14, 1);
   });
 }
 
-std::string model_head(int64_t opset, uint64_t graph_bytes) {
+std::string model_head(int64_t opset, bool has_microsoft_operators, const std::map<std::string, std::string>& metadata,
+                       uint64_t graph_bytes) {
   std::string fields;
   pbf_writer model(fields);
   model.add_int64(1, ir_version_of(opset));
   model.add_string(2, "planish");
-  fields += field_of(8, [&](pbf_writer& out, std::string&) {
-    out.add_string(1, "");
-    out.add_int64(2, opset);
-  });
-  return fields + field_head(7, graph_bytes);
+  fields += opset_field("", opset);
+  if (has_microsoft_operators) fields += opset_field(kMicrosoftDomain, 1);
+  return fields + entry_fields(14, metadata) + field_head(7, graph_bytes);
 }
 
 }  // namespace planish::onnx

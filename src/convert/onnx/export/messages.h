@@ -12,6 +12,8 @@ namespace planish::onnx {
 
 using Names = std::vector<std::string>;
 
+inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+
 struct EncodedGraph {
   std::string fields;
 };
@@ -39,6 +41,7 @@ enum class ValueRole : uint8_t { input = 11, output, inner };
 std::string value_field(ValueRole role, const std::string& name, DType dtype,
                         const std::vector<std::variant<int64_t, std::string>>& axes);
 std::string sequence_field(ValueRole role, const std::string& name, DType dtype);
+/// `type` may start with kMicrosoftDomain and a dot.
 std::string node_field(std::string_view type, const Names& inputs, const Names& outputs, const Settings& settings);
 std::string graph_name_field(const std::string& name);
 /// All but its elements, which must follow.
@@ -46,6 +49,7 @@ std::string initializer_head(const Initializer& initializer);
 std::string external_initializer(const Initializer& initializer, const std::string& file, uint64_t offset);
 
 /// All but the fields of its graph, which must follow.
-std::string model_head(int64_t opset, uint64_t graph_bytes);
+std::string model_head(int64_t opset, bool has_microsoft_operators, const std::map<std::string, std::string>& metadata,
+                       uint64_t graph_bytes);
 
 }  // namespace planish::onnx

@@ -1,0 +1,48 @@
+#include "base/temporary_folder.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/user_cache.h"
+
+namespace planish {
+namespace {
+
+Path place_for_scratch() {
+  const Path folder = user_cache("scratch");
+  make_user_cache_folder(folder);
+  return folder / "files";
+}
+
+}  // namespace
+
+TemporaryFolder::TemporaryFolder() : TemporaryFolder(place_for_scratch()) {}
+
+TemporaryFolder::TemporaryFolder(const Path& output) {
+  std::string name = absolute(output).parent_path() / ".planish-XXXXXX";
+  if (!mkdtemp(name.data()))
+    fail("cannot write {}: {}. Check the folder and its permissions.", output.string(), std::strerror(errno));
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+void TemporaryFolder::publish(const std::vector<Path>& names) const {
+  check_interrupt();
+  const Path above = path_.parent_path();
+  for (size_t index = 0; index < names.size(); ++index) {
+    std::error_code error;
+    std::filesystem::rename(path_ / names[index], above / names[index], error);
+    if (!error) continue;
+    std::error_code ignored;
+    for (const Path& moved : std::span(names).first(index)) std::filesystem::remove(above / moved, ignored);
+    fail("cannot write {}: {}. Choose another name.", (above / names[index]).string(), error.message());
+  }
+}
+
+}  // namespace planish
