@@ -23,7 +23,7 @@ size_t character_count(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
-std::string table_text(const std::vector<std::vector<std::string>>& rows, size_t left_columns) {
+std::string table_text(const std::vector<std::vector<std::string>>& rows, const std::vector<bool>& is_left) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -35,8 +35,10 @@ std::string table_text(const std::vector<std::vector<std::string>>& rows, size_t
     for (size_t column = 0; column < row.size(); ++column) {
       const std::string cell = one_line(row[column]);
       const std::string padding(widths[column] - character_count(cell), ' ');
-      text += (column == 0 ? "" : "   ") + (column < left_columns ? cell + padding : padding + cell);
+      text +=
+          (column == 0 ? "" : "   ") + (column < is_left.size() && is_left[column] ? cell + padding : padding + cell);
     }
+    while (text.ends_with(' ')) text.pop_back();
     text += "\n";
   }
   return text;

@@ -14,7 +14,7 @@ std::string grouped(int64_t number);
 /// The code points in UTF-8 text.
 size_t character_count(std::string_view text);
 
-/// Columns lined up, the first few to the left and the others to the right.
-std::string table_text(const std::vector<std::vector<std::string>>& rows, size_t left_columns = 1);
+/// Columns lined up, those that `is_left` marks to the left and the others to the right.
+std::string table_text(const std::vector<std::vector<std::string>>& rows, const std::vector<bool>& is_left = {true});
 
 }  // namespace planish

@@ -1,0 +1,83 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "report/charts.h"
+#include "report/wording.h"
+
+namespace planish::report {
+namespace {
+
+constexpr size_t kMostLayerColumns = 300;
+
+struct LayerPlot {
+  Figure Layer::* field;
+  double scale;
+  const char* title;
+  const char* style;
+};
+
+void plot_layers(Canvas& canvas, const std::vector<Layer>& layers, const LayerPlot& plot) {
+  const size_t count = layers.size();
+  std::vector<double> columns(std::min(count, kMostLayerColumns));
+  for (size_t index = 0; index < count; ++index) {
+    double& column = columns[index * columns.size() / count];
+    column = std::max(column, plot.scale * (layers[index].*plot.field).value_or(0));
+  }
+  const double most = std::ranges::max(columns);
+  if (most == 0) return;
+
+  canvas.advance(8);
+  canvas.paragraph(plot.title, "heading");
+  const double bottom = canvas.y() + 150, right = canvas.right() - 8;
+  const Axis values(0, most, bottom, canvas.y() + 14, 26);
+  const double left = canvas.vertical_axis(values, right, 28);
+  const double pitch = std::min((right - left) / static_cast<double>(columns.size()), 60.0);
+  const double gap = pitch > 4 ? 0.2 * pitch : 0;
+  std::string steps;
+  for (size_t index = 0; index < columns.size(); ++index)
+    steps += fmt::format("M{:.2f} {:.1f}V{:.1f}h{:.2f}V{:.1f}z", left + static_cast<double>(index) * pitch + gap / 2,
+                         bottom, values.at(columns[index]), pitch - gap, bottom);
+  canvas.path(steps, plot.style);
+  canvas.advance(bottom - canvas.y());
+  const double half_layer = pitch * static_cast<double>(columns.size()) / static_cast<double>(2 * count);
+  canvas.horizontal_axis(Axis::counting(count, left + half_layer, left + (2.0 * count - 1) * half_layer),
+                         "layer, in the model's order");
+}
+
+std::string type_shares(const std::vector<Layer>& layers) {
+  std::map<std::string, double> weights;
+  double total = 0;
+  for (const Layer& layer : layers) {
+    if (layer.type.empty() || !(layer.weights > 0)) continue;
+    weights[layer.type] += *layer.weights;
+    total += *layer.weights;
+  }
+  std::vector<std::pair<std::string, double>> types(weights.begin(), weights.end());
+  std::ranges::stable_sort(types, std::greater(), &std::pair<std::string, double>::second);
+  std::vector<std::string> shares;
+  shares.reserve(types.size());
+  for (const auto& [type, sum] : types) shares.push_back(fmt::format("{}% {}", number_text(100 * sum / total), type));
+  return shares.empty() ? "" : "its weights are " + listed(shares);
+}
+
+}  // namespace
+
+bool draw_layers(const Results& results, Canvas& canvas) {
+  bool has_drawn = false;
+  for (const Quantization& quantization : results.quantizations) {
+    const std::vector<Layer>& layers = quantization.layers;
+    if (std::ranges::none_of(layers, [](const Layer& layer) { return layer.bits || layer.error > 0; })) continue;
+    if (std::exchange(has_drawn, true)) canvas.divide();
+    canvas.paragraph(joined({results.labels.at(quantization.model), type_shares(layers)}, ": "));
+    plot_layers(canvas, layers, {&Layer::bits, 1, "Stored bits a weight, scales included", "area colour1"});
+    plot_layers(canvas, layers, {&Layer::error, 100, "Rounding error, in % of the weight's RMS", "area colour2"});
+    if (const Layer& worst = *std::ranges::max_element(layers, {}, &Layer::error); worst.error > 0)
+      canvas.paragraph(fmt::format("The largest error is {}%, in {}.", number_text(100 * *worst.error), worst.name));
+    if (layers.size() > kMostLayerColumns) canvas.paragraph("Each column shows the highest of neighbouring layers.");
+  }
+  return has_drawn;
+}
+
+}  // namespace planish::report
