@@ -48,18 +48,16 @@ class BarPanel {
   BarPanel(Canvas& canvas, const Setup& setup, const std::vector<BarGroup>& groups) : canvas_(canvas) {
     std::map<std::string, std::string> colours;
     bool has_damage = false;
-    double names = 0, figures = 0;
+    double names = 0;
     for (const BarGroup& group : groups) {
       for (const Bar& bar : group.bars) {
         if (bar.is_of_back_end && !bar.of->backend.empty()) colours[bar.of->backend] = back_end_colour(bar.of->backend);
         has_damage |= bar.of->quality.is_damaged();
         names = std::max(names, text_width(bar.of->label + bar_detail(bar)));
-        figures = std::max(figures, text_width(bar.figure + bar_remark(bar)));
       }
     }
     has_names_above_ = names > 0.5 * canvas.right() || canvas.right() < 400;
     left_ = Canvas::kMargin + (has_names_above_ ? 0 : names + 8);
-    right_ = canvas.right() - figures - 6;
 
     canvas.paragraph(joined({capitalized(setup.name), setup.description}, ": "));
     std::vector<LegendEntry> legend;
@@ -74,7 +72,14 @@ class BarPanel {
     double most = 0;
     for (const BarGroup& group : groups)
       for (const Bar& bar : group.bars) most = std::max(most, bar_reach(bar) / unit);
-    const Axis axis(0, most, left_, right_, 44);
+    double length = canvas_.right() - left_;  // as much as leaves room for every figure
+    for (const BarGroup& group : groups) {
+      for (const Bar& bar : group.bars) {
+        const double room = canvas_.right() - left_ - 6 - text_width(bar.figure + bar_remark(bar));
+        length = std::min(length, room * most * unit / bar_reach(bar));
+      }
+    }
+    const Axis axis = Axis::up_to(most, left_, left_ + length);
     for (const BarGroup& group : groups) {
       canvas_.advance(8);
       canvas_.paragraph(group.heading, "heading");
@@ -111,7 +116,7 @@ class BarPanel {
 
   Canvas& canvas_;
   bool has_names_above_;
-  double left_, right_;
+  double left_;
 };
 
 // The best bar of each batch size comes first.

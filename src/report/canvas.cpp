@@ -58,13 +58,20 @@ Axis::Axis(double least, double most, double start, double end, double pixels_a_
   most_ = ticks_.back();
 }
 
+Axis Axis::up_to(double most, double start, double end) {
+  Axis axis(0, most, start, end, 48);
+  std::erase_if(axis.ticks_, [&](double tick) { return tick > most; });
+  axis.most_ = most;
+  return axis;
+}
+
 Axis Axis::counting(size_t count, double start, double end) {
   const auto last = static_cast<double>(count);
-  Axis axis(0, last, start, end, 50);
+  Axis axis = up_to(std::max(last, 2.0), start, end);
   std::erase_if(axis.ticks_, [&](double tick) { return tick <= 1 || tick > last || tick != std::round(tick); });
   axis.ticks_.insert(axis.ticks_.begin(), 1);
   axis.least_ = 1;
-  axis.most_ = std::max(last, 2.0);
+
   axis.step_ = 1;
   return axis;
 }

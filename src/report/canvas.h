@@ -15,6 +15,8 @@ std::string fitted(std::string_view text, double width);
 class Axis {
  public:
   Axis(double least, double most, double start, double end, double pixels_a_tick);
+  /// From 0 to `most` exactly.
+  static Axis up_to(double most, double start, double end);
   /// From 1 to `count` exactly, with whole ticks.
   static Axis counting(size_t count, double start, double end);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "report/scores.h"
@@ -41,7 +42,13 @@ Ranking rank_by(const Setup& setup, Figure Case::* field, const Order& order) {
 }
 
 Ranking fastest_first(const Setup& setup, const Race& race) {
-  return race.higher_is_better ? rank_by(setup, race.field, std::greater()) : rank_by(setup, race.field, std::less());
+  Ranking ranking =
+      race.higher_is_better ? rank_by(setup, race.field, std::greater()) : rank_by(setup, race.field, std::less());
+  if (race.field == &Case::prompt_rate && !ranking.empty()) {  // larger batches would only repeat the same names
+    const Figure least = std::ranges::min(ranking, {}, &Case::batch)->batch;
+    std::erase_if(ranking, [&](const Case* each) { return each->batch != least; });
+  }
+  return ranking;
 }
 
 // The first that is sound, or else the first of the least damaged.
@@ -54,10 +61,6 @@ std::string damage_clause(const Case& each) {
   return fmt::format("{} ({})", damage_text(each.quality.damage), each.quality.evidence);
 }
 
-std::string own_caveat(const Case& pick) {
-  return pick.quality.is_damaged() ? fmt::format("It is {}.", damage_clause(pick)) : "";
-}
-
 class SetupJudge {
  public:
   SetupJudge(const Results& results, const Setup& setup) : results_(results), setup_(setup) {}
@@ -68,10 +71,10 @@ class SetupJudge {
       if (each.throughput || each.p50_ms) batches.insert(each.batch);
     const Race throughput{&Case::throughput, true, setup_.unit};
     const Race latency{&Case::p50_ms, false, "ms"};
-    const Case* pick = add_speed(batches.size() > 1 ? "Highest throughput" : "Fastest", throughput);
-    if (batches.size() > 1 || !pick) add_speed("Lowest latency", latency);
+    const Case* pick = add_speed(batches.size() > 1 ? "Highest throughput" : "Fastest", "Throughput", throughput);
+    if (batches.size() > 1 || !pick) add_speed("Lowest latency", "Latency", latency);
     // The spread is that of the decoding steps, of which there are many more than prompts.
-    add_speed("Fastest prompt", {&Case::prompt_rate, true, "tokens/s", kAssumedSpread});
+    add_speed("Fastest prompt", "Prompt", {&Case::prompt_rate, true, "tokens/s", kAssumedSpread});
     add_score(pick);
     add_size();
     if (pick) add_back_ends(throughput, pick->backend);
@@ -79,42 +82,54 @@ class SetupJudge {
   }
 
  private:
-  void add(const std::string& topic, std::string figure, const std::vector<std::string>& sentences,
-           bool is_alarming = false) {
-    findings_.push_back({joined({topic, setup_.name}, " in "), std::move(figure), joined(sentences, " "), is_alarming});
+  void add(const std::string& topic, std::string figure, std::vector<std::string> sentences, bool is_alarming = false) {
+    std::erase(sentences, "");
+    findings_.push_back({joined({topic, setup_.name}, " in "), std::move(figure), std::move(sentences), is_alarming});
   }
 
-  const Case* add_speed(const char* topic, const Race& race) {
+  std::string own_caveat(const Case& pick) const {
+    if (pick.quality.is_damaged()) return fmt::format("It is {}.", damage_clause(pick));
+    return pick.scores.empty() && main_measure(results_, setup_) ? "It was not scored." : "";
+  }
+
+  const Case* add_speed(const char* topic, const char* topic_if_alone, const Race& race) {
     const Ranking ranking = fastest_first(setup_, race);
     if (ranking.empty()) return nullptr;
     const Case& pick = recommended(ranking);
-    std::vector<std::string> level;
-    std::set<std::string> level_backends{pick.backend};
-    const Case* slower = nullptr;  // of another back end if there is one, else of another model
-    for (const Case* other : ranking) {
-      if (other == &pick || other->quality.damage > std::max(pick.quality.damage, Damage::slight)) continue;
-      if (race.is_level(pick, *other)) {
-        level.push_back(race.entry(*other));
-        level_backends.insert(other->backend);
-      } else if (!level_backends.contains(other->backend) ? !slower || level_backends.contains(slower->backend)
-                                                          : !slower && other->label != pick.label) {
-        slower = other;
-      }
-    }
-    std::vector<std::string> sentences{case_text(pick) +
-                                       (level.empty() ? "." : ", level within the noise with " + listed(level) + ".")};
-    sentences.push_back(own_caveat(pick));
-    if (pick.scores.empty() && main_measure(results_, setup_)) sentences.emplace_back("It was not scored.");
-    if (slower)
-      sentences.push_back(fmt::format("That is {}× as fast as {}.", number_text(race.speed(pick) / race.speed(*slower)),
-                                      race.entry(*slower)));
+    Ranking level{&pick}, slower;
+    for (const Case* other : ranking)
+      if (other != &pick && other->quality.damage <= std::max(pick.quality.damage, Damage::slight))
+        (race.is_level(pick, *other) ? level : slower).push_back(other);
+    std::vector<std::string> peers;
+    for (const Case* other : level | std::views::drop(1)) peers.push_back(race.entry(*other));
+
+    std::vector<std::string> sentences{
+        case_text(pick) + (peers.empty() ? "." : ", level within the noise with " + listed(peers) + "."),
+        own_caveat(pick)};
+
+    for (const Case* other : yardsticks(level, slower))
+      sentences.push_back(fmt::format("It is {}× as fast as {}.", number_text(race.speed(pick) / race.speed(*other)),
+                                      race.entry(*other)));
     if (const Case& first = *ranking[0]; !race.is_level(first, pick))
       sentences.push_back(fmt::format("{} is faster, but {}.", race.entry(first), damage_clause(first)));
-    add(ranking.size() > 1                 ? topic
-        : race.field == &Case::prompt_rate ? "Prompt"
-                                           : "Speed",
-        race.figure(pick), sentences, pick.quality.is_damaged());
+    add(ranking.size() > 1 ? topic : topic_if_alone, race.figure(pick), sentences, pick.quality.is_damaged());
     return &pick;
+  }
+
+  // What a user would otherwise run, each at its best: another back end, and the first model or else another one.
+  Ranking yardsticks(const Ranking& level, const Ranking& slower) const {
+    const auto is_new = [&](std::string Case::* field, const Case* each) {
+      return std::ranges::count(level, each->*field, field) == 0;
+    };
+    const Case* first = setup_.cases.data();
+    const auto backend = std::ranges::find_if(slower, [&](const Case* each) { return is_new(&Case::backend, each); });
+    const auto model = std::ranges::find_if(slower, [&](const Case* each) {
+      return is_new(&Case::label, each) && (each->label == first->label || !is_new(&Case::label, first));
+    });
+    Ranking found;
+    if (backend != slower.end()) found.push_back(*backend);
+    if (model != slower.end() && model != backend) found.push_back(*model);
+    return found;
   }
 
   // Of the fastest, if that has a score to tell, and otherwise of the best.
@@ -139,9 +154,10 @@ class SetupJudge {
                                are_level(score(subject), score(*rival))        ? "level within the noise with"
                                : lead(kind, score(subject), score(*rival)) > 0 ? "better than"
                                                                                : "worse than",
-                               variant_text(**rival), score_text(kind, score(*rival)));
+                               scored_text(**rival, score(*rival)), score_text(kind, score(*rival)));
     add(capitalized(kind.title), score_text(kind, score(subject)),
-        {fmt::format("{}, {}.", variant_text(*subject), basis_text(results_, results_.measures[*measure])),
+        {fmt::format("{}, {}.", scored_text(*subject, score(subject)),
+                     basis_text(results_, results_.measures[*measure])),
          own_caveat(*subject), comparison},
         subject->quality.is_damaged());
   }
@@ -153,14 +169,14 @@ class SetupJudge {
     const Case& smallest = *ranking.front();
     const Case& largest = *ranking.back();
     const auto entry = [](const Case& each) {
-      return fmt::format("{} ({})", model_text(each), size_text(*each.bytes));
+      return fmt::format("{}, at {}", model_text(each), size_text(*each.bytes));
     };
     std::vector<std::string> sentences{model_text(pick) + ".", own_caveat(pick)};
     if (pick.bytes < largest.bytes)
-      sentences.push_back(fmt::format("That is {}% of the size of {}.", number_text(100 * *pick.bytes / *largest.bytes),
-                                      entry(largest)));
+      sentences.push_back(
+          fmt::format("It is {}% of the size of {}.", number_text(100 * *pick.bytes / *largest.bytes), entry(largest)));
     if (smallest.bytes < pick.bytes)
-      sentences.push_back(fmt::format("{} is smaller, but {}.", entry(smallest), damage_clause(smallest)));
+      sentences.push_back(fmt::format("{}, is smaller, but {}.", entry(smallest), damage_clause(smallest)));
     add("Smallest", size_text(*pick.bytes), sentences, pick.quality.is_damaged());
   }
 
@@ -182,14 +198,15 @@ class SetupJudge {
                                                       : tally.slower);
     }
     for (const auto& [rival, tally] : tallies) {
-      const int pairs = tally.faster + tally.level + tally.slower;
-      const bool is_ahead = tally.faster >= tally.slower;
+      const int most = std::max({tally.faster, tally.level, tally.slower});
+      const std::string outcome = most == tally.level ? "level" : (most == tally.faster ? backend : rival) + " faster";
       add(fmt::format("{} against {}", backend, rival),
-          tally.faster == tally.slower
-              ? "level"
-              : fmt::format("{} in {} of {}", is_ahead ? backend : rival, std::max(tally.faster, tally.slower), pairs),
-          {fmt::format("With the same model and batch size, {} is faster in {}, {} in {}, and they are level in {}.",
-                       backend, counted(tally.faster, "case"), rival, tally.slower, tally.level)});
+          most > tally.level && tally.faster == tally.slower
+              ? "even"
+              : fmt::format("{} in {} of {}", outcome, most, tally.faster + tally.level + tally.slower),
+          {"With the same model and batch size.",
+           fmt::format("{} is faster in {}, {} in {}, and they are level in {}.", backend,
+                       counted(tally.faster, "case"), rival, tally.slower, tally.level)});
     }
   }
 
@@ -208,7 +225,7 @@ void add_troubles(const Results& results, std::vector<Finding>& findings) {
   for (const auto& [topic, names] : {std::pair{"Slower than the baseline", &regressed}, {"Failed", &failed}})
     if (!names->empty())
       findings.push_back(
-          {topic, fmt::format("{} of {}", names->size(), counted(cases.size(), "case")), listed(*names) + ".", true});
+          {topic, fmt::format("{} of {}", names->size(), counted(cases.size(), "case")), {listed(*names) + "."}, true});
 }
 
 Finding verdict_of(const Results& results, const Quantization& quantization) {
@@ -216,8 +233,10 @@ Finding verdict_of(const Results& results, const Quantization& quantization) {
   const bool is_damaged = std::ranges::any_of(all_cases(results), [&](const Case* each) {
     return each->model == quantization.model && each->quality.is_damaged();
   });
-  return {"Verdict", quantization.verdict.substr(0, end),
-          results.labels.at(quantization.model) + quantization.verdict.substr(end) + ".", is_damaged};
+  return {"Verdict",
+          quantization.verdict.substr(0, end),
+          {results.labels.at(quantization.model) + quantization.verdict.substr(end) + "."},
+          is_damaged};
 }
 
 }  // namespace
@@ -229,12 +248,12 @@ std::vector<Finding> conclude(const Results& results) {
   for (const Setup& setup : results.setups)
     std::ranges::move(SetupJudge(results, setup).findings(), std::back_inserter(findings));
   add_troubles(results, findings);
-  if (findings.empty()) findings.push_back({"Conclusion", "none", "The files hold no speeds or scores.", true});
+  if (findings.empty()) findings.push_back({"Conclusion", "none", {"The files hold no speeds or scores."}, true});
   return findings;
 }
 
 std::string finding_text(const Finding& finding) {
-  return fmt::format("{}: {}. {}", finding.topic, finding.figure, finding.text);
+  return fmt::format("{}: {}. {}", finding.topic, finding.figure, joined(finding.sentences, " "));
 }
 
 }  // namespace planish::report

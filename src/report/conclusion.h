@@ -10,12 +10,12 @@ inline constexpr double kAssumedSpread = 0.05;
 struct Finding {
   std::string topic;
   std::string figure;
-  std::string text;
+  std::vector<std::string> sentences;  ///< The first says whose figure it is.
   bool is_alarming = false;
 };
 
 std::vector<Finding> conclude(const Results& results);
-/// "Topic: figure. Text"
+/// On one line.
 std::string finding_text(const Finding& finding);
 
 }  // namespace planish::report

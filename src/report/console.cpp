@@ -24,7 +24,10 @@ std::string console_table(const Table& table) {
 
 std::string console_text(const Content& content) {
   std::string text;
-  for (const Finding& finding : content.findings) text += finding_text(finding) + "\n";
+  for (const Finding& finding : content.findings) {
+    text += fmt::format("{}: {}\n", finding.topic, finding.figure);
+    for (const std::string& sentence : finding.sentences) text += fmt::format("  {}\n", sentence);
+  }
   for (const Table& table : content.tables) text += fmt::format("\n{}\n{}", table.caption, console_table(table));
   if (!content.notes.empty() || !content.key.empty()) text += "\n";
   for (const std::vector<Note>* notes : {&content.notes, &content.key})

@@ -107,9 +107,12 @@ class Composer {
     for (const ScoreKind& kind : kScoreKinds) {
       for (const size_t index : used) {
         if (results_.measures[index].kind != &kind) continue;
+        const bool is_detail = index != main && std::ranges::all_of(setup.cases, [&](const Case& each) {
+                                 return !score_of(each, index) || score_of(each, *main);
+                               });
         const std::string basis = basis_text(results_, results_.measures[index]);
         const size_t note = note_number("scored " + basis);
-        table.add({capitalized(kind.title), fmt::format("note {}", note), false, index != main}, [&](const Case& each) {
+        table.add({capitalized(kind.title), fmt::format("note {}", note), false, is_detail}, [&](const Case& each) {
           const Score* score = score_of(each, index);
           return score ? Cell{score_text(kind, *score), score->value} : Cell{};
         });

@@ -15,7 +15,7 @@ size_t unsafe_prefix(std::string_view text) {
     return text.substr(0, first.size()) >= first && text.substr(0, first.size()) <= last;
   };
   if (is_between("\xc2\x80", "\xc2\x9f")) return 2;
-  // NOLINTNEXTLINE(misc-misleading-bidirectional)
+
   return is_between("\xe2\x80\xa8", "\xe2\x80\xae") || is_between("\xe2\x81\xa6", "\xe2\x81\xa9") ||
                  is_between("\xef\xbf\xbe", "\xef\xbf\xbf")
              ? 3

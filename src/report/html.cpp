@@ -12,14 +12,17 @@ std::string element(std::string_view tag, std::string_view text) {
 }
 
 std::string html_findings(const Content& content) {
-  std::string html = "<div class=\"findings\">\n";
-  for (const Finding& finding : content.findings)
-    html += fmt::format("<article{}>{}{}{}</article>\n", finding.is_alarming ? " class=\"alarming\"" : "",
-                        element("h3", finding.topic), element("strong", finding.figure), element("p", finding.text));
-  html += "</div>\n";
+  std::string html;
   for (const std::string& warning : content.warnings)
     html += fmt::format("<p class=\"warning\"><b>Warning:</b> {}</p>\n", markup_escaped(warning));
-  return html;
+  html += "<div class=\"findings\">\n";
+  for (const Finding& finding : content.findings) {
+    std::string sentences;
+    for (const std::string& sentence : finding.sentences) sentences += element("p", sentence);
+    html += fmt::format("<article{}>{}{}{}</article>\n", finding.is_alarming ? " class=\"alarming\"" : "",
+                        element("h3", finding.topic), element("strong", finding.figure), sentences);
+  }
+  return html + "</div>\n";
 }
 
 // Drawn twice, since a wide chart would shrink to unreadable text on a phone.

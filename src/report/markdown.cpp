@@ -51,7 +51,7 @@ std::string markdown_page(const Content& content, const std::vector<const Chart*
   std::string text = fmt::format("# {}\n\n## Conclusion\n\n", markdown_escaped(content.title));
   for (const Finding& finding : content.findings)
     text += fmt::format("- **{}: {}.** {}\n", markdown_escaped(finding.topic), markdown_escaped(finding.figure),
-                        markdown_escaped(finding.text));
+                        markdown_escaped(joined(finding.sentences, " ")));
   for (const std::string& warning : content.warnings)
     text += fmt::format("\n> **Warning:** {}\n", markdown_escaped(warning));
   text += charts.empty() ? "\n" : "\n## Charts\n\n";

@@ -54,8 +54,7 @@ class Merger {
     // Before eval's scores replace these, so that those from another back end cannot hide a fault of this one.
     judge_quality(results_);
     for (const FileResults& file : files_)
-      if (file.kind == ResultKind::eval)
-        for (const FileCase& scored : file.cases) add_scored(file, scored.measured);
+      if (file.kind == ResultKind::eval) add_scored(file);
     judge_quality(results_);
     drop_redundant_scores(results_);
     describe_setups();
@@ -111,7 +110,10 @@ class Merger {
       });
       if (peer == file.cases.end()) peer = std::ranges::find_if(file.cases, has_run);
       const FileCase& placed = has_run(each) || peer == file.cases.end() ? each : *peer;
-      add_case(setup_for(machine_of_.at(&file), placed.workload, placed.unit), each.measured, file);
+      Case measured = each.measured;
+      if (measured.precision.empty() && placed.measured.model == measured.model)
+        measured.precision = placed.measured.precision;
+      add_case(setup_for(machine_of_.at(&file), placed.workload, placed.unit), std::move(measured), file);
     }
   }
 
@@ -127,7 +129,30 @@ class Merger {
     setup.cases.push_back(std::move(each));
   }
 
-  void add_scored(const FileResults& file, const Case& scored) {
+  void add_scored(const FileResults& file) {
+    std::vector<Case> untimed;
+    for (const FileCase& scored : file.cases)
+      if (!join_scores(file, scored.measured)) untimed.push_back(scored.measured);
+    for (const Case& each : untimed) add_case(setup_for_untimed(each), each, file);
+  }
+
+  // Beside cases that it can be compared with.
+  Setup& setup_for_untimed(const Case& untimed) {
+    for (Setup& setup : results_.setups)
+      for (const Case& each : setup.cases)
+        if (!untimed.scores.empty() && each.scores.contains(untimed.scores.begin()->first)) return setup;
+    return results_.setups.size() == 1 ? results_.setups[0] : setup_for({}, "", "");
+  }
+
+  // Whether the case already has these scores from a third back end.
+  static bool is_borrowed(const Case& each, const Case& scored) {
+    return std::ranges::all_of(scored.scores, [&](const auto& entry) {
+      const Score* score = score_of(each, entry.first);
+      return score && score->is_from_eval;
+    });
+  }
+
+  bool join_scores(const FileResults& file, const Case& scored) {
     bool has_joined = false;
     bool has_changed = false;
     for (Case* each : all_cases(results_)) {
@@ -135,7 +160,7 @@ class Merger {
       if (each->backend == scored.backend) {
         each->quality = {};
         has_changed |= each->bytes && scored.bytes && each->bytes != scored.bytes;
-      } else if (evaluated_.contains({each->model, each->backend})) {
+      } else if (evaluated_.contains({each->model, each->backend}) || is_borrowed(*each, scored)) {
         continue;
       } else if (!scored.backend.empty()) {
         each->notes.push_back("eval's scores were measured on " + scored.backend);
@@ -148,7 +173,7 @@ class Merger {
     if (has_changed)
       results_.warnings.push_back(fmt::format("{} has another size in {}, so its scores may be those of another file.",
                                               scored.model, file.name));
-    if (!has_joined) add_case(results_.setups.size() == 1 ? results_.setups[0] : setup_for({}, "", ""), scored, file);
+    return has_joined;
   }
 
   void describe_setups() {

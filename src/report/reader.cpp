@@ -52,7 +52,7 @@ class FileReader {
       read_quantize();
     else
       read_list();
-    if (const std::string data = top_.text("data"); !data.empty()) read_.origin += "; scored on " + data;
+    if (!data_.empty()) read_.origin += "; scored on " + data_;
     read_.faulty_fields.assign(faulty_.begin(), faulty_.end());
     return std::move(read_);
   }
@@ -89,7 +89,7 @@ class FileReader {
       const Fields fields = top_.item(item);
       Case each{.model = model_name(fields.text("model")),
                 .precision = fields.text("precision"),
-                .backend = (is_bench ? fields : top_).text("backend"),
+                .backend = is_bench ? fields.text("backend") : backend_,
                 .error = fields.text("error"),
                 .notes = fields.texts("notes"),
                 .batch = fields.number("batch", 1),
@@ -133,15 +133,15 @@ class FileReader {
       const std::string field = prefix + kind.field;
       const Figure value = fields.number(field, kind.least, kind.most);
       if (!value) continue;
-      const Measure measure = kind.of_reference ? Measure{&kind, top_.text("data"), read_.reference, {}}
-                                                : Measure{&kind, top_.text("data"), "", fields.positive("count")};
+      const Measure measure = kind.of_reference ? Measure{&kind, data_, read_.reference, {}}
+                                                : Measure{&kind, data_, "", fields.positive("count")};
       const size_t index = std::ranges::find(measures_, measure) - measures_.begin();
       if (index == kMostMeasures)
         fail("with {} there are more than {} kinds of score and data. Report on fewer.", read_.name, kMostMeasures);
       if (index == measures_.size()) measures_.push_back(measure);
       each.scores[index] = {*value, fields.number(field + "_stderr", 0, kind.most).value_or(0),
-                            each.model == read_.reference && value == kind.of_reference,
-                            read_.kind == ResultKind::eval};
+                            each.model == read_.reference && value == kind.of_reference, read_.kind == ResultKind::eval,
+                            each.backend};
     }
   }
 
@@ -164,7 +164,7 @@ class FileReader {
   void read_side(const std::string& model, const std::string& prefix) {
     Case each{.model = model,
               .precision = top_.text(prefix + "precision"),
-              .backend = top_.text("backend"),
+              .backend = backend_,
               .batch = 1,
               .bytes = top_.positive(prefix + "bytes"),
               .bits_per_weight = top_.positive(prefix + "bits_per_weight"),
@@ -181,6 +181,8 @@ class FileReader {
 
   std::set<std::string> faulty_;
   Fields top_;
+  std::string data_ = top_.text("data");
+  std::string backend_ = top_.text("backend");
   std::vector<Measure>& measures_;
   FileResults read_;
 };

@@ -15,15 +15,17 @@ constexpr const char* kMarkdownFile = "report.md";
 class ReportFolder {
  public:
   ReportFolder(Path path, std::vector<std::string> keep) : path_(std::move(path)), keep_(std::move(keep)) {
+    if (path_.empty()) fail<UsageError>("the report's folder has no name. Give one.");
     std::error_code error;
-    for (Path part = path_;
-         part.has_relative_path() && !std::filesystem::exists(std::filesystem::symlink_status(part, error));
-         part = part.parent_path())
-      made_.push_back(part);
-    std::filesystem::create_directories(path_, error);
+    Path partial;
+    for (const Path& part : path_) {
+      partial /= part;
+      if (std::filesystem::create_directory(partial, error)) made_.push_front(partial);
+      if (error) break;
+    }
     if (!error) return;
     remove_empty();
-    fail("cannot make the folder '{}': {}. Choose another one.", path_.string(), error.message());
+    fail("cannot make the folder {}: {}. Choose another one.", path_.string(), error.message());
   }
   ReportFolder(const ReportFolder&) = delete;
   ReportFolder& operator=(const ReportFolder&) = delete;
@@ -58,7 +60,7 @@ class ReportFolder {
 
   Path path_;
   std::vector<std::string> keep_;
-  std::vector<Path> made_;  // the deepest first
+  std::deque<Path> made_;  // the deepest first
   std::deque<OutputFile> files_;
 };
 

@@ -48,6 +48,7 @@ struct Score {
   double error = 0;
   bool is_reference = false;
   bool is_from_eval = false;
+  std::string backend;  ///< Not the case's own, if eval ran only on another.
 };
 
 enum class Damage { unknown, slight, noticeable, bad };

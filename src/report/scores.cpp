@@ -92,7 +92,7 @@ void complete_scores(Results& results) {
         cases, [&](const Case* each) { return each->scores.contains(index) && each->scores.at(index).is_from_eval; });
     for (Case* each : cases)
       if (measure.kind->of_reference && each->model == measure.reference && each->error.empty())
-        each->scores.emplace(index, Score{*measure.kind->of_reference, 0, true, is_from_eval});
+        each->scores.emplace(index, Score{*measure.kind->of_reference, 0, true, is_from_eval, each->backend});
     ++index;
   }
 }
@@ -123,15 +123,16 @@ void judge_quality(Results& results) {
 void drop_redundant_scores(Results& results) {
   const std::vector<Case*> cases = all_cases(results);
   for (size_t measure = 0; measure < results.measures.size(); ++measure) {
-    const auto is_needed_by = [&](const Case* each) {
+    bool is_telling = false, is_replaced = true;
+    for (const Case* each : cases) {
       const Score* score = score_of(*each, measure);
-      if (!score || score->is_reference) return false;
-      return score->is_from_eval || std::ranges::none_of(each->scores, [&](const auto& other) {
-               return other.second.is_from_eval && !other.second.is_reference &&
-                      results.measures[other.first].kind == results.measures[measure].kind;
-             });
-    };
-    if (std::ranges::none_of(cases, is_needed_by))
+      if (!score) continue;
+      is_telling |= !score->is_reference;
+      is_replaced &= !score->is_from_eval && std::ranges::any_of(each->scores, [&](const auto& other) {
+        return other.second.is_from_eval && results.measures[other.first].kind == results.measures[measure].kind;
+      });
+    }
+    if (!is_telling || is_replaced)
       for (Case* each : cases) each->scores.erase(measure);
   }
 }

@@ -42,7 +42,7 @@ std::vector<Point> points_of(const Setup& setup, size_t measure) {
     if (!score || !each.bytes) continue;
     std::vector<Point>& known = by_model[each.label];
     if (std::ranges::none_of(known, [&](const Point& point) {
-          return point.of->backend == each.backend ||
+          return point.score.backend == score->backend ||
                  (is_same_size(*point.of, each) && point.of->quality.damage == each.quality.damage &&
                   (are_level(point.score, *score) || std::abs(point.score.value - score->value) < kInvisible));
         }))
@@ -51,7 +51,8 @@ std::vector<Point> points_of(const Setup& setup, size_t measure) {
   std::vector<Point> points;
   for (const auto& [label, known] : by_model)
     for (const Point& point : known)
-      points.push_back({point.of, point.score, known.size() > 1 ? variant_text(*point.of) : model_text(*point.of)});
+      points.push_back(
+          {point.of, point.score, known.size() > 1 ? scored_text(*point.of, point.score) : model_text(*point.of)});
   std::ranges::stable_sort(points, {}, [](const Point& point) { return point.of->bytes; });
   return points;
 }
@@ -90,7 +91,7 @@ std::vector<std::string> remove_outliers(std::vector<Point>& points, const Score
 
 // Puts the name in the nearest free place, with a line to its point if that is far.
 bool place_name(Canvas& canvas, const Point& point, const Area& plot, std::vector<Area>& taken) {
-  constexpr double kHalfLine = 8, kNear = 9;
+  constexpr double kHalfLine = 8, kNear = 9, kGap = 8;
   constexpr std::array<std::pair<int, int>, 8> kDirections{
       {{1, 0}, {-1, 0}, {1, -1}, {1, 1}, {-1, -1}, {-1, 1}, {0, -1}, {0, 1}}};
   const std::string name = fitted(point.name, 0.62 * (plot.right - plot.left));
@@ -103,7 +104,7 @@ bool place_name(Canvas& canvas, const Point& point, const Area& plot, std::vecto
       const Area area{left, y - kHalfLine, left + width, y + kHalfLine};
       if (!plot.holds(area) || std::ranges::any_of(taken, [&](const Area& other) { return area.meets(other); }))
         continue;
-      taken.push_back(area);
+      taken.push_back({area.left - kGap, area.top, area.right + kGap, area.bottom});
       if (down || step)
         canvas.backdrop_line(point.x, point.y, x - 2 * across, across ? y : y - down * kHalfLine, "leader");
       canvas.text(x, y, name, across > 0 ? "halo" : across < 0 ? "halo end" : "halo middle");
@@ -122,6 +123,15 @@ size_t name_points(Canvas& canvas, std::vector<Point> points, const Area& plot) 
   for (const Point& point : points)
     taken.push_back({point.x - kRadius, point.y - kRadius, point.x + kRadius, point.y + kRadius});
   std::ranges::stable_partition(points, &Point::is_best);
+  // Names also keep off the line that joins the best.
+  for (size_t index = 1; index < std::min(points.size(), kMostNames) && points[index].is_best; ++index) {
+    const Point &from = points[index - 1], &to = points[index];
+    const int steps = static_cast<int>(std::hypot(to.x - from.x, to.y - from.y) / kRadius);
+    for (int step = 1; step < steps; ++step) {
+      const double x = std::lerp(from.x, to.x, 1.0 * step / steps), y = std::lerp(from.y, to.y, 1.0 * step / steps);
+      taken.push_back({x, y, x, y});
+    }
+  }
   size_t unnamed = points.size();
   for (size_t index = 0; index < std::min(points.size(), kMostNames); ++index)
     unnamed -= place_name(canvas, points[index], plot, taken) ? 1 : 0;
@@ -137,7 +147,7 @@ Area plot_points(Canvas& canvas, std::vector<Point>& points, const ScoreKind& ki
     most = std::max(most, point.score.value + point.score.error);
   }
   const double slack = most > least ? 0.08 * (most - least) : 0.01 * std::abs(most);
-  Area plot{0, canvas.y() + 16, canvas.right() - 8, canvas.y() + std::min(240 + 8.0 * std::ssize(points), 480.0)};
+  Area plot{0, canvas.y() + 20, canvas.right() - 8, canvas.y() + std::min(240 + 8.0 * std::ssize(points), 480.0)};
   const Axis scores(bounded(least - slack), bounded(most + slack), plot.bottom, plot.top, 36);
   plot.left = canvas.vertical_axis(scores, plot.right);
   const SizeUnit unit = size_unit_for(*points.back().of->bytes);
@@ -161,7 +171,7 @@ Area plot_points(Canvas& canvas, std::vector<Point>& points, const ScoreKind& ki
                    fmt::format("{}: {}, {}", point.name, size_text(*point.of->bytes), score_text(kind, point.score)));
   canvas.advance(plot.bottom + 4 - canvas.y());
   canvas.horizontal_axis(sizes, fmt::format("file size, {}", unit.name));
-  return {plot.left + 2, plot.top - 10, canvas.right() + 8, plot.bottom + 6};
+  return {plot.left + 2, plot.top - 16, canvas.right() + 8, plot.bottom + 8};
 }
 
 void draw_panel(Canvas& canvas, const Results& results, const Setup& setup, size_t measure, std::vector<Point> points) {

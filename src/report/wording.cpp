@@ -95,10 +95,13 @@ std::string model_text(const Case& each) {
   return precision.empty() ? each.label : fmt::format("{} ({})", each.label, precision);
 }
 
-std::string variant_text(const Case& each) { return joined({model_text(each), each.backend}, " on "); }
+std::string scored_text(const Case& each, const Score& score) {
+  return joined({model_text(each), score.backend}, " on ");
+}
 
 std::string case_text(const Case& each) {
-  return joined({variant_text(each), each.batch ? whole_text(*each.batch) : ""}, " at batch ");
+  return joined({joined({model_text(each), each.backend}, " on "), each.batch ? whole_text(*each.batch) : ""},
+                " at batch ");
 }
 
 std::string basis_text(const Results& results, const Measure& measure) {

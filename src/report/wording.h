@@ -32,8 +32,8 @@ std::string markup_escaped(std::string_view text);
 std::string untold_precision(const Case& each);
 /// "bert.onnx (int8)"
 std::string model_text(const Case& each);
-/// "bert.onnx (int8) on ort"
-std::string variant_text(const Case& each);
+/// "bert.onnx (int8) on ort", for the back end that gave the score.
+std::string scored_text(const Case& each, const Score& score);
 /// "bert.onnx (int8) on ort at batch 8"
 std::string case_text(const Case& each);
 /// "on sst2.tsv (n = 872)", "against bert on sst2.tsv"
