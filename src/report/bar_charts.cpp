@@ -25,9 +25,13 @@ struct BarGroup {
 };
 
 // The same in every report. Each bar also names its back end, so nothing depends on telling colours apart.
-std::string back_end_colour(const std::string& backend) {
-  static const std::map<std::string, int> colours{{"cpu", 1}, {"ort", 2}, {"cuda", 3}, {"ort-cuda", 4}, {"trt", 5}};
-  return fmt::format("fill colour{}", colours.contains(backend) ? colours.at(backend) : 0);
+LegendEntry back_end_key(const std::string& backend) {
+  static const std::map<std::string, LegendEntry> known{{"cpu", {"cpu: planish", "fill colour1"}},
+                                                        {"ort", {"ort: ONNX Runtime", "fill colour2"}},
+                                                        {"cuda", {"cuda: planish", "fill colour3"}},
+                                                        {"ort-cuda", {"ort-cuda: ONNX Runtime", "fill colour4"}},
+                                                        {"trt", {"trt: TensorRT", "fill colour5"}}};
+  return known.contains(backend) ? known.at(backend) : LegendEntry{backend, "fill colour0"};
 }
 
 std::string bar_detail(const Bar& bar) {
@@ -46,12 +50,12 @@ double bar_reach(const Bar& bar) { return bar.value * (1 + std::min(bar.spread, 
 class BarPanel {
  public:
   BarPanel(Canvas& canvas, const Setup& setup, const std::vector<BarGroup>& groups) : canvas_(canvas) {
-    std::map<std::string, std::string> colours;
+    std::set<std::string> backends;
     bool has_damage = false;
     double names = 0;
     for (const BarGroup& group : groups) {
       for (const Bar& bar : group.bars) {
-        if (bar.is_of_back_end && !bar.of->backend.empty()) colours[bar.of->backend] = back_end_colour(bar.of->backend);
+        if (bar.is_of_back_end && !bar.of->backend.empty()) backends.insert(bar.of->backend);
         has_damage |= bar.of->quality.is_damaged();
         names = std::max(names, text_width(bar.of->label + bar_detail(bar)));
       }
@@ -61,8 +65,7 @@ class BarPanel {
 
     canvas.paragraph(joined({capitalized(setup.name), setup.description}, ": "));
     std::vector<LegendEntry> legend;
-    legend.reserve(colours.size() + 1);
-    for (const auto& [backend, colour] : colours) legend.push_back({backend, colour});
+    std::ranges::transform(backends, std::back_inserter(legend), back_end_key);
     if (has_damage) legend.push_back({"lost accuracy", "fill colour0 hollow"});
     canvas.legend(legend);
   }
@@ -107,7 +110,7 @@ class BarPanel {
     const double reach = axis.at(bar_reach(bar) / unit);
     canvas_.box(
         left_, y - kThickness / 2, std::max(end - left_, 1.0), kThickness,
-        back_end_colour(bar.is_of_back_end ? bar.of->backend : "") + (bar.of->quality.is_damaged() ? " hollow" : ""),
+        back_end_key(bar.is_of_back_end ? bar.of->backend : "").style + (bar.of->quality.is_damaged() ? " hollow" : ""),
         bar.is_of_back_end ? case_text(*bar.of) : model_text(*bar.of));
     if (bar.spread > 0) canvas_.line(2 * end - reach, y, reach, y, "whisker");
     canvas_.text(reach + 6, y, bar.figure, "halo", bar_remark(bar));
@@ -135,9 +138,13 @@ std::vector<BarGroup> by_batch(const Setup& setup, Figure Case::* field, std::st
   return groups;
 }
 
-void explain_whiskers(Canvas& canvas, const Setup& setup) {
+void add_footnotes(Canvas& canvas, const Setup& setup) {
   if (std::ranges::any_of(setup.cases, [](const Case& each) { return each.spread > 0; }))
     canvas.paragraph("The line at the end of a bar is its noise. Bars whose lines overlap are level.");
+  std::vector<std::string> failed;
+  for (const Case& each : setup.cases)
+    if (!each.error.empty()) failed.push_back(case_text(each));
+  if (!failed.empty()) canvas.paragraph("Failed: " + listed(failed) + ".");
 }
 
 // A model's size is named by back end only where it differs between them, as after an export.
@@ -161,7 +168,7 @@ bool draw_throughput(const Results& results, Canvas& canvas) {
     if (groups.empty()) continue;
     if (std::exchange(has_drawn, true)) canvas.divide();
     BarPanel(canvas, setup, groups).draw(groups, setup.unit + ", higher is better");
-    explain_whiskers(canvas, setup);
+    add_footnotes(canvas, setup);
   }
   return has_drawn;
 }
@@ -176,7 +183,7 @@ bool draw_latency(const Results& results, Canvas& canvas) {
     BarPanel panel(canvas, setup, groups);
     // On one axis, the largest batch would leave no length to the smallest.
     for (const BarGroup& group : groups) panel.draw({group}, fmt::format("median ms a {}, lower is better", what));
-    explain_whiskers(canvas, setup);
+    add_footnotes(canvas, setup);
   }
   return has_drawn;
 }

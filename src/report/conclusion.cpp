@@ -149,7 +149,7 @@ class SetupJudge {
     const Case* subject = std::ranges::count(ranking, fastest) ? fastest : ranking[0];
     const auto rival = std::ranges::find_if(ranking, [&](const Case* each) { return each->model != subject->model; });
     std::string comparison;
-    if (rival != ranking.end() && !(kind.of_reference && subject == fastest))
+    if (rival != ranking.end() && (!kind.of_reference || subject != fastest))
       comparison = fmt::format("That is {} {} ({}).",
                                are_level(score(subject), score(*rival))        ? "level within the noise with"
                                : lead(kind, score(subject), score(*rival)) > 0 ? "better than"
@@ -192,6 +192,8 @@ class SetupJudge {
     for (const Case& each : setup_.cases) {
       const auto pair = own.find({each.label, each.batch});
       if (!each.throughput || each.backend == backend || pair == own.end()) continue;
+      // A back end that gets the wrong answer has not done the same work.
+      if ((each.quality.damage == Damage::bad) != (pair->second->quality.damage == Damage::bad)) continue;
       Tally& tally = tallies[each.backend];
       ++(race.is_level(*pair->second, each)           ? tally.level
          : pair->second->throughput > each.throughput ? tally.faster

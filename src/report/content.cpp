@@ -90,7 +90,7 @@ class Composer {
     table.add_figure({"First token", "ms"}, &Case::first_token_ms);
     table.add_figure({.title = "Load", .unit = "ms", .is_detail = true}, &Case::load_ms);
     table.add_figure({"Size"}, &Case::bytes, size_text);
-    table.add_figure({"Bits", "a weight"}, &Case::bits_per_weight);
+    table.add_figure({"Bits", "per weight"}, &Case::bits_per_weight);
     table.add_figure({"Memory", "peak"}, &Case::peak_bytes, size_text);
     add_scores(setup, table);
     table.add_figure({"Time", "vs baseline"}, &Case::baseline_change,
@@ -146,7 +146,7 @@ class Composer {
     table.add_text("Layer", &Layer::name);
     table.add_text("Type", &Layer::type);
     table.add_figure({"Weights"}, &Layer::weights, whole_text);
-    table.add_figure({"Bits", "a weight"}, &Layer::bits);
+    table.add_figure({"Bits", "per weight"}, &Layer::bits);
     table.add_figure({"Rounding error", "of the RMS"}, &Layer::error,
                      [](double error) { return number_text(100 * error) + "%"; });
     return table.take();

@@ -20,12 +20,16 @@ struct LayerPlot {
 
 void plot_layers(Canvas& canvas, const std::vector<Layer>& layers, const LayerPlot& plot) {
   const size_t count = layers.size();
-  std::vector<double> columns(std::min(count, kMostLayerColumns));
+  const size_t columns = std::min(count, kMostLayerColumns);
+  std::vector<double> means(columns), peaks(columns), members(columns);
   for (size_t index = 0; index < count; ++index) {
-    double& column = columns[index * columns.size() / count];
-    column = std::max(column, plot.scale * (layers[index].*plot.field).value_or(0));
+    const Figure value = layers[index].*plot.field;
+    if (!value) continue;
+    const size_t column = index * columns / count;
+    means[column] += (plot.scale * *value - means[column]) / ++members[column];
+    peaks[column] = std::max(peaks[column], plot.scale * *value);
   }
-  const double most = std::ranges::max(columns);
+  const double most = std::ranges::max(peaks);
   if (most == 0) return;
 
   canvas.advance(8);
@@ -33,15 +37,19 @@ void plot_layers(Canvas& canvas, const std::vector<Layer>& layers, const LayerPl
   const double bottom = canvas.y() + 150, right = canvas.right() - 8;
   const Axis values(0, most, bottom, canvas.y() + 14, 26);
   const double left = canvas.vertical_axis(values, right, 28);
-  const double pitch = std::min((right - left) / static_cast<double>(columns.size()), 60.0);
+  const double pitch = std::min((right - left) / static_cast<double>(columns), 60.0);
   const double gap = pitch > 4 ? 0.2 * pitch : 0;
-  std::string steps;
-  for (size_t index = 0; index < columns.size(); ++index)
-    steps += fmt::format("M{:.2f} {:.1f}V{:.1f}h{:.2f}V{:.1f}z", left + static_cast<double>(index) * pitch + gap / 2,
-                         bottom, values.at(columns[index]), pitch - gap, bottom);
-  canvas.path(steps, plot.style);
+  const auto outline = [&](const std::vector<double>& heights) {
+    std::string steps;
+    for (size_t index = 0; index < columns; ++index)
+      steps += fmt::format("M{:.2f} {:.1f}V{:.1f}h{:.2f}V{:.1f}z", left + static_cast<double>(index) * pitch + gap / 2,
+                           bottom, values.at(heights[index]), pitch - gap, bottom);
+    return steps;
+  };
+  if (count > columns) canvas.path(outline(peaks), fmt::format("{} pale", plot.style));
+  canvas.path(outline(means), plot.style);
   canvas.advance(bottom - canvas.y());
-  const double half_layer = pitch * static_cast<double>(columns.size()) / static_cast<double>(2 * count);
+  const double half_layer = pitch * static_cast<double>(columns) / static_cast<double>(2 * count);
   canvas.horizontal_axis(Axis::counting(count, left + half_layer, left + (2.0 * count - 1) * half_layer),
                          "layer, in the model's order");
 }
@@ -75,7 +83,8 @@ bool draw_layers(const Results& results, Canvas& canvas) {
     plot_layers(canvas, layers, {&Layer::error, 100, "Rounding error, in % of the weight's RMS", "area colour2"});
     if (const Layer& worst = *std::ranges::max_element(layers, {}, &Layer::error); worst.error > 0)
       canvas.paragraph(fmt::format("The largest error is {}%, in {}.", number_text(100 * *worst.error), worst.name));
-    if (layers.size() > kMostLayerColumns) canvas.paragraph("Each column shows the highest of neighbouring layers.");
+    if (layers.size() > kMostLayerColumns)
+      canvas.paragraph("A column shows the mean of neighbouring layers, and their highest in a paler colour.");
   }
   return has_drawn;
 }

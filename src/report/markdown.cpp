@@ -25,7 +25,8 @@ std::string markdown_table(const Table& table) {
   constexpr size_t kMostRows = 2000;  // GitHub shows no file of much more
   std::string titles = "|", rule = "|";
   for (const Column& column : table.columns) {
-    titles += fmt::format(" {} |", markdown_escaped(joined({column.title, column.unit}, ", ")));
+    titles +=
+        fmt::format(" {} |", markdown_escaped(column.title + (column.unit.empty() ? "" : " (" + column.unit + ")")));
     rule += column.is_text ? "---|" : "--:|";
   }
   std::string text = titles + "\n" + rule + "\n";

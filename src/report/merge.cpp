@@ -186,6 +186,7 @@ class Merger {
     }
     if (machines_.size() > 1) {
       std::vector<std::string> each;
+      each.reserve(machines_.size());
       for (const auto& [machine, file] : machines_) each.push_back(fmt::format("{} ({})", file, machine_text(machine)));
       results_.warnings.push_back(
           fmt::format("the machines differ: {}. Speeds are compared only within one machine.", listed(each)));

@@ -61,12 +61,13 @@ def test_every_format_leads_with_the_same_conclusion(report):
 def test_each_chart_stands_alone(report):
     made = report(thirty_results())
     for chart, wanted in {
-        "throughput.svg": {"Throughput by batch size", "cpu", "ort", "Batch 32", "samples/s, higher is better"},
-        "latency.svg": {"Latency by batch size", "cpu", "ort", "Batch 8", "median ms a run, lower is better"},
+        "throughput.svg": {"Throughput by batch size", "cpu: planish", "Batch 32", "samples/s, higher is better"},
+        "latency.svg": {"Latency by batch size", "ort: ONNX Runtime", "Batch 8", "median ms a run, lower is better"},
         "size.svg": {"Size and memory", "File size", "438 MB", "MB, lower is better"},
         "accuracy.svg": {"Accuracy against size", "Accuracy in %, higher is better", "file size, MB"},
     }.items():
         assert wanted <= set(made.labels(chart))
+    assert "Failed: net-int2.onnx on ort at batch 32." in made.labels("throughput.svg")
     # The wider floats are no more accurate, within the error, and int2 is of no use.
     assert made.best_trade_offs() == ["net-int4.onnx, changed", "net-int8.onnx"]
 
@@ -166,6 +167,7 @@ def test_scores_from_another_back_end_hide_no_damage(report):
     timed = bench(case("a", 50), case("b", 100, relative_error=0.01), case("b", 900, "ort", relative_error=0.9))
     findings = report(timed, evaluation({"model": "b", "relative_error": 0.01}, reference="a")).findings
     assert "b on ort at batch 1 (900 samples/s) is faster, but badly damaged" in findings["Fastest"]
+    assert "cpu against ort" not in findings
 
 
 def test_scores_on_other_data_share_no_axis(report):

@@ -35,7 +35,7 @@ def browse(folder, frames, *flags):
     (folder / "frames.html").write_text(f"<!DOCTYPE html><script>{probe}</script><body>{markup}</body>")
     command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking", "--hide-scrollbars"]
     command += ["--allow-file-access-from-files", f"--user-data-dir={folder}/profile", *flags]
-    command += ["--dump-dom", (folder / "frames.html").as_uri()]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom", (folder / "frames.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600).stdout
     return dict(zip(frames, json.loads(html.unescape(re.search("<body>(.*)</body>", page)[1])), strict=True))
 
