@@ -38,6 +38,8 @@ struct Scores {
   /// figures are on the reference's tokens.
   std::optional<Differences> token_differences;
   std::optional<Differences> template_differences;
+  uint64_t bytes = 0;
+  std::string precision;
 };
 
 struct EvaluateOptions {

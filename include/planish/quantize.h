@@ -11,10 +11,10 @@ namespace planish {
 /// An empty string or a 0 asks for the default.
 struct QuantizeOptions {
   std::string output;  ///< By default NAME.planish, in the working folder.
-  /// f32, f16, bf16, int4, int5, int6 or int8. By default a mix that fits the budget, or int8 where there is none.
+  /// f32, f16, bf16, fp8, int4, int5, int6 or int8. By default a mix that fits the budget, or int8 where there is none.
   std::string weights;
-  /// float, int8 or int8-static. By default int8 with integer weights, and static if that is for a model other than a
-  /// language model, with data to calibrate on.
+  /// float, int8, int8-static or fp8; for ONNX also f16. By default int8 with integer weights, and static if that is
+  /// for a model other than a language model, with data to calibrate on. docs/onnx.md has the defaults for ONNX.
   std::string activations;
   std::string method;  ///< gptq, the default where it can calibrate, or rtn.
   std::string effort;  ///< quick, normal or thorough. By default normal for gptq and quick for rtn.
@@ -33,6 +33,7 @@ struct QuantizeOptions {
   BatchSource data_batches;
   /// How images become inputs, as for --preprocess. The file keeps it, and generated pictures go through it.
   std::string preprocess;
+  std::string format;  ///< planish or onnx. By default from the extension of `output`.
 };
 
 struct QuantizeReport {
@@ -47,6 +48,16 @@ struct QuantizeReport {
     double latency_ms = 0;
     std::optional<Estimate> accuracy;
     std::optional<Estimate> spearman;  ///< In place of the accuracy, where the labels are numbers to rank.
+    std::string precision;             ///< Such as "int4+int6".
+  };
+
+  struct Layer {
+    std::string name;
+    std::string type;
+    int64_t weights = 0;
+    double bits = 0;  ///< For each weight, with its share of the scales.
+    /// The RMS of the rounding errors over that of the weights. Absent for floats.
+    std::optional<double> error;
   };
 
   std::string output;
@@ -65,6 +76,7 @@ struct QuantizeReport {
   int threads = 0;
   double seconds = 0;
   int64_t calibration_samples = 0;
+  std::vector<Layer> layers;
 };
 
 struct QuantizeEstimate {
@@ -76,7 +88,7 @@ struct QuantizeEstimate {
   double seconds = 0;  ///< Rough, and without the download.
 };
 
-/// Writes a `.planish` file, reopens it and measures it. On any error no output remains.
+/// Writes a `.planish` or `.onnx` file, reopens it and measures it. On any error no output remains.
 PLANISH_API QuantizeReport quantize(const std::string& model, const QuantizeOptions& options = {});
 
 /// What quantize() would need. Fetches no weights and writes nothing.

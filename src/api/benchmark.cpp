@@ -1,125 +1,247 @@
 #include "planish/benchmark.h"
 
-#include "api/engine.h"
+#include <deque>
+#include <numeric>
+
+#include "api/benchmark_subject.h"
 #include "base/progress.h"
 #include "base/system.h"
-#include "compiler/compile.h"
-#include "compiler/paging.h"
-#include "eval/timing.h"
-#include "runtime/paged_decoder.h"
+#include "base/temporary_folder.h"
+#include "eval/sample_scorer.h"
+#include "formats/npy.h"
 
 namespace planish {
 namespace {
 
 constexpr int64_t kMaxBatch = 1024;
-// Two correct kernels differ in the last bit of a float, which now and then flips an int8 activation, and the layers
-// spread that to about the size of int8's own noise: a few per cent at most. A wrong kernel gives about 1.
-constexpr double kMaxOutputError = 0.2;
+constexpr int64_t kMaxRounds = 100;
 
-// The logits after `tokens`, the last of them decoded alone if `stepwise`.
-std::vector<float> final_logits(Decoder& decoder, std::span<const TokenId> tokens, bool stepwise) {
-  Sequence sequence;
-  if (stepwise && tokens.size() > 1) decoder.feed(sequence, tokens.first(tokens.size() - 1), false);
-  const std::span<const float> row = decoder.feed(sequence, tokens.subspan(sequence.length()))[0];
-  decoder.truncate(sequence, 0);
-  return {row.begin(), row.end()};
-}
+struct Case {
+  const Subject* subject;
+  BenchmarkResult result;
+  std::vector<BenchmarkReply> rounds;
 
-// Sequences of different lengths, decoded together and alone.
-double batch_error(Engine& engine, std::span<const TokenId> tokens, int64_t batch) {
-  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch + 1);
-  const auto text_of = [&](int64_t index) { return tokens.subspan(index % std::ssize(tokens)); };
-  std::vector<Sequence> sequences(batch);
-  std::vector<Decoder::Extension> step;
-  for (int64_t index = 0; index < batch; ++index) {
-    const std::span<const TokenId> text = text_of(index);
-    if (text.size() > 1) decoder->feed(sequences[index], text.first(text.size() - 1), false);
-    step.push_back({&sequences[index], text.last(1)});
+  bool is_alive() const { return result.error.empty(); }
+  void add_note(const std::string& text) {
+    if (!std::ranges::count(result.notes, text)) result.notes.push_back(text);
   }
-  const Logits logits = decoder->step(step);
-  const std::vector<float> last(logits[batch - 1].begin(), logits[batch - 1].end());
-  return relative_difference(last, final_logits(*decoder, text_of(batch - 1), true));
+};
+
+using Series = std::vector<double> BenchmarkReply::*;
+
+std::vector<double> pooled(const std::vector<BenchmarkReply>& rounds, Series series) {
+  std::vector<double> all;
+  for (const BenchmarkReply& round : rounds) all.insert(all.end(), (round.*series).begin(), (round.*series).end());
+  return all;
 }
 
-// The portable kernels, or for a GPU the CPU's, are too slow for the whole prompt, so they check a short one. The whole
-// one is checked by reaching its last token through both the prompt kernels and the decoding kernels.
-double output_error(Engine& engine, const Workload& workload, ThreadPool& threads) {
-  constexpr int64_t kShortPrompt = 8;
-  const std::vector<TokenId> tokens = random_tokens(workload.longest_sequence(), engine.vocabulary());
-  const std::span<const TokenId> start = std::span(tokens).first(std::min(kShortPrompt, std::ssize(tokens)));
-  const std::unique_ptr<Decoder> timed = engine.make_decoder(KvCache::pages_for(std::ssize(tokens)));
-  CpuBackend other(threads, engine.device_name().empty() ? cpu::available_isas().back() : cpu::chosen_isa());
-  PagedDecoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
-  return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
-                   relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)),
-                   workload.batch > 1 ? batch_error(engine, start, workload.batch) : 0});
+// Processes differ by more than the runs of one do, so their medians say most. One process has only its quartiles.
+double spread_of(const std::vector<BenchmarkReply>& rounds, Series series) {
+  const std::vector<double> all = pooled(rounds, series);
+  std::vector<double> ends{percentile(all, 0.25), percentile(all, 0.75)};
+  if (rounds.size() > 1) ends.clear();
+  for (const BenchmarkReply& round : rounds) ends.push_back(percentile(round.*series, 0.5));
+  const double median = percentile(all, 0.5);
+  return median > 0 ? (std::ranges::max(ends) - std::ranges::min(ends)) / 2 / median : 0;
 }
 
-BenchmarkResult time_workload(Engine& engine, const Workload& workload, const BenchmarkOptions& options) {
-  const std::unique_ptr<Decoder> decoder = engine.make_decoder(workload.pages());
-  Progress progress("Timing " + engine.bundle().name, options.warmup + options.iterations);
-  GenerationTimer timer(*decoder, workload);
-  std::vector<double> prompt_rates, decode_rates, steps;
-  for (int64_t round = -options.warmup; round < options.iterations; ++round) {
-    if (round == 0) prompt_rates = decode_rates = steps = {};
-    prompt_rates.push_back(timer.time_prompt());
-    decode_rates.push_back(timer.time_decoding(steps));
-    progress.advance();
+void sum_up(Case& one, const BenchmarkOptions& options) {
+  BenchmarkResult& result = one.result;
+  std::vector<double> loads;
+  for (const BenchmarkReply& round : one.rounds) {
+    loads.push_back(round.load_seconds);
+    result.peak_rss_bytes = std::max(result.peak_rss_bytes, round.peak_rss_bytes);
+    result.output_error = std::max(result.output_error, round.output_error);
   }
-  return {.backend = engine.backend_name(),
-          .batch = workload.batch,
-          .bytes = engine.bundle().bytes,
-          .peak_rss_bytes = peak_resident_bytes(),
-          .prompt_tokens_per_s = percentile(prompt_rates, 0.5),
-          .decode_tokens_per_s = percentile(decode_rates, 0.5),
-          .latency_p50_ms = 1e3 * percentile(steps, 0.5),
-          .latency_p95_ms = 1e3 * percentile(steps, 0.95),
-          .latency_p99_ms = 1e3 * percentile(steps, 0.99)};
+  result.backend = one.rounds[0].backend;
+  result.load_ms = 1e3 * percentile(loads, 0.5);
+  const std::vector<double> seconds = pooled(one.rounds, &BenchmarkReply::seconds);
+  const std::vector<double> prompt_rates = pooled(one.rounds, &BenchmarkReply::prompt_rates);
+  result.iterations = std::ssize(result.is_language_model ? prompt_rates : seconds);
+  result.latency_min_ms = 1e3 * percentile(seconds, 0);
+  result.latency_p50_ms = 1e3 * percentile(seconds, 0.5);
+  result.latency_p95_ms = 1e3 * percentile(seconds, 0.95);
+  result.latency_p99_ms = 1e3 * percentile(seconds, 0.99);
+  result.latency_mean_ms = 1e3 * std::accumulate(seconds.begin(), seconds.end(), 0.0) /
+                           static_cast<double>(std::max<size_t>(seconds.size(), 1));
+  result.spread =
+      std::max(spread_of(one.rounds, &BenchmarkReply::seconds), spread_of(one.rounds, &BenchmarkReply::prompt_rates));
+  result.prompt_tokens_per_s = percentile(prompt_rates, 0.5);
+  result.decode_tokens_per_s = percentile(pooled(one.rounds, &BenchmarkReply::decode_rates), 0.5);
+  const auto batch = static_cast<double>(result.batch);
+  result.throughput = result.is_language_model ? result.decode_tokens_per_s : 1e3 * batch / result.latency_p50_ms;
+  if (result.prompt_tokens_per_s > 0)
+    result.first_token_ms = 1e3 * batch * static_cast<double>(options.prompt_tokens) / result.prompt_tokens_per_s;
 }
 
-void check_options(const BenchmarkOptions& options) {
-  Engine::check_backend(options.runtime);
-  for (const int64_t count :
-       {options.prompt_tokens, options.new_tokens, options.depth, options.warmup, options.iterations})
+// Nothing unless both have the reference's outputs. If each has only one, its name does not matter.
+std::optional<Scores> agreement(const NamedTensors& outputs, const NamedTensors& reference) {
+  std::vector<std::string> names;
+  std::vector<Tensor> own, expected;
+  for (const auto& [name, tensor] : reference) {
+    const auto found = outputs.size() == 1 && reference.size() == 1 ? outputs.begin() : outputs.find(name);
+    if (found == outputs.end() || TensorView(found->second).columns() != TensorView(tensor).columns())
+      return std::nullopt;
+    names.push_back(name);
+    own.push_back(found->second);
+    expected.push_back(tensor);
+  }
+  SampleScorer scorer(names, 0);
+  scorer.add(own, expected, {});
+  return scorer.scores();
+}
+
+class Contest {
+ public:
+  Contest(const std::vector<std::string>& models, const BenchmarkOptions& options) : options_(options) {
+    for (const std::string& model : models)
+      subjects_.emplace_back(model, subjects_.empty() ? nullptr : &subjects_.front(), options,
+                             folder_.path() / std::to_string(subjects_.size()));
+    for (const Subject& subject : subjects_)
+      for (const std::string& backend : options.backends)
+        for (const int64_t batch : options.batch_sizes)
+          cases_.push_back({&subject,
+                            {.model = subject.name,
+                             .backend = backend,
+                             .batch = batch,
+                             .bytes = subject.bytes_on(backend),
+                             .precision = subject.precision,
+                             .is_language_model = subject.is_language_model,
+                             .notes = subject.notes_for(backend)}});
+  }
+
+  // First, so that data that cannot be used is found before the timing.
+  void score_on_data() {
+    std::string failure;
+    bool has_any = false;
+    const size_t batches = options_.batch_sizes.size();
+    Progress progress("Measuring accuracy", cases_.size() / batches);
+    for (size_t first = 0; first < cases_.size(); first += batches, progress.advance()) {
+      if (!cases_[first].subject->error.empty()) continue;
+      BenchmarkJob job{.model = cases_[first].result.model,
+                       .runtime = options_.runtime,
+                       .data = options_.data,
+                       .reference = cases_[first].subject->has_first_inputs ? subjects_.front().name : "",
+                       .preprocess = options_.preprocess,
+                       .limit = options_.limit};
+      job.runtime.backend = cases_[first].result.backend;
+      if (job.runtime.backend != "cuda") job.runtime.device_memory = 0;
+      const BenchmarkReply reply = run_job(job, options_.command, folder_.path());
+      has_any |= reply.error.empty();
+      if (failure.empty()) failure = reply.error;
+      for (Case& one : std::span(cases_).subspan(first, batches)) {
+        if (reply.error.empty()) one.result.scores = reply.scores;
+        if (!reply.error.empty()) one.add_note("not scored: " + reply.error);
+        for (const std::string& warning : reply.warnings) one.add_note(warning);
+      }
+    }
+    if (!has_any && !failure.empty()) fail("{}", failure);
+  }
+
+  // Rivals run side by side, and in the other order next time, so that a machine that drifts favours none.
+  void time() {
+    std::vector<Case*> order;
+    for (const int64_t batch : options_.batch_sizes)
+      for (Case& one : cases_)
+        if (one.result.batch == batch) order.push_back(&one);
+    Progress progress("Timing", options_.rounds * order.size());
+    for (int64_t round = 0; round < options_.rounds; ++round, std::ranges::reverse(order)) {
+      for (Case* one : order) {
+        if (one->is_alive()) run_round(*one, round);
+        progress.advance();
+      }
+    }
+  }
+
+  Benchmark results() {
+    if (std::ranges::none_of(cases_, &Case::is_alive)) fail("{}", cases_[0].result.error);
+    Benchmark report{cpu_name(), std::string(cpu::chosen_isa().name), options_.runtime.threads, memory_limit()};
+    for (Case& one : cases_) {
+      if (one.is_alive()) sum_up(one, options_);
+      for (const BenchmarkReply& round : one.rounds) {
+        if (!round.device.empty()) report.device = round.device;
+        if (!round.runtime_version.empty()) report.onnxruntime_version = round.runtime_version;
+      }
+      report.results.push_back(one.result);
+    }
+    return report;
+  }
+
+ private:
+  void run_round(Case& one, int64_t round) try {
+    BenchmarkJob job = one.subject->job_for(one.result.backend, one.result.batch);
+    job.warmup = options_.warmup;
+    job.iterations = options_.iterations / options_.rounds + (round < options_.iterations % options_.rounds);
+    job.least_seconds = options_.least_seconds / static_cast<double>(options_.rounds);
+    if (round == 0) job.outputs = folder_.path() / "outputs.npz";
+    const BenchmarkReply& reply = one.rounds.emplace_back(run_job(job, options_.command, folder_.path()));
+    if (!reply.error.empty()) fail("{}", reply.error);
+    for (const std::string& warning : reply.warnings) one.add_note(warning);
+    if (round == 0) compare(one, read_npz(job.outputs));
+  } catch (const Error& error) {
+    one.result.error = error.what();
+  }
+
+  void compare(Case& one, const NamedTensors& outputs) {
+    if (one.subject == &subjects_.front() && std::exchange(reference_batch_, one.result.batch) != one.result.batch)
+      reference_ = outputs;
+    if (reference_batch_ != one.result.batch) return;
+    const std::optional<Scores> scores = one.subject->has_first_inputs ? agreement(outputs, reference_) : std::nullopt;
+    if (!scores)
+      return one.add_note("its inputs or outputs are not those of the first model, so the two are not compared");
+    if (options_.data.empty()) one.result.scores = scores;
+  }
+
+  const BenchmarkOptions& options_;
+  TemporaryFolder folder_;
+  std::deque<Subject> subjects_;
+  std::vector<Case> cases_;
+  // Of the first model, on the first back end that ran it.
+  NamedTensors reference_;
+  int64_t reference_batch_ = 0;
+};
+
+template <class Item>
+void drop_repeats(std::vector<Item>& items) {
+  for (size_t index = items.size(); index-- > 1;)
+    if (std::count(items.begin(), items.begin() + static_cast<ptrdiff_t>(index), items[index]))
+      items.erase(items.begin() + static_cast<ptrdiff_t>(index));
+}
+
+BenchmarkOptions settled(BenchmarkOptions options) {
+  for (const int64_t count : {options.prompt_tokens, options.new_tokens, options.depth, options.warmup,
+                              options.iterations, options.sequence_length, options.limit})
     if (count < 0 || count > INT32_MAX)
       fail<UsageError>("{} is out of range for a number of tokens or iterations.", count);
-  if (options.iterations == 0 || options.prompt_tokens + options.new_tokens == 0 || options.batch_sizes.empty())
+  if (options.iterations == 0 || options.prompt_tokens + options.new_tokens == 0 || options.sequence_length == 0 ||
+      options.batch_sizes.empty())
     fail<UsageError>("there is nothing to time. Ask for some tokens and at least one iteration.");
+  if (options.rounds < 1 || options.rounds > kMaxRounds)
+    fail<UsageError>("there are {} rounds, but must be 1 to {}.", options.rounds, kMaxRounds);
   for (const int64_t batch : options.batch_sizes)
     if (batch < 1 || batch > kMaxBatch)
       fail<UsageError>("the batch size is {}, but must be from 1 to {}.", batch, kMaxBatch);
+  if (options.backends.empty()) options.backends = {options.runtime.backend};
+  for (const std::string& backend : options.backends) Engine::check_backend_name(backend);
+  if (options.runtime.device_memory && !std::ranges::count(options.backends, "cuda"))
+    fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
+  drop_repeats(options.backends);
+  drop_repeats(options.batch_sizes);
+  options.rounds = std::min(options.rounds, options.iterations);
+  options.runtime.threads = ThreadPool(options.runtime.threads).size();
+  return options;
 }
 
 }  // namespace
 
-Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptions& options) {
-  check_options(options);
-  ThreadPool threads(options.runtime.threads);
-  Benchmark report{cpu_name(), std::string(cpu::chosen_isa().name), threads.size(), memory_limit()};
-  for (const std::string& name : models) {
-    trim_heap();
-    reset_peak_resident_bytes();
-    Workload workload{1, options.prompt_tokens, options.new_tokens, options.depth};
-    Engine engine(load_bundle(name, Contents::everything, options.runtime), threads, options.runtime,
-                  workload.longest_sequence() * std::ranges::max(options.batch_sizes));
-    report.device = engine.device_name();
-    engine.require_language_model();
-    engine.check_length(workload.longest_sequence(), "the sequence to time");
-    const size_t first = report.results.size();
-    for (const int64_t batch : options.batch_sizes) {
-      workload.batch = batch;
-      report.results.emplace_back(time_workload(engine, workload, options)).model = name;
-    }
-    workload.batch = std::ranges::max(options.batch_sizes);
-    const double error = output_error(engine, workload, threads);
-    if (error > kMaxOutputError)
-      fail(
-          "the timed kernels' logits for {} differ from other kernels' by {:.0f}%, so the timing is void. Please "
-          "report this.",
-          name, 100 * error);
-    for (BenchmarkResult& result : std::span(report.results).subspan(first)) result.output_error = error;
-  }
-  return report;
+Benchmark benchmark(const std::vector<std::string>& models, const BenchmarkOptions& given) {
+  const BenchmarkOptions options = settled(given);
+  if (models.empty()) return {cpu_name(), std::string(cpu::chosen_isa().name), options.runtime.threads, memory_limit()};
+  Contest contest(models, options);
+  trim_heap();
+  if (!options.data.empty()) contest.score_on_data();
+  contest.time();
+  return contest.results();
 }
 
 }  // namespace planish

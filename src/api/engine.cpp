@@ -56,15 +56,19 @@ Engine::Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options
   cuda_.emplace(cpu_, threads, settings);
 }
 
+void Engine::check_backend_name(const std::string& name) {
+  if (!std::ranges::count(std::array{"auto", "cpu", "cuda", "pim"}, name) && !ort::provider_of(name))
+    fail<UsageError>("'{}' is not a back end. Use auto, cpu, cuda, ort, ort-cuda or trt.", name);
+}
+
 void Engine::check_backend(const RuntimeOptions& options) {
+  check_backend_name(options.backend);
   if (options.backend == "cuda") {
     cuda::open_gpu();
     return;
   }
   if (options.backend == "pim") fail("this build has no pim back end. Use --backend cpu.");
   const std::optional<ort::Provider> provider = ort::provider_of(options.backend);
-  if (!provider && options.backend != "auto" && options.backend != "cpu")
-    fail<UsageError>("'{}' is not a back end. Use auto, cpu, cuda, ort, ort-cuda or trt.", options.backend);
   if (options.device_memory) fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
   if (provider) ort::require_provider(*provider);
 }

@@ -21,6 +21,7 @@ class Engine {
   /// A GPU keeps room for the keys and values of `context` tokens; 0 for a usual number.
   Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options, int64_t context = 0);
 
+  static void check_backend_name(const std::string& name);
   /// Throws for a back end that this build or this machine lacks.
   static void check_backend(const RuntimeOptions& options);
 

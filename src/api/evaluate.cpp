@@ -154,7 +154,12 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
                : builtin_evaluation_text();
   Evaluation evaluation = is_on_text ? evaluate_on_text(engines, *text, options)
                                      : evaluate_on_samples(engines, text ? &*text : nullptr, options);
-  for (size_t index = 0; index < models.size(); ++index) evaluation.results[index].model = models[index];
+  for (size_t index = 0; index < models.size(); ++index) {
+    Scores& scores = evaluation.results[index];
+    scores.model = models[index];
+    scores.bytes = engines[index].bundle().bytes;
+    scores.precision = precision_of(engines[index].bundle());
+  }
   if (!options.reference.empty())
     compare_tokenizers(engines, text ? *text : builtin_evaluation_text(), evaluation.results);
   return evaluation;

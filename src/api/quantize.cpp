@@ -26,6 +26,18 @@ QuantizeReport compare_wherever_possible(Engine& result, Engine& source, const Q
   return compare_with_source(result, source, data);
 }
 
+std::vector<QuantizeReport::Layer> round_and_write(QuantizePlan& plan, Engine& source,
+                                                   const QuantizeSettings& settings) {
+  std::map<std::string, double> errors;
+  // The file narrows floats itself, since only it finds which of them may be.
+  Graph graph = settings.computes_in_f16 && !settings.recipe.rounds_to_codes()
+                    ? source.bundle().graph.clone()
+                    : plan.quantizer.run(std::move(plan.data.calibration), plan.spare_bytes,
+                                         {source.backend(), source.threads()}, &errors);
+  plan.file->write(graph);
+  return layers_of(graph, errors);
+}
+
 // The estimate times a network on its samples, and zeros take as long to multiply as the weights that were not fetched.
 Bundle load_for_estimate(const std::string& model, const QuantizeOptions& options) {
   Bundle bundle = load_bundle(model, Contents::shapes, options.runtime, Purpose::exactness);
@@ -41,7 +53,7 @@ Bundle load_for_estimate(const std::string& model, const QuantizeOptions& option
 QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_for_estimate(model, options), threads, options.runtime, kLongestWindow);
+  Engine source(load_for_estimate(model, options), threads, settings.own_runtime(), kLongestWindow);
   const Bundle& bundle = source.bundle();
   if (source.is_encoder_decoder() && (settings.has_calibration() || settings.has_data()))
     fail<UsageError>("{} must answer its samples, and a dry run fetches no weights. Leave out --calib and --data.",
@@ -59,14 +71,13 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 QuantizeReport quantize(const std::string& model, const QuantizeOptions& options) {
   QuantizeSettings settings(options);
   ThreadPool threads(options.runtime.threads);
-  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads, options.runtime,
-                kLongestWindow);
+  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads,
+                settings.own_runtime(), kLongestWindow);
   const Stopwatch watch;
   settings.settle_for(source);
   QuantizePlan plan(source, settings);
 
-  OutputFile file(plan.output);
-  file.require_space(plan.bytes);
+  plan.file->open(plan.bytes);
   if (const uint64_t needed = plan.memory_bytes(source.bundle().graph); needed > memory_limit())
     fail("quantizing {} needs about {} of memory, and there is {}. Use a larger machine.", model, bytes_text(needed),
          bytes_text(memory_limit()));
@@ -74,19 +85,21 @@ QuantizeReport quantize(const std::string& model, const QuantizeOptions& options
                    source.hardware(), duration_text(plan.seconds(source, settings.recipe))));
   source.vacate_device();
 
-  plan.writer->write(
-      plan.quantizer.run(std::move(plan.data.calibration), plan.spare_bytes, {source.backend(), threads}), file);
-  PLANISH_CHECK(file.size() <= plan.bytes);
+  const std::vector<QuantizeReport::Layer> layers = round_and_write(plan, source, settings);
   trim_heap();
 
   // Every figure comes from the bytes that were written, through the kernels that will run them.
-  Engine result(read_planish(file.pending_path(), plan.output), threads, options.runtime, kLongestWindow);
-  QuantizeReport report = compare_wherever_possible(result, source, plan.data);
-  if (report.scores) {
-    if (plan.requantizes) report.verdict += " (the source was already quantized; its own error comes on top)";
-    plan.writer->write_measurements(measurements_of(report), file);
-  }
-  file.commit();
+  const bool is_judged_elsewhere = ort::provider_of(options.runtime.backend).has_value();
+  Engine result(plan.file->reopen(is_judged_elsewhere ? Contents::interface : Contents::everything), threads,
+                options.runtime, kLongestWindow);
+  std::optional<Engine> source_elsewhere;
+  if (is_judged_elsewhere)
+    source_elsewhere.emplace(load_to_run(model, options.runtime, Purpose::exactness), threads, options.runtime);
+  QuantizeReport report = compare_wherever_possible(result, source_elsewhere ? *source_elsewhere : source, plan.data);
+  report.layers = layers;
+  if (report.scores && plan.requantizes)
+    report.verdict += " (the source was already quantized; its own error comes on top)";
+  plan.file->commit(report.scores ? measurements_of(report) : "");
   report.seconds = watch.seconds();
   return report;
 }

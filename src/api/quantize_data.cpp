@@ -63,7 +63,7 @@ void QuantizeData::read_text(const Engine& source, const QuantizeSettings& setti
   judged_windows = spread_sample(windows_of(judged), effort.judged_windows);
   if (const size_t count = judged_windows.size() * judged_windows[0].size(); count < kFewestJudgedTokens)
     fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", judged_name, count);
-  if (!settings.recipe.rounds_to_integers()) return;
+  if (!settings.recipe.rounds_to_codes() && !settings.computes_in_f16) return;
 
   const TextData text = settings.calibration_text ? *settings.calibration_text
                         : settings.has_calibration()
@@ -84,6 +84,10 @@ void QuantizeData::read_text(const Engine& source, const QuantizeSettings& setti
     warn(
         fmt::format("{} has only {} tokens to calibrate on; 30,000 or more give a better model", text.name, available));
   pick_calibration_windows(all, effort);
+  if (!source.past()) return;
+  for (std::vector<Sample>* samples : {&calibration.samples, &calibration.trial_samples})
+    for (Sample& sample : *samples) sample = source.past()->inputs_for(sample[0]);
+  calibration.probe = source.past()->inputs_for(calibration.probe[0]);
 }
 
 void QuantizeData::pick_calibration_windows(const std::vector<Window>& all, const Effort& effort) {

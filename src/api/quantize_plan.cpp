@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "compiler/compile.h"
+#include "convert/onnx/export/export.h"
 #include "eval/scoring.h"
 #include "ops/layers.h"
 
@@ -14,13 +15,15 @@ namespace planish {
 namespace {
 
 constexpr double kDefaultBits = 4.75;
-// The header and the manifest come out a little longer or shorter with each choice of widths.
-constexpr uint64_t kHeaderSlackPerConstant = 16;
 
-Path output_path(const Bundle& source, const QuantizeOptions& options) {
+Path output_path(const Bundle& source, const QuantizeSettings& settings) {
+  const QuantizeOptions& options = settings.options;
   Path name = Path(source.facts.source).filename();
   if (name.extension() == ".onnx") name.replace_extension();
-  const Path output = options.output.empty() ? name.concat(".planish") : Path(options.output);
+  const Recipe& recipe = settings.recipe;
+  name += recipe.is_for_onnx ? fmt::format(".{}.onnx", recipe.weights->code_name()) : ".planish";
+  const Path output = options.output.empty() ? name : Path(options.output);
+  if (recipe.is_for_onnx) require_not_an_input(onnx_data_path(output), source.files);
   require_not_an_input(output, source.files);
   require_not_an_input(output, {options.calibration, options.data, options.preprocess});
   return output;
@@ -42,9 +45,11 @@ Json recipe_json(const QuantizeSettings& settings, const QuantizeData& data) {
   Json stored{{"planish", planish_version()},
               {"method", recipe.rounding == Recipe::Rounding::gptq ? "gptq" : "rtn"},
               {"weights", recipe.weights ? recipe.weights->code_name() : "mixed"},
-              {"activations", recipe.activations.is_plain() ? "float"
-                              : recipe.fixes_ranges         ? "int8-static"
-                                                            : "int8"},
+              {"activations", settings.computes_in_f16        ? "f16"
+                              : recipe.activations.is_plain() ? "float"
+                              : options.activations == "fp8"  ? "fp8"
+                              : recipe.fixes_ranges           ? "int8-static"
+                                                              : "int8"},
               {"effort", settings.effort.name},
               {"exclude", recipe.exclude},
               {"calibration", short_data_name(data.calibration_name)},
@@ -88,7 +93,7 @@ double measure_float_rate(Compute compute) {
 }  // namespace
 
 QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
-    : output(output_path(source.bundle(), settings.options)),
+    : output(output_path(source.bundle(), settings)),
       requantizes(is_requantizing(source.bundle(), settings.options)),
       data(source, settings),
       quantizer(source.bundle().graph, settings.recipe) {
@@ -105,14 +110,14 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
   ModelFacts facts = bundle.facts;
   facts.recipe = json_text(recipe);
   if (data.preprocess) facts.preprocess = data.preprocess->text();
-  writer.emplace(std::move(facts), bundle.tokenizer);
+  file = QuantizedFile::make(output, source, std::move(facts), settings, data);
   fit_budget(bundle, settings);
 }
 
 void QuantizePlan::fit_budget(const Bundle& source, const QuantizeSettings& settings) {
   const QuantizeOptions& options = settings.options;
   const Graph sketch = quantizer.sketch();
-  const uint64_t smallest = writer->file_bytes(sketch) + kHeaderSlackPerConstant * sketch.constants().size();
+  const uint64_t smallest = file->bytes_for(sketch);
   const auto parameters = static_cast<double>(source.facts.parameters);
   uint64_t budget = options.size ? options.size : static_cast<uint64_t>(options.bits * parameters / 8);
   if (settings.has_budget()) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "api/quantize_data.h"
-#include "convert/planish_file.h"
+#include "api/quantized_file.h"
 
 namespace planish {
 
@@ -15,8 +14,8 @@ class QuantizePlan {
   bool requantizes;
   QuantizeData data;
   Quantizer quantizer;
-  std::optional<PlanishWriter> writer;
-  /// The file will be no larger than this.
+  std::unique_ptr<QuantizedFile> file;
+  /// A .planish file will be no larger than this, and an ONNX file about as large.
   uint64_t bytes = 0;
   uint64_t spare_bytes = 0;
 

@@ -132,14 +132,10 @@ void compare_networks(Engine& result, Engine& source, const QuantizeData& data, 
     report.verdict += "; it runs slower than the source";
 }
 
-std::map<std::string, double> type_shares(const Graph& graph) {
+std::map<std::string, double> type_shares(const Bundle& bundle) {
   std::map<std::string, double> shares;
   double total = 0;
-  for (const Value* value : graph.constants()) {
-    if (value->type.rank() < 2 || !is_float(value->type.dtype)) continue;
-    shares[value->type.encoding.code_name()] += static_cast<double>(value->constant->size());
-    total += static_cast<double>(value->constant->size());
-  }
+  for (const auto& [type, count] : weight_types_of(bundle)) total += shares[type] = static_cast<double>(count);
   for (auto& entry : shares) entry.second /= total;
   return shares;
 }
@@ -150,14 +146,28 @@ double bits_per_weight(uint64_t bytes, const Bundle& bundle) {
   return 8 * static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bundle.facts.parameters, 1));
 }
 
+std::vector<QuantizeReport::Layer> layers_of(const Graph& graph, const std::map<std::string, double>& errors) {
+  std::vector<QuantizeReport::Layer> layers;
+  for (const Value* value : graph.constants()) {
+    const EncodedTensor& weight = *value->constant;
+    if (value->type.rank() < 2 || !is_float(value->type.dtype) || value->name.empty() || weight.size() == 0) continue;
+    layers.push_back({value->name, type_name_of(*value), weight.size(),
+                      8 * static_cast<double>(weight.bytes()) / static_cast<double>(weight.size())});
+    if (errors.contains(value->name)) layers.back().error = errors.at(value->name);
+  }
+  return layers;
+}
+
 QuantizeReport compare_with_source(Engine& result, Engine& source, const QuantizeData& data) {
   const auto side_of = [&](const Engine& engine) {
-    return QuantizeReport::Side{engine.bundle().bytes, bits_per_weight(engine.bundle().bytes, engine.bundle())};
+    return QuantizeReport::Side{.bytes = engine.bundle().bytes,
+                                .bits_per_weight = bits_per_weight(engine.bundle().bytes, engine.bundle()),
+                                .precision = precision_of(engine.bundle())};
   };
   QuantizeReport report{.output = result.bundle().name,
                         .source = side_of(source),
                         .result = side_of(result),
-                        .types = type_shares(result.bundle().graph),
+                        .types = type_shares(result.bundle()),
                         .data = data.judged_name,
                         .calibration = data.calibration_name,
                         .calibration_tokens = data.calibration_tokens,

@@ -27,6 +27,8 @@ struct QuantizeSettings {
   /// Fills in the defaults that depend on the model.
   void settle_for(Engine& source);
 
+  /// For the source, which another runtime can measure but not calibrate.
+  RuntimeOptions own_runtime() const;
   bool has_calibration() const { return !options.calibration.empty() || options.calibration_batches; }
   bool has_data() const { return !options.data.empty() || options.data_batches; }
   bool has_budget() const { return options.size > 0 || options.bits > 0; }
@@ -34,11 +36,17 @@ struct QuantizeSettings {
   const QuantizeOptions& options;
   Recipe recipe;
   Effort effort;
+  /// For ONNX: see compute_in_halves().
+  bool computes_in_f16 = false;
   /// Whether to calibrate on generated_pictures(), for want of the user's.
   bool generates_pictures = false;
   /// Set where the option names a text file.
   std::optional<TextData> calibration_text;
   std::optional<TextData> judged_text;
+
+ private:
+  void choose_types();
+  void choose_onnx_types();
 };
 
 }  // namespace planish

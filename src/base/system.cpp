@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pwd.h>
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -132,6 +133,12 @@ void* load_symbol(const char* library, const char* symbol) {
   void* address = handle ? dlsym(handle, symbol) : nullptr;
   if (!address) fail("{}", dlerror());
   return address;
+}
+
+std::string system_name() {
+  utsname names{};
+  uname(&names);
+  return fmt::format("{} {} {}", +names.sysname, +names.release, +names.machine);
 }
 
 std::string cpu_name() {

@@ -36,6 +36,8 @@ uint64_t peak_resident_bytes();
 void reset_peak_resident_bytes();
 
 std::string cpu_name();
+/// "Linux 6.1.0 x86_64"
+std::string system_name();
 
 /// Loads a shared library for good, from beside libplanish or from the system's paths. Throws the loader's message.
 void* load_symbol(const char* library, const char* symbol);

@@ -13,6 +13,11 @@ namespace {
 Path place_for_scratch() {
   const Path folder = user_cache("scratch");
   make_user_cache_folder(folder);
+  // A killed process leaves its folder.
+  std::error_code ignored;
+  const auto long_ago = std::filesystem::file_time_type::clock::now() - std::chrono::days(7);
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
+    if (entry.last_write_time(ignored) < long_ago) std::filesystem::remove_all(entry, ignored);
   return folder / "files";
 }
 

@@ -30,6 +30,7 @@ Graph Block::graph(const Graph& model, const Values& taps) const {
 }
 
 std::vector<Block> find_blocks(const Graph& model) {
+  const Value* result = model.outputs().at(0).value;  // others, such as a decoder's present, need not cross a cut
   std::vector<Block> blocks(1);
   std::unordered_map<Value*, size_t> uses_left;  // of the values in flight that depend on a weight
   for (const Node& node : model.nodes()) {
@@ -42,8 +43,7 @@ std::vector<Block> find_blocks(const Graph& model) {
       if (--found->second == 0) uses_left.erase(found);
     }
     for (Value* output : node.outputs)
-      if (const size_t uses = output->users.size() + model.is_output(output); depends && uses > 0)
-        uses_left[output] = uses;
+      if (const size_t uses = output->users.size() + (output == result); depends && uses > 0) uses_left[output] = uses;
     if (uses_left.size() == 1 && can_be_an_input(*uses_left.begin()->first) && !blocks.back().weighted_nodes.empty()) {
       blocks.back().output = uses_left.begin()->first;
       blocks.push_back({.input = uses_left.begin()->first});

@@ -1,62 +1,94 @@
+#include <fmt/ranges.h>
+
 #include "base/error.h"
-#include "base/units.h"
-#include "cli/commands.h"
+#include "base/progress.h"
+#include "cli/baseline.h"
+#include "cli/inputs.h"
 #include "cli/output.h"
+#include "cli/results.h"
 
 namespace planish::cli {
+namespace {
+
+OrderedJson settings_json(const BenchmarkOptions& options) {
+  return {{"prompt_tokens", options.prompt_tokens},
+          {"new_tokens", options.new_tokens},
+          {"depth", options.depth},
+          {"seq_len", options.sequence_length},
+          {"warmup", options.warmup},
+          {"iters", options.iterations},
+          {"least_seconds", options.least_seconds},
+          {"rounds", std::min(options.rounds, options.iterations)},
+          {"backends", options.backends.empty() ? std::vector{options.runtime.backend} : options.backends},
+          {"batch_sizes", options.batch_sizes}};
+}
+
+OrderedJson case_json(const BenchmarkResult& result) {
+  const auto timed = [&](auto figure) { return result.error.empty() ? OrderedJson(figure) : OrderedJson(); };
+  const auto generated = [&](double figure) { return result.is_language_model ? timed(figure) : OrderedJson(); };
+  OrderedJson json{{"model", result.model},
+                   {"backend", result.backend},
+                   {"batch", result.batch},
+                   {"precision", result.precision},
+                   {"bytes", timed(result.bytes)},
+                   {"peak_rss_bytes", timed(result.peak_rss_bytes)},
+                   {"load_ms", timed(result.load_ms)},
+                   {"iterations", timed(result.iterations)},
+                   {"latency_ms",
+                    {{"p50", timed(result.latency_p50_ms)},
+                     {"p95", timed(result.latency_p95_ms)},
+                     {"p99", timed(result.latency_p99_ms)},
+                     {"min", timed(result.latency_min_ms)},
+                     {"mean", timed(result.latency_mean_ms)}}},
+                   {"spread", timed(result.spread)},
+                   {"throughput", timed(result.throughput)},
+                   {"throughput_unit", result.is_language_model ? "tokens/s" : "samples/s"},
+                   {"prompt_tokens_per_s", generated(result.prompt_tokens_per_s)},
+                   {"decode_tokens_per_s", generated(result.decode_tokens_per_s)},
+                   {"first_token_ms", generated(result.first_token_ms)},
+                   {"output_error", generated(result.output_error)},
+                   {"notes", result.notes}};
+  put_scores(json, result.scores.value_or(Scores{}));
+  if (!result.error.empty()) json["error"] = result.error;
+  return json;
+}
+
+}  // namespace
 
 void bench_command(const Common& common, BenchArguments arguments) {
   BenchmarkOptions& options = arguments.options;
   options.runtime = common.runtime;
-  require_distinct(arguments.output, arguments.models, common.runtime);
+  options.command = std::filesystem::read_symlink("/proc/self/exe");
+  options.inputs = read_inputs(arguments.inputs);
+  std::vector<std::string> read{options.data, options.preprocess, arguments.baseline};
+  for (const auto& entry : input_files(arguments.inputs)) read.push_back(entry.second);
+  require_distinct(arguments.output, arguments.models, common.runtime, read);
   std::optional<OutputFile> file;
   if (!arguments.output.empty()) file.emplace(arguments.output);
-  const Benchmark report = benchmark(arguments.models, options);
+  OrderedJson json = result_header("planish.bench", common.runtime);
+  json["versions"] = {{"planish", version()}};
+  json["settings"] = settings_json(options);
+  std::optional<Baseline> baseline;
+  if (!arguments.baseline.empty()) baseline.emplace(arguments.baseline, json["settings"], json["machine"]);
 
-  OrderedJson json{{"planish", version()},
-                   {"machine",
-                    {{"cpu", report.cpu},
-                     {"instruction_set", report.instruction_set},
-                     {"threads", report.threads},
-                     {"memory_bytes", report.memory_bytes}}},
-                   {"settings",
-                    {{"prompt_tokens", options.prompt_tokens},
-                     {"new_tokens", options.new_tokens},
-                     {"depth", options.depth},
-                     {"warmup", options.warmup},
-                     {"iters", options.iterations}}}};
+  const Benchmark report = benchmark(arguments.models, options);
   if (!report.device.empty()) json["machine"]["device"] = report.device;
-  std::vector<std::vector<std::string>> rows{
-      {"Model", "Batch", "Size", "Peak memory", "Prompt tokens/s", "Decoded tokens/s", "Step p50 ms", "p99"}};
+  if (!report.onnxruntime_version.empty()) json["versions"]["onnxruntime"] = report.onnxruntime_version;
+  json["reference"] = arguments.models[0];
+  json["data"] = !options.data.empty() ? options.data : options.inputs.empty() ? "made-up inputs" : "the given inputs";
   for (const BenchmarkResult& result : report.results) {
-    json["results"].push_back(
-        {{"model", result.model},
-         {"backend", result.backend},
-         {"batch", result.batch},
-         {"bytes", result.bytes},
-         {"peak_rss_bytes", result.peak_rss_bytes},
-         {"latency_ms",
-          {{"p50", result.latency_p50_ms}, {"p95", result.latency_p95_ms}, {"p99", result.latency_p99_ms}}},
-         {"throughput", result.decode_tokens_per_s},
-         {"prompt_tokens_per_s", result.prompt_tokens_per_s},
-         {"decode_tokens_per_s", result.decode_tokens_per_s},
-         {"output_error", result.output_error}});
-    rows.push_back({result.model, std::to_string(result.batch), bytes_text(result.bytes),
-                    bytes_text(result.peak_rss_bytes), fmt::format("{:.1f}", result.prompt_tokens_per_s),
-                    fmt::format("{:.1f}", result.decode_tokens_per_s), fmt::format("{:.2f}", result.latency_p50_ms),
-                    fmt::format("{:.2f}", result.latency_p99_ms)});
+    json["results"].push_back(case_json(result));
+    if (!result.error.empty() && common.json)
+      warn(one_line(
+          fmt::format("{} on {} at batch {} failed: {}", result.model, result.backend, result.batch, result.error)));
   }
-  if (file) {
-    file->append(json_text(json, 2) + "\n");
-    file->commit();
-  }
-  if (common.json) return print_json(json);
-  const std::string hardware = report.device.empty() ? fmt::format("the cpu ({}, {}, {} threads)", report.cpu,
-                                                                   report.instruction_set, report.threads)
-                                                     : report.device;
-  print(fmt::format("{}\nMedians of {} rounds on {}: a prompt of {} tokens and {} new ones, from depth {}.\n",
-                    table_text(rows), options.iterations, hardware, options.prompt_tokens, options.new_tokens,
-                    options.depth));
+  const std::vector<std::string> regressions = baseline ? baseline->mark(json["results"]) : std::vector<std::string>();
+  if (file) save_results(json, *file);
+  if (common.json)
+    print_json(json);
+  else
+    print_summary(summarize_results({{"the results", json}}));
+  if (!regressions.empty()) fail<BudgetError>("against {}, {}.", arguments.baseline, fmt::join(regressions, "; "));
 }
 
 }  // namespace planish::cli

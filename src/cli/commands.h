@@ -38,6 +38,7 @@ struct QuantizeArguments {
   QuantizeOptions options;
   std::string size;
   bool dry_run = false;
+  std::string report;
 };
 
 struct RunArguments {
@@ -66,18 +67,23 @@ struct TokenizeArguments {
 struct EvalArguments {
   std::vector<std::string> models;
   EvaluateOptions options;
+  std::string output;
 };
 
 struct ExportArguments {
   std::string model;
   std::string output;
   SaveOptions options;
+  double workspace_gb = 0;
+  std::vector<std::string> ranges;
 };
 
 struct BenchArguments {
   std::vector<std::string> models;
   BenchmarkOptions options;
+  std::vector<std::string> inputs;
   std::string output;
+  std::string baseline;
 };
 
 struct ReportArguments {

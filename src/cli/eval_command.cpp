@@ -1,23 +1,22 @@
 #include "base/error.h"
-#include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/results.h"
 
 namespace planish::cli {
 namespace {
 
 struct ScoreColumn {
-  const char* field;
   const char* title;
   std::optional<Estimate> Scores::* score;
   int decimals;  // 0 for a percentage
 };
 
-constexpr std::array<ScoreColumn, 6> kScoreColumns{{{"perplexity", "Perplexity", &Scores::perplexity, 3},
-                                                    {"accuracy", "Accuracy", &Scores::accuracy, 0},
-                                                    {"spearman", "Spearman", &Scores::spearman, 4},
-                                                    {"kl", "KL divergence", &Scores::kl, 5},
-                                                    {"top1_agreement", "Top-1 agreement", &Scores::top1_agreement, 0},
-                                                    {"relative_error", "Relative error", &Scores::relative_error, 5}}};
+constexpr std::array<ScoreColumn, 6> kScoreColumns{{{"Perplexity", &Scores::perplexity, 3},
+                                                    {"Accuracy", &Scores::accuracy, 0},
+                                                    {"Spearman", &Scores::spearman, 4},
+                                                    {"KL divergence", &Scores::kl, 5},
+                                                    {"Top-1 agreement", &Scores::top1_agreement, 0},
+                                                    {"Relative error", &Scores::relative_error, 5}}};
 
 struct DifferenceLine {
   const char* field;
@@ -46,15 +45,16 @@ std::string differences_text(const Evaluation& evaluation) {
 }
 
 OrderedJson evaluation_json(const Evaluation& evaluation, const EvaluateOptions& options) {
-  OrderedJson json{{"data", evaluation.data},
-                   {"backend", evaluation.backend},
-                   {"context", evaluation.context},
-                   {"windows", evaluation.windows},
-                   {"skip", options.skip}};
+  OrderedJson json = result_header("planish.eval", options.runtime);
+  json.update({{"data", evaluation.data},
+               {"backend", evaluation.backend},
+               {"context", evaluation.context},
+               {"windows", evaluation.windows},
+               {"skip", options.skip}});
   if (!options.reference.empty()) json["reference"] = options.reference;
   for (const Scores& scores : evaluation.results) {
-    OrderedJson result{{"model", scores.model}, {"count", scores.count}};
-    for (const ScoreColumn& column : kScoreColumns) put_estimate(result, column.field, scores.*column.score);
+    OrderedJson result{{"model", scores.model}, {"bytes", scores.bytes}, {"precision", scores.precision}};
+    put_scores(result, scores);
     for (const DifferenceLine& line : kDifferenceLines)
       if (const std::optional<Differences>& found = scores.*line.differences)
         result[line.field] = {{"compared", found->compared}, {"differing", found->differing}, {"first", found->first}};
@@ -90,9 +90,17 @@ std::string evaluation_text(const Evaluation& evaluation) {
 
 void eval_command(const Common& common, EvalArguments arguments) {
   arguments.options.runtime = common.runtime;
-  const Evaluation evaluation = evaluate(arguments.models, arguments.options);
+  const EvaluateOptions& options = arguments.options;
+  std::vector<std::string> models = arguments.models;
+  if (!options.reference.empty()) models.push_back(options.reference);
+  require_distinct(arguments.output, models, common.runtime, {options.data, options.preprocess});
+  std::optional<OutputFile> file;
+  if (!arguments.output.empty()) file.emplace(arguments.output);
+  const Evaluation evaluation = evaluate(arguments.models, options);
+  const OrderedJson json = evaluation_json(evaluation, options);
+  if (file) save_results(json, *file);
   if (common.json)
-    print_json(evaluation_json(evaluation, arguments.options));
+    print_json(json);
   else
     print(evaluation_text(evaluation) + differences_text(evaluation));
 }

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "api/command_host.h"
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/commands.h"
@@ -72,7 +73,8 @@ class CommandLine {
     const char* group = kCommonGroup;
     command->add_option("--threads", common_.runtime.threads, "By default, one for each physical core that may be used")
         ->group(group);
-    command->add_option("--backend", common_.runtime.backend, "auto, cpu or cuda")->group(group);
+    command->add_option("--backend", common_.runtime.backend, "auto, cpu, cuda, or ONNX Runtime: ort, ort-cuda or trt")
+        ->group(group);
     command
         ->add_option_function<std::string>(
             "--device-memory", [this](const std::string& size) { common_.runtime.device_memory = parse_bytes(size); },
@@ -135,6 +137,12 @@ class CommandLine {
         ->type_name("SETTINGS");
   }
 
+  static void add_input_option(CLI::App* command, std::vector<std::string>& inputs) {
+    command->add_option("--input", inputs, "An input tensor; may be repeated")
+        ->type_name("NAME=FILE.npy")
+        ->allow_extra_args(false);
+  }
+
   static void add_generation_options(CLI::App* command, RunArguments& arguments) {
     GenerateOptions& options = arguments.generation;
     Sampling& sampling = options.sampling;
@@ -169,7 +177,8 @@ class CommandLine {
         add_command("quantize", "Make a model small and fast, and measure what that cost", quantize_.model,
                     "  planish quantize openai-community/gpt2\n"
                     "  planish quantize ./my-model --size 80MB --calib chats.jsonl -o small.planish\n"
-                    "  planish quantize resnet.onnx --calib photos --preprocess imagenet.json",
+                    "  planish quantize resnet.onnx --calib photos --preprocess imagenet.json\n"
+                    "  planish quantize bert.onnx --weights int8 -o bert.int8.onnx",
                     [this] { quantize_command(common_, quantize_); });
     QuantizeOptions& options = quantize_.options;
     command->add_option("-o,--output", options.output, "By default NAME.planish")->type_name("FILE");
@@ -178,9 +187,9 @@ class CommandLine {
         ->check(CLI::PositiveNumber.description(""));
     command->add_option("--size", quantize_.size, "Budget for the whole file, such as 80MB")->type_name("SIZE");
     command->add_option("--weights", options.weights,
-                        "f32, f16, bf16, int4, int5, int6 or int8; by default a mix for a budget, or int8");
+                        "f32, f16, bf16, fp8, int4, int5, int6 or int8; by default a mix for a budget, or int8");
     command->add_option("--activations", options.activations,
-                        "float, int8 (scaled in each run) or int8-static (scaled by --calib)");
+                        "float, int8 (scaled in each run), int8-static or fp8 (scaled by --calib), or for ONNX f16");
     command->add_option("--method", options.method, "gptq (the default where it can calibrate) or rtn (quicker)");
     command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
     command
@@ -194,9 +203,13 @@ class CommandLine {
     command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
         ->type_name("PATTERN")
         ->allow_extra_args(false);
-    command->add_option("--format", "The output's format")->check(CLI::IsMember({"planish"}));
+    command->add_option("--format", options.format, "planish or onnx; by default from the output's name");
     command->add_flag("--requantize", options.requantize, "Accept a source that is already quantized");
-    command->add_flag("--dry-run", quantize_.dry_run, "Estimate time, memory and disk, and fetch no weights");
+    CLI::Option* report =
+        command->add_option("--report", quantize_.report, "Write a page on before and after, layer by layer")
+            ->type_name("DIR");
+    command->add_flag("--dry-run", quantize_.dry_run, "Estimate time, memory and disk, and fetch no weights")
+        ->excludes(report);
   }
 
   static void add_task_options(CLI::App* command, RunArguments& run) {
@@ -226,9 +239,7 @@ class CommandLine {
     command->add_option("--language", run_.transcription.language, "Of the speech, such as de; by default detected")
         ->needs(audio);
     command->add_flag("--translate", run_.transcription.translate, "Translate the speech into English")->needs(audio);
-    command->add_option("--input", run_.inputs, "An input tensor; may be repeated")
-        ->type_name("NAME=FILE.npy")
-        ->allow_extra_args(false);
+    add_input_option(command, run_.inputs);
     command->add_flag("--skip-padding", run_.skip_padding, "Do not compute tokens that attention_mask hides")
         ->needs("--input");
     command->add_option("-o,--output", run_.output, "Where to save the output tensors")->type_name("FILE.npz");
@@ -276,30 +287,66 @@ class CommandLine {
     command->add_option("--skip", options.skip, "Positions left unscored in each window");
     command->add_option("--limit", options.limit, "Use only the first N windows or samples");
     add_preprocess_option(command, options.preprocess);
+    command->add_option("-o,--output", eval_.output, "Save the results, for `planish report`")->type_name("FILE.json");
   }
 
   void add_export() {
     CLI::App* command = add_command("export", "Write a model in another format, without rounding it", export_.model,
                                     "  planish export openai-community/gpt2 -o gpt2.onnx",
                                     [this] { export_command(common_, export_); });
-    command->add_option("-o,--output", export_.output, "A .planish or .onnx file")->required()->type_name("FILE");
+    command->add_option("-o,--output", export_.output, "A .planish, .onnx or TensorRT .engine file")
+        ->required()
+        ->type_name("FILE");
     command->add_option("--opset", export_.options.opset, "For ONNX; by default 17, or more if the model needs it");
+    const char* group = "TensorRT";
+    command
+        ->add_option("--precision", export_.options.engine.precision,
+                     "fp32, fp16, int8 or fp8; by default the model's own")
+        ->group(group);
+    command->add_option("--workspace-gb", export_.workspace_gb, "The most memory for building the engine")
+        ->check(CLI::Range(0.001, 1e6).description(""))
+        ->group(group);
+    command->add_option("--range", export_.ranges, "The lengths of an axis, such as batch=1:8:32; may be repeated")
+        ->type_name("AXIS=LEAST:USUAL:MOST")
+        ->allow_extra_args(false)
+        ->group(group);
   }
 
   void add_bench() {
     CLI::App* command =
-        add_command("bench", "Measure speed and memory", bench_.models,
-                    "  planish bench gpt2.planish openai-community/gpt2", [this] { bench_command(common_, bench_); });
+        add_command("bench", "Compare speed, memory and accuracy over models, back ends and batch sizes", bench_.models,
+                    "  planish bench openai-community/gpt2 gpt2.planish\n"
+                    "  planish bench bert.onnx bert.int8.onnx --backends cpu,ort --batch-sizes 1,8,32 -o results.json",
+                    [this] { bench_command(common_, bench_); });
     BenchmarkOptions& options = bench_.options;
+    options.least_seconds = 3;
+    command->add_option("--backends", options.backends, "Such as cpu,ort")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->excludes("--backend");
+    command->add_option("--batch-sizes", options.batch_sizes, "Such as 1,8,32")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    command->add_option("--seq-len", options.sequence_length, "The length of inputs, for other than language models")
+        ->capture_default_str();
+    add_input_option(command, bench_.inputs);
     command->add_option("--prompt-tokens", options.prompt_tokens, "The length of the prompt")->capture_default_str();
     command->add_option("--new-tokens", options.new_tokens, "Tokens to decode")->capture_default_str();
     command->add_option("--depth", options.depth, "Tokens in the cache before either")->capture_default_str();
-    command->add_option("--batch-sizes", options.batch_sizes, "Sequences decoded together, such as 1,8")
-        ->delimiter(',')
-        ->allow_extra_args(false);
-    command->add_option("--warmup", options.warmup, "Untimed rounds")->capture_default_str();
-    command->add_option("--iters", options.iterations, "Timed rounds")->capture_default_str();
-    command->add_option("-o,--output", bench_.output, "Save the results")->type_name("FILE.json");
+    command->add_option("--warmup", options.warmup, "Untimed runs in each round")->capture_default_str();
+    command->add_option("--iters", options.iterations, "Timed runs in all; by default 5, or enough for 3 seconds")
+        ->each([&options](const std::string&) { options.least_seconds = 0; });
+    command->add_option("--rounds", options.rounds, "Processes for each case, taken in turn")->capture_default_str();
+    CLI::Option* data = command->add_option("--data", options.data, "Score on this, as eval does")->type_name("DATA");
+    command->add_option("--limit", options.limit, "Use only its first N windows or samples")->needs(data);
+    add_preprocess_option(command, options.preprocess);
+    command->add_option("--baseline", bench_.baseline, "Exit with 3 if a case is slower than here, beyond the noise")
+        ->type_name("OLD.json");
+    command->add_option("-o,--output", bench_.output, "Save the results, for `planish report`")->type_name("FILE.json");
+
+    app_.add_subcommand(command_host::kJobCommand)
+        ->group("")
+        ->add_option_function<std::string>("FILE", command_host::run_benchmark_job);
   }
 
   void add_report() {

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "api/command_host.h"
 #include "base/error.h"
 
 namespace planish::cli {
@@ -32,8 +33,10 @@ void require_distinct(const std::string& output, const std::vector<std::string>&
                       std::vector<std::string> files) {
   std::error_code absent;
   if (!std::filesystem::exists(output, absent)) return;
-  for (const std::string& model : models)
-    std::ranges::copy(Model(model, {runtime}).info().files, std::back_inserter(files));
+  for (const std::string& model : models) {
+    files.push_back(model);
+    std::ranges::copy(command_host::files_of(model, runtime), std::back_inserter(files));
+  }
   for (const std::string& file : files)
     if (std::filesystem::equivalent(output, file, absent))
       fail("the output {} is one of the inputs. Choose another name.", output);

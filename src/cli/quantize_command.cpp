@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/units.h"
-#include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/results.h"
 
 namespace planish::cli {
 namespace {
@@ -23,11 +23,14 @@ void print_estimate(const QuantizeEstimate& estimate, bool json) {
                   bytes_text(estimate.memory_bytes), duration_text(estimate.seconds)));
 }
 
-OrderedJson report_json(const QuantizeReport& report) {
-  OrderedJson json{{"output", report.output},
-                   {"bytes", report.result.bytes},
-                   {"source_bytes", report.source.bytes},
-                   {"bits_per_weight", report.result.bits_per_weight}};
+OrderedJson report_json(const QuantizeReport& report, const QuantizeArguments& arguments) {
+  OrderedJson json = result_header("planish.quantize", arguments.options.runtime);
+  json.update({{"source", arguments.model},
+               {"output", report.output},
+               {"bytes", report.result.bytes},
+               {"source_bytes", report.source.bytes},
+               {"bits_per_weight", report.result.bits_per_weight},
+               {"source_bits_per_weight", report.source.bits_per_weight}});
   put_estimate(json, "kl", report.scores ? report.scores->kl : std::nullopt);
   put_estimate(json, "top1_agreement", report.scores ? report.scores->top1_agreement : std::nullopt);
   put_estimate(json, "relative_error", report.scores ? report.scores->relative_error : std::nullopt);
@@ -44,11 +47,19 @@ OrderedJson report_json(const QuantizeReport& report) {
   for (const auto& [prefix, side] : {std::pair{std::string(), &report.result}, {"source_", &report.source}}) {
     json[prefix + "prompt_tokens_per_s"] = side->prompt_tokens_per_s;
     json[prefix + "decode_tokens_per_s"] = side->decode_tokens_per_s;
+    json[prefix + "precision"] = side->precision;
     json[prefix + "sample"] = side->sample;
     json[prefix + "latency_ms"] = side->latency_ms;
     put_estimate(json, prefix + "accuracy", side->accuracy);
     put_estimate(json, prefix + "spearman", side->spearman);
   }
+  json["layers"] = OrderedJson::array();
+  for (const QuantizeReport::Layer& layer : report.layers)
+    json["layers"].push_back({{"name", layer.name},
+                              {"type", layer.type},
+                              {"weights", layer.weights},
+                              {"bits", layer.bits},
+                              {"error", layer.error ? OrderedJson(*layer.error) : OrderedJson()}});
   return json;
 }
 
@@ -103,11 +114,18 @@ void quantize_command(const Common& common, QuantizeArguments arguments) {
   if (!arguments.size.empty()) arguments.options.size = parse_bytes(arguments.size);
   if (!arguments.size.empty() && arguments.options.size == 0) fail<UsageError>("--size must be more than 0 bytes.");
   if (arguments.dry_run) return print_estimate(estimate_quantize(arguments.model, arguments.options), common.json);
-  const QuantizeReport report = quantize(arguments.model, arguments.options);
+  const QuantizeOptions& options = arguments.options;
+  if (!arguments.report.empty())
+    check_report_folder(arguments.report, {options.output, options.calibration, options.data});
+  const QuantizeReport report = quantize(arguments.model, options);
+  const OrderedJson json = report_json(report, arguments);
   if (common.json)
-    print_json(report_json(report));
+    print_json(json);
   else
     print(card_text(report));
+  if (arguments.report.empty()) return;
+  const ReportSummary summary = write_report({{"the results", json}}, arguments.report);
+  if (!common.json) print(fmt::format("Report      {}\n", summary.files.at(0)));
 }
 
 }  // namespace planish::cli

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/tensor.h"
+#include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/profile_report.h"
 #include "cli/prompt.h"
@@ -57,20 +58,8 @@ OrderedJson run_on_audio(Model& model, const RunArguments& arguments, const Comm
   return {{"text", transcript.text}, {"language", transcript.language}, {"ids", transcript.ids}};
 }
 
-std::map<std::string, std::string> input_files(const RunArguments& arguments) {
-  std::map<std::string, std::string> files;
-  for (const std::string& input : arguments.inputs) {
-    const size_t split = input.find('=');
-    if (split == std::string::npos || !files.emplace(input.substr(0, split), input.substr(split + 1)).second)
-      fail<UsageError>("--input {} must be NAME=FILE.npy, with each name given once.", input);
-  }
-  return files;
-}
-
 OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Common& common) {
-  std::map<std::string, Tensor> inputs;
-  for (const auto& [name, file] : input_files(arguments)) inputs[name] = read_npy(file);
-  const std::map<std::string, Tensor> outputs = model.run(inputs);
+  const std::map<std::string, Tensor> outputs = model.run(read_inputs(arguments.inputs));
   OrderedJson json;
   if (!arguments.output.empty()) {
     write_npz(arguments.output, outputs);
@@ -108,7 +97,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
     fail<UsageError>("-o and --profile both name {}. Give each its own file.", profile_path);
   std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file, arguments.task.image,
                                    arguments.text_pair_file, arguments.audio};
-  for (const auto& [name, file] : input_files(arguments)) sources.push_back(file);
+  for (const auto& [name, file] : input_files(arguments.inputs)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
     require_distinct(output, {arguments.model}, common.runtime, sources);
   if (!arguments.draft.empty())

@@ -71,9 +71,11 @@ Values take_kept_rows(LinearDraft draft, const Match& match) {
 Values take_encode(LinearDraft draft, const Match& match) {
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain()) return {};
   const Values& step = match.node("step").inputs;
-  const Value* scale = draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
+  draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
+  draft.operands[FusedLinear::kEncodeZeroPoint] = step[Encode::kZeroPoint];
   draft.op.input_encoding = match.op<Encode>("step").encoding;
-  if (step[Encode::kZeroPoint] || (scale && product(scale->shape()) != 1)) return {};
+  for (const Value* given : std::span(step).subspan(Encode::kScale))
+    if (given && product(given->shape()) != 1) return {};
   return draft.add_reading(match["x"]);
 }
 

@@ -12,7 +12,17 @@ namespace planish {
 struct FusedLinear {
   static constexpr std::string_view kName = "FusedLinear";
   /// Then a weight and an optional bias for each product.
-  enum Operand { kInput, kNormGain, kNormBias, kChannelScale, kEncodeScale, kKeptRows, kResidual, kFirstWeight };
+  enum Operand {
+    kInput,
+    kNormGain,
+    kNormBias,
+    kChannelScale,
+    kEncodeScale,
+    kEncodeZeroPoint,
+    kKeptRows,
+    kResidual,
+    kFirstWeight
+  };
   static constexpr OpTraits kTraits{.optional = kFirstWeight - 1, .variadic = true, .is_product = true};
 
   /// Whose kernel it was fused for.

@@ -30,7 +30,10 @@ struct StoredMatrix {
       value = source;
     }
   }
-  bool exists() const { return is_plain_constant(value) && value->type.rank() == 2 && value->constant->size() > 0; }
+  bool exists() const {
+    return value->constant && (is_plain_constant(value) || is_transposed) && value->type.rank() == 2 &&
+           value->constant->size() > 0;
+  }
 };
 
 // Linear needs the width to be known. Where it is not, this reshape changes nothing, but fails if the width is another.

@@ -80,12 +80,15 @@ void record_source(const ModelLocation& location, Bundle& bundle) {
     if (!value->name.empty()) facts.parameters += value->constant->size();
 }
 
+std::string type_name_of(const Value& weight) {
+  return weight.type.encoding.is_plain() ? std::string(name_of(weight.type.dtype)) : weight.type.encoding.code_name();
+}
+
 std::map<std::string, int64_t> weight_types_of(const Bundle& bundle) {
   std::map<std::string, int64_t> counts = bundle.weight_types;
   if (!counts.empty()) return counts;
   for (const Value* value : bundle.graph.constants())
-    if (value->type.rank() > 1 && is_float(value->type.dtype))
-      counts[value->type.encoding.code_name()] += value->constant->size();
+    if (value->type.rank() > 1 && is_float(value->type.dtype)) counts[type_name_of(*value)] += value->constant->size();
   return counts;
 }
 

@@ -71,6 +71,8 @@ struct Bundle {
   std::map<std::string, int64_t> weight_types;
 };
 
+/// "f16", "int4"
+std::string type_name_of(const Value& weight);
 /// How many weights are stored in each type.
 std::map<std::string, int64_t> weight_types_of(const Bundle& bundle);
 /// The types that hold a tenth of the weights or more, the commonest first: "int4+int6".

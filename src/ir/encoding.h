@@ -48,6 +48,10 @@ struct Encoding {
   }
   /// int8 with one scale for as many weights as share one of the activations, so that nothing interrupts the dots.
   static Encoding byte_weights() { return int8_activations(); }
+  /// An f16 scale for each 32 weights, as ONNX Runtime's MatMulNBits takes them.
+  static Encoding weights_in_blocks(int bits) { return {Codes::integer, bits, {{DType::f16, kWeightGroup}}}; }
+  /// Codes of 8 bits under one scale for the row.
+  static Encoding rows_of(Codes codes) { return {codes, 8, {{DType::f32, 0}}}; }
   static Encoding int8_activations() { return {Codes::integer, 8, {{DType::f32, kActivationGroup}}}; }
   static Encoding int8_activations_by_group() { return {Codes::integer, 8, {{DType::f32, kWeightGroup}}}; }
   /// f32 as it is, or rounded to f16 or bf16.

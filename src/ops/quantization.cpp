@@ -71,6 +71,28 @@ Value* Encode::decompose(Graph& graph, const Values& in) const {
   return concat(groups, -1).value;
 }
 
+Value* SpanningGrid::encode(Graph& graph, Value* x) {
+  const Values grid = graph.add_node(SpanningGrid{}, {x});
+  return graph.add(Encode{encoding()}, {x, grid[0], grid[1]});
+}
+
+Types SpanningGrid::infer(OperandTypes in) const {
+  require(in[0]->dtype == DType::f32, "the operand must be f32");
+  return {{DType::f32}, {DType::f32}};
+}
+
+Values SpanningGrid::decompose(Graph& graph, const Values& in) const {
+  const Term x{&graph, in[0]};
+  const Term zero = x.scalar(0);
+  const auto extreme = [&](const char* which) {
+    return x.apply(Reduce{which, 0}, x.integers(axes_between(0, x.rank()))).call(which, zero);
+  };
+  const Term lowest = extreme("Min");
+  const Term range = extreme("Max") - lowest;
+  const Term scale = range.call("Equal", zero).choose(x.scalar(1), range / 255);
+  return {scale.value, clamped((-lowest / scale).call("Round"), 0, 255).value};
+}
+
 TensorType Rotate::infer(OperandTypes in) const {
   require(block >= kMinBlock && block <= kMaxBlock && std::has_single_bit(static_cast<uint64_t>(block)) &&
               float_width(*in[0]) % block == 0,

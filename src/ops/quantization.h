@@ -18,10 +18,23 @@ struct Encode {
   Encoding encoding;
 
   /// The encoding of 8 bits whose scale is an operand.
-  static Encoding int8_with_given_scale() { return {Encoding::Codes::integer, 8, {{DType::f32, 0}}}; }
+  static Encoding int8_with_given_scale() { return Encoding::rows_of(Encoding::Codes::integer); }
   void fields(auto visit) { visit("encoding", encoding); }
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
+};
+
+/// (x) gives the scale and the zero point with which the codes of encoding() span all of x, and 0, as ONNX's
+/// DynamicQuantizeLinear finds them.
+struct SpanningGrid {
+  static constexpr std::string_view kName = "SpanningGrid";
+  static constexpr OpTraits kTraits{};
+
+  static Encoding encoding() { return Encoding::rows_of(Encoding::Codes::natural); }
+  /// x, rounded to its own grid.
+  static Value* encode(Graph& graph, Value* x);
+  Types infer(OperandTypes in) const;
+  Values decompose(Graph& graph, const Values& in) const;
 };
 
 /// Multiplies each run of `block` elements along the last axis by the orthonormal Sylvester-Hadamard matrix, which

@@ -20,8 +20,8 @@ const std::vector<Op>& stored_operators() {
       Dispatch{}, Encode{}, Exceeds{}, Expand{}, Gather{}, GatherElements{}, GatherND{}, GridSample{}, If{},
       LayerNorm{}, Linear{}, Loop{}, MatMul{}, Noise{}, NonMaxSuppression{}, NonZero{}, Pad{}, Pool{}, Positions{},
       Range{}, Reduce{}, Reshape{}, ReshapeAs{}, Resize{}, RmsNorm{}, Rope{}, RopeTable{}, Rotate{},
-      ScatterElements{}, ScatterND{}, Sizes{}, Slice{}, Softmax{}, Squeeze{}, TopK{}, Transpose{}, Unsqueeze{},
-      Where{}};
+      ScatterElements{}, ScatterND{}, Sizes{}, Slice{}, Softmax{}, SpanningGrid{}, Squeeze{}, TopK{}, Transpose{},
+      Unsqueeze{}, Where{}};
   // clang-format on
   return all;
 }

@@ -2,6 +2,7 @@
 
 #include "calib/block_walk.h"
 #include "ops/builder.h"
+#include "quant/recipe.h"
 
 namespace planish {
 
@@ -14,10 +15,12 @@ struct ActivationRange {
   float high = 0;
 };
 
-/// What each Encode node in turn is given on the samples. Throws if that is not finite.
-std::vector<ActivationRange> observe_ranges(const Graph& graph, const std::vector<Sample>& samples, Compute compute);
+/// What each of the graph's values holds on the samples. A NaN makes it infinite.
+std::vector<ActivationRange> observe_ranges(const Graph& graph, const Values& values,
+                                            const std::vector<Sample>& samples, Compute compute);
 
-/// Gives each Encode node a constant scale. Without ranges the constants have only their sizes right.
-void fix_ranges(Graph& graph, std::span<const ActivationRange> ranges);
+/// Gives each Encode node a constant scale, from what it is given on the samples. Throws if that is not finite. Without
+/// `compute` the constants have only their sizes right.
+void fix_ranges(Graph& graph, const Recipe& recipe, const std::vector<Sample>& samples, const Compute* compute);
 
 }  // namespace planish

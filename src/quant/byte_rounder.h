@@ -4,11 +4,12 @@
 
 namespace planish {
 
-/// Rounds to Encoding::byte_weights(), and keeps each pair of codes within cpu::kLargestBytePair. That costs about
-/// a third of a bit, and saves a quarter of the instructions on x86 without VNNI.
+/// Rounds to Encoding::byte_weights() or rows_of(). It keeps each pair of integers within cpu::kLargestBytePair. That
+/// costs about a third of a bit. On x86 without VNNI it saves planish a quarter of the instructions, and keeps ONNX
+/// Runtime's sums from saturating.
 class ByteRounder final : public Rounder {
  public:
-  explicit ByteRounder(const std::vector<int64_t>& shape);
+  explicit ByteRounder(const std::vector<int64_t>& shape, const Encoding& encoding = Encoding::byte_weights());
 
   void start_row(int64_t row, std::span<const float> weights) override;
   void round_group(const GroupProblem& problem, Lanes* rounded) override;
@@ -16,6 +17,8 @@ class ByteRounder final : public Rounder {
 
  private:
   Constant result_;
+  int64_t span_;  // of a scale
+  bool is_fp8_;
 };
 
 }  // namespace planish

@@ -52,13 +52,14 @@ PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& 
 
 }  // namespace
 
-IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, int bits)
-    : bits_(bits),
-      result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, Encoding::integer_weights(bits)))) {
+IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, const Encoding& encoding)
+    : bits_(encoding.bits),
+      has_row_scales_(encoding.scales.size() > 1),
+      result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, encoding))) {
   // From clipping the largest weight by two steps to leaving room that the feedback may need. A negative scale
   // mirrors the grid, which has one more code below zero than above.
   constexpr int kTrialsPerSign = 12;
-  const float step = 1 / static_cast<float>(1 << (bits - 1));
+  const float step = 1 / static_cast<float>(1 << (bits_ - 1));
   const float smallest = 1 - 1.5F * step - 0.01F;
   const float largest = 1.1F + step;
   for (int index = 0; index < kTrialsPerSign; ++index) {
@@ -68,6 +69,7 @@ IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, int bits)
 }
 
 void IntegerRounder::start_row(int64_t row, std::span<const float> weights) {
+  if (!has_row_scales_) return;
   constexpr float kHeadroom = 1.25F;
   constexpr float kSmallestScale = 1e-30F;  // has a finite reciprocal
   uint32_t peak = 0;
@@ -81,8 +83,9 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
   const int64_t rows = std::min(kPanelWidth, result_->rows() - problem.first_row);
   Lanes row_scales;
   row_scales.fill(1);
-  convert_elements(&result_->scales(1).values<BFloat16>()[problem.first_row], DType::bf16, row_scales.data(),
-                   DType::f32, rows);
+  if (has_row_scales_)
+    convert_elements(&result_->scales(1).values<BFloat16>()[problem.first_row], DType::bf16, row_scales.data(),
+                     DType::f32, rows);
 
   Lanes peaks{};
   for (int step = 0; step < kGroup; ++step)
@@ -100,7 +103,10 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     Lanes scales;
     for (int lane = 0; lane < kPanelWidth; ++lane) {
       const float wanted = -trial * peaks[lane] / (levels * row_scales[lane]);
-      scales[lane] = std::copysign(nearest_code(std::abs(wanted), 1, kLargestScale), wanted);
+      scales[lane] =
+          std::copysign(has_row_scales_ ? nearest_code(std::abs(wanted), 1, kLargestScale)
+                                        : nearest_float(std::clamp(std::abs(wanted), 0x1p-24F, 65504.0F), 10, 0x1p-14F),
+                        wanted);
       sizes[lane] = scales[lane] * row_scales[lane];
     }
     const Lanes losses = run_steps(problem, sizes, levels, codes);
@@ -122,11 +128,14 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     }
   }
   const int64_t groups = result_->scales(0).shape()[1];
-  int8_t* scales = result_->scales(0).values<int8_t>().data();
+  const Tensor& scales = result_->scales(0);
   uint32_t* words = result_->codes().values<uint32_t>().data();
   for (int64_t lane = 0; lane < rows; ++lane) {
     const int64_t index = (problem.first_row + lane) * groups + problem.columns[0] / kGroup;
-    scales[index] = static_cast<int8_t>(best_scales[lane]);
+    if (has_row_scales_)
+      scales.values<int8_t>()[index] = static_cast<int8_t>(best_scales[lane]);
+    else
+      scales.values<Half>()[index] = Half(best_scales[lane]);
     for (int quad = 0; quad < cpu::kStepsPerGroup; ++quad)
       add_code_quad(words + index * bits_, bits_, quad, quads[quad][lane]);
   }

@@ -4,12 +4,12 @@
 
 namespace planish {
 
-/// Rounds to Encoding::integer_weights(). For each group it runs the sweep's steps with each of several scales, and
-/// keeps the scale with the least output error. Scales chosen before the sweep would fit weights that the feedback
-/// then moves.
+/// Rounds to Encoding::integer_weights() or weights_in_blocks(). For each group it runs the sweep's steps with each of
+/// several scales, and keeps the scale with the least output error. Scales chosen before the sweep would fit weights
+/// that the feedback then moves.
 class IntegerRounder final : public Rounder {
  public:
-  IntegerRounder(const std::vector<int64_t>& shape, int bits);
+  IntegerRounder(const std::vector<int64_t>& shape, const Encoding& encoding);
 
   void start_row(int64_t row, std::span<const float> weights) override;
   void round_group(const GroupProblem& problem, Lanes* rounded) override;
@@ -17,6 +17,8 @@ class IntegerRounder final : public Rounder {
 
  private:
   int bits_;
+  /// Whether the scales are integers under one for the row, rather than f16.
+  bool has_row_scales_;
   /// Each times the scale that would give a group's largest weight the lowest code.
   std::vector<float> trials_;
   Constant result_;

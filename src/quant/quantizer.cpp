@@ -11,25 +11,12 @@
 #include "quant/activation_ranges.h"
 #include "quant/allocation.h"
 #include "quant/sensitivity.h"
+#include "quant/statistics.h"
 
 namespace planish {
 namespace {
 
 constexpr float kLargestHalf = 65504;
-
-// Infinite if anything is not finite.
-float largest_magnitude(const EncodedTensor& tensor, ThreadPool& threads) {
-  std::vector<std::vector<float>> rows(threads.size(), std::vector<float>(tensor.columns()));
-  std::vector<uint32_t> peaks(tensor.rows());
-  threads.for_each(tensor.rows(), [&](int64_t row, int thread) {
-    tensor.decode_row(row, rows[thread].data());
-    uint32_t peak = 0;
-    for (const float value : rows[thread]) peak = std::max(peak, std::bit_cast<uint32_t>(std::abs(value)));
-    peaks[row] = std::min(peak, std::bit_cast<uint32_t>(INFINITY));
-  });
-  tensor.release();
-  return peaks.empty() ? 0 : std::bit_cast<float>(std::ranges::max(peaks));
-}
 
 // Other constants, such as masks, may well be infinite.
 bool belongs_to_layers(const Value& constant) {
@@ -137,9 +124,9 @@ Graph Quantizer::assemble(std::span<const Replacement> replacements,
         *body = std::make_shared<const Graph>(convert(*bodies_.at(*body)));
     node.op = node.op.with(attributes);
   }
-  substitute(graph, replacements, recipe_.activations);
-  if (recipe_.rounds_to_integers()) narrow_vectors(graph);
-  if (!recipe_.activations.is_plain()) keep_state_in(DType::f16, graph);
+  substitute(graph, replacements, recipe_);
+  if (recipe_.rounds_to_codes() && !recipe_.is_for_onnx) narrow_vectors(graph);
+  if (!recipe_.activations.is_plain() && !recipe_.is_for_onnx) keep_state_in(DType::f16, graph);
   graph.remove_unused();
   return graph;
 }
@@ -148,7 +135,7 @@ Graph Quantizer::sketch() const {
   std::vector<Replacement> replacements;
   for (const Site& site : sites_) {
     const std::vector<float> factors(recipe_.smooth ? site.channels() : 0, 1);
-    const auto transform = recipe_.rounds_to_integers() ? site.transform(factors, recipe_) : nullptr;
+    const auto transform = recipe_.rounds_to_codes() ? site.transform(factors, recipe_) : nullptr;
     for (const Value* weight : site.weights)
       replacements.push_back({weight->constant,
                               std::make_shared<EncodedTensor>(EncodedTensor::without_data(
@@ -156,7 +143,7 @@ Graph Quantizer::sketch() const {
                               transform});
   }
   Graph graph = assemble(replacements, &Quantizer::sketch);
-  if (recipe_.fixes_ranges) fix_ranges(graph, {});
+  if (recipe_.fixes_ranges) fix_ranges(graph, recipe_, {}, nullptr);
   return graph;
 }
 
@@ -182,7 +169,8 @@ std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uin
   return bits;
 }
 
-Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute compute) const {
+Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute compute,
+                     std::map<std::string, double>* errors) const {
   const bool to_half = smallest_encoding().codes == Encoding::Codes::f16;
   for (const Value* value : model_.constants()) {
     if (!belongs_to_layers(*value)) continue;
@@ -193,9 +181,9 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
     check_interrupt();
   }
 
-  const auto run_body = [&](const Quantizer& body) { return body.run({}, 0, compute); };
+  const auto run_body = [&](const Quantizer& body) { return body.run({}, 0, compute, errors); };
   std::vector<Replacement> replacements;
-  if (!recipe_.rounds_to_integers()) {
+  if (!recipe_.rounds_to_codes()) {
     const DType dtype = smallest_encoding().float_type();
     Progress progress("Converting", weight_count());
     for (const Value* weight : weights_) {
@@ -216,15 +204,16 @@ Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute comp
              [&](const Site& site, const SiteRounding& rounding) {
                for (const Value* weight : site.weights) {
                  if (rounding.fell_back()) plain.push_back(weight);
-                 replacements.push_back(
-                     rounding.round(*weight, stored_encoding(*weight, Encoding::integer_weights(bits.at(weight)))));
+                 const Encoding chosen = recipe_.weights.value_or(Encoding::integer_weights(bits.at(weight)));
+                 replacements.push_back(rounding.round(*weight, stored_encoding(*weight, chosen)));
+                 if (errors) (*errors)[weight->name] = replacements.back().error;
                }
              });
   if (!plain.empty())
     warn(fmt::format("{} of {} weights, such as {}, saw no samples or no usable statistics, and were rounded plainly",
                      plain.size(), weights_.size(), plain[0]->name));
   Graph graph = assemble(replacements, run_body);
-  if (recipe_.fixes_ranges) fix_ranges(graph, observe_ranges(graph, calibration.samples, compute));
+  if (recipe_.fixes_ranges) fix_ranges(graph, recipe_, calibration.samples, &compute);
   return graph;
 }
 

@@ -33,8 +33,9 @@ class Quantizer {
   std::vector<Constant> filters_with_assumed_patches() const;
 
   /// Without fixed weights in the recipe, spends up to `spare_bytes` more than sketch() takes.
-  /// Throws if a constant is not finite.
-  Graph run(Calibration calibration, uint64_t spare_bytes, Compute compute) const;
+  /// Throws if a constant is not finite. `errors` gets Replacement::error for the name of each weight that has codes.
+  Graph run(Calibration calibration, uint64_t spare_bytes, Compute compute,
+            std::map<std::string, double>* errors = nullptr) const;
 
  private:
   Encoding smallest_encoding() const;

@@ -24,6 +24,8 @@ struct Recipe {
   Rounding rounding = Rounding::gptq;
   /// Whether a convolution that saw no data is rounded for assumed_patch_hessian(), so that its errors cancel.
   bool assumes_patches = false;
+  /// Keeps to what ONNX's runtimes run well: activations are not rotated, and their stored ranges are symmetric.
+  bool is_for_onnx = false;
   bool smooth = true;
   bool rotate = true;
   /// Weights whose names hold one of these shell patterns stay as they are.
@@ -31,7 +33,7 @@ struct Recipe {
   /// How many blocks have their effect on the output measured, rather than interpolated.
   int64_t probed_blocks = 64;
 
-  bool rounds_to_integers() const { return !weights || weights->is_integer(); }
+  bool rounds_to_codes() const { return !weights || weights->is_packed(); }
 };
 
 }  // namespace planish

@@ -5,6 +5,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/paging.h"
+#include "compiler/past.h"
 #include "eval/divergence.h"
 #include "ops/layers.h"
 
@@ -38,7 +39,7 @@ class Prober {
       : model_(model), blocks_(blocks), probe_(probe), compute_(compute), records_(blocks.size()) {
     for (size_t index = 0; index < blocks.size(); ++index)
       records_[index].exact = run(blocks[index].graph(model), index ? records_[index - 1].exact : Tensor());
-    if (!is_language_model(model)) return;
+    if (!is_language_model(model) && !PastInterface::of(model)) return;
     const Tensor& logits = records_.back().exact;
     for (int64_t row = 0; row < TensorView(logits).rows(); ++row) predictions_.emplace_back(row_of(logits, row));
   }

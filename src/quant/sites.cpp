@@ -71,6 +71,15 @@ Constant as_filter_matrix(const Tensor& filter) {
   return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
 }
 
+// fix_ranges() may come after.
+Value* encoded(Term x, const Node& product, const Recipe& recipe) {
+  if (recipe.activations.is_plain()) return x.value;
+  // ONNX Runtime's dynamic convolutions are slower than its float ones.
+  if (product.op.as<Conv>()) return recipe.is_for_onnx && !recipe.fixes_ranges ? x.value : encoded_by_image(x).value;
+  if (recipe.activations == SpanningGrid::encoding()) return SpanningGrid::encode(*x.graph, x.value);
+  return x.apply(Encode{recipe.activations}).value;
+}
+
 Site site_of(Graph& model, size_t block, const Node& node) {
   const Conv* conv = node.op.as<Conv>();
   if (!conv) return {block, node.op.as<Linear>() ? node.inputs[0] : nullptr};
@@ -81,7 +90,8 @@ Site site_of(Graph& model, size_t block, const Node& node) {
 }  // namespace
 
 std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
-  return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors), recipe.rotate && !taps);
+  return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors),
+                                          recipe.rotate && !recipe.is_for_onnx && !taps);
 }
 
 bool Site::assumes_patches(const Recipe& recipe) const {
@@ -130,7 +140,7 @@ std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, con
   return sites;
 }
 
-void substitute(Graph& graph, std::span<const Replacement> replacements, const Encoding& activations) {
+void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe) {
   std::map<Constant, const Replacement*> by_source;
   for (const Replacement& replacement : replacements) by_source[replacement.source] = &replacement;
   std::map<Constant, Value*> added;
@@ -160,13 +170,7 @@ void substitute(Graph& graph, std::span<const Replacement> replacements, const E
     const Term weight = constant(source->name, found->second->rounded);
     if (node.op.as<Gather>()) return {scaled(rotated(weight.apply(node.op, weight.with(node.inputs[1])))).value};
     Value*& input = prepared[{node.inputs[0], transform}];
-    if (!input) {
-      const Term x = rotated(scaled(weight.with(node.inputs[0])));
-      input = (activations.is_plain() ? x
-               : node.op.as<Conv>()   ? encoded_by_image(x)
-                                      : x.apply(Encode{activations}))
-                  .value;
-    }
+    if (!input) input = encoded(rotated(scaled(weight.with(node.inputs[0]))), node, recipe);
     return graph.add_node(node.op, {input, weight.value, node.inputs[2]});
   });
 }
@@ -209,12 +213,12 @@ SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe
 
 Replacement SiteRounding::round(const Value& weight, const Encoding& encoding) const {
   const auto round_by = [&](auto rounder) {
-    sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
-    return Replacement{weight.constant, rounder.result(), transform_};
+    const double error = sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
+    return Replacement{weight.constant, rounder.result(), transform_, error};
   };
   const std::vector<int64_t>& shape = weight.constant->shape();
-  return encoding == Encoding::byte_weights() ? round_by(ByteRounder(shape))
-                                              : round_by(IntegerRounder(shape, encoding.bits));
+  return encoding.scales[0].dtype == DType::f32 ? round_by(ByteRounder(shape, encoding))
+                                                : round_by(IntegerRounder(shape, encoding));
 }
 
 void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,

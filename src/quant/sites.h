@@ -38,10 +38,11 @@ struct Replacement {
   Constant source;
   Constant rounded;
   std::shared_ptr<const InputTransform> transform;  ///< May be null.
+  double error = 0;                                 ///< As sweep() gives it.
 };
 
 /// Puts the rounded weights into `graph`, with the nodes that transform and encode their inputs.
-void substitute(Graph& graph, std::span<const Replacement> replacements, const Encoding& activations);
+void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe);
 
 /// All that is needed to round the weights of a site.
 class SiteRounding {

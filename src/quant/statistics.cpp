@@ -11,6 +11,19 @@ float typical(std::span<const float> powers) {
   return *middle;
 }
 
+float largest_magnitude(const EncodedTensor& tensor, ThreadPool& threads) {
+  std::vector<std::vector<float>> rows(threads.size(), std::vector<float>(tensor.columns()));
+  std::vector<uint32_t> peaks(tensor.rows());
+  threads.for_each(tensor.rows(), [&](int64_t row, int thread) {
+    tensor.decode_row(row, rows[thread].data());
+    uint32_t peak = 0;
+    for (const float value : rows[thread]) peak = std::max(peak, std::bit_cast<uint32_t>(std::abs(value)));
+    peaks[row] = std::min(peak, std::bit_cast<uint32_t>(INFINITY));
+  });
+  tensor.release();
+  return peaks.empty() ? 0 : std::bit_cast<float>(std::ranges::max(peaks));
+}
+
 std::vector<float> diagonal_of(const Tensor& square) {
   std::vector<float> diagonal(square.shape()[0]);
   for (size_t index = 0; index < diagonal.size(); ++index)

@@ -3,14 +3,17 @@
 #include <span>
 #include <vector>
 
-#include "base/tensor.h"
 #include "base/thread_pool.h"
+#include "ir/encoded_tensor.h"
 
 namespace planish {
 
 /// The median of the values that are not negligible, or 1 if all are. Unlike the mean, a few huge channels do not move
 /// it.
 float typical(std::span<const float> powers);
+
+/// Infinite if anything is not finite.
+float largest_magnitude(const EncodedTensor& tensor, ThreadPool& threads);
 
 std::vector<float> diagonal_of(const Tensor& square);
 

@@ -1,5 +1,7 @@
 #include "quant/sweep.h"
 
+#include <cmath>
+
 #include "backends/cpu/isa.h"
 #include "base/error.h"
 
@@ -38,7 +40,21 @@ class PanelSweep {
         for (int64_t lane = 0; lane < kPanelWidth; ++lane)
           errors_[first + step][lane] = weights[step][lane] - rounded[step][lane];
     }
+    std::array<Lanes, 2> sums{};
+    for (int64_t step = 0; step < size_; ++step) {
+      for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
+        sums[0][lane] += errors_[step][lane] * errors_[step][lane];
+        sums[1][lane] += columns_[step][lane] * columns_[step][lane];
+      }
+    }
+    for (int64_t lane = 0; lane < std::min(kPanelWidth, weight_.rows() - first_row); ++lane) {
+      squared_error += sums[0][lane];
+      squared_weights += sums[1][lane];
+    }
   }
+
+  double squared_error = 0;
+  double squared_weights = 0;
 
  private:
   void load(int64_t first_row) {
@@ -66,14 +82,21 @@ class PanelSweep {
 
 }  // namespace
 
-void sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback, Rounder& rounder,
-           ThreadPool& threads) {
+double sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback, Rounder& rounder,
+             ThreadPool& threads) {
   std::vector<PanelSweep> workers(threads.size(), PanelSweep(weight, transform, feedback, rounder));
   threads.for_each(ceil_div(weight.rows(), kPanelWidth), [&](int64_t panel, int thread) {
     check_interrupt();
     workers[thread].run(panel * kPanelWidth);
   });
   weight.release();
+  double error = 0;
+  double weights = 0;
+  for (const PanelSweep& worker : workers) {
+    error += worker.squared_error;
+    weights += worker.squared_weights;
+  }
+  return weights > 0 ? std::sqrt(error / weights) : 0;
 }
 
 }  // namespace planish

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "backends/cpu/layouts.h"
 #include "quant/feedback.h"
 #include "quant/input_transform.h"
@@ -29,6 +31,13 @@ inline float nearest_code(float value, float lowest, float highest) {
   return (value + 0x1.8p23F) - 0x1.8p23F;
 }
 
+/// The same for a positive float that keeps `fraction_bits`, and has fewer below `least_normal`.
+inline float nearest_float(float size, int fraction_bits, float least_normal) {
+  const float power = std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(size) & 0x7f800000U), least_normal);
+  const float large = power * static_cast<float>(1 << (23 - fraction_bits));
+  return (size + large) - large;
+}
+
 /// Chooses the codes of one format. Different panels may be rounded at once.
 class Rounder {
  public:
@@ -39,8 +48,9 @@ class Rounder {
   virtual void round_group(const GroupProblem& problem, Lanes* rounded) = 0;
 };
 
-/// The one error-feedback sweep: rounds the transformed `weight` group by group.
-void sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback, Rounder& rounder,
-           ThreadPool& threads);
+/// The one error-feedback sweep: rounds the transformed `weight` group by group. Returns the RMS of its errors over
+/// that of the weight.
+double sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback, Rounder& rounder,
+             ThreadPool& threads);
 
 }  // namespace planish

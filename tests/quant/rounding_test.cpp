@@ -32,7 +32,7 @@ double output_error(const EncodedTensor& weight, const Feedback& feedback, const
 }
 
 double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, int bits) {
-  return output_error(weight, feedback, hessian, IntegerRounder(weight.shape(), bits));
+  return output_error(weight, feedback, hessian, IntegerRounder(weight.shape(), Encoding::integer_weights(bits)));
 }
 
 TEST(Feedback, FactorsTheHessianInSweepOrder) {

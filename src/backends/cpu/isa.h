@@ -78,6 +78,7 @@ struct Rounding {
   float scale;
   float zero_point;
   int raise;
+  float lowest_code = -127;
 };
 
 /// What follows a product: bounds(activation(sum * scale + bias + before)) * gate + after. Each part is optional.

@@ -26,6 +26,7 @@ class LinearKernel final : public Kernel {
     for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
       const WeightMatrix& weight = products_.emplace_back(*node.inputs[operand], context);
       codes.insert(weight.code_name());
+      if (node.inputs[FusedLinear::kEncodeZeroPoint]) row_sums_.push_back(weight.row_sums());
       if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group()));
     }
     for (size_t result = 0; result < results_; ++result) strips_ += products_[result].strips();
@@ -56,6 +57,7 @@ class LinearKernel final : public Kernel {
     int64_t shares = 0;
     for (size_t result = 0; result < results_; ++result) shares += shares_of(result, tasks);
     Pass pass = Scratch::carve(call.scratch, [&](Scratch& scratch) { return lay_out(scratch, call, pass_rows); });
+    take_grid(pass);
     for (int64_t row = 0, next = 0; pass.places && next < rows; ++row)
       if (is_kept(call, row)) pass.places[next++] = row;
     for (; pass.first_row < rows; pass.first_row += pass_rows) {
@@ -75,6 +77,9 @@ class LinearKernel final : public Kernel {
     Int8Rows codes{};
     FloatRows floats{};  // a row for each input row, or with int8 for each thread
     Scratch::PerThread<float> sums{}, gates{};
+    Rounding given{};  // if the scale is an operand
+    // With a zero point: each product's bias, less what that point adds to its sums.
+    Scratch::PerThread<float> biases{};
     // If rows are dropped: where each kept one lies, and results on their way there.
     int64_t* places = nullptr;
     Scratch::PerThread<float> unplaced{};
@@ -84,7 +89,7 @@ class LinearKernel final : public Kernel {
   };
 
   bool is_in_place(const Pass& pass) const { return reads_in_place_ && !pass.places; }
-  bool uses_int8() const { return op_.input_encoding.is_integer(); }
+  bool uses_int8() const { return !op_.input_encoding.is_plain(); }
   int64_t shares_of(size_t result, const ProductTasks& tasks) const {
     return ceil_div(products_[result].outputs(), tasks.width_each);
   }
@@ -128,11 +133,31 @@ class LinearKernel final : public Kernel {
     if (uses_int8()) pass.codes = {scratch.take<ActivationBlock>(rows * products_[0].blocks()), rows, form_};
     pass.sums = scratch.take_each<float>(threads, WeightMatrix::scratch_floats(rows));
     pass.gates = scratch.take_each<float>(threads, op_.gated ? rows * WeightMatrix::kMaxWidth : 0);
+    size_t widest = 0;
+    for (const std::vector<float>& sums : row_sums_) widest = std::max(widest, sums.size());
+    pass.biases = scratch.take_each<float>(static_cast<int>(row_sums_.size()), static_cast<int64_t>(widest));
     if (drops_rows(call)) {
       pass.places = scratch.take<int64_t>(kept_rows(call));
       pass.unplaced = scratch.take_each<float>(threads, rows * WeightMatrix::kMaxWidth);
     }
     return pass;
+  }
+
+  // Codes from 0 to 255 are kept as signed ones.
+  void take_grid(Pass& pass) const {
+    const float* scale = pass.operand(FusedLinear::kEncodeScale);
+    const float* zero_point = pass.operand(FusedLinear::kEncodeZeroPoint);
+    if (scale) pass.given = {nullptr, *scale, 0, isa_.raise_for(form_)};
+    if (!zero_point) return;
+    const bool is_sound = !std::isnan(*zero_point);
+    pass.given = {nullptr, is_sound ? *scale : NAN, is_sound ? *zero_point - 128 : 0, pass.given.raise, -128};
+    pass.codes.zero_point = static_cast<int>(pass.given.zero_point);
+    for (int product = 0; const std::vector<float>& sums : row_sums_) {
+      const float* bias = pass.operand(FusedLinear::kFirstWeight + 2 * product + 1);
+      float* corrected = pass.biases[product++];
+      for (size_t output = 0; output < sums.size(); ++output)
+        corrected[output] = (bias ? bias[output] : 0) - pass.given.scale * pass.given.zero_point * sums[output];
+    }
   }
 
   void stage_pass(const Pass& pass) const {
@@ -143,7 +168,8 @@ class LinearKernel final : public Kernel {
       const int64_t count = std::min(kStagedRows, pass.rows - first);
       for (int64_t row = first; row < first + count; ++row) stage(pass, row, thread);
       for (int64_t block = 0; uses_int8() && block < products_[0].blocks(); ++block)
-        isa_.integers.sum_blocks(&pass.codes.at(first, block), count, products_[0].groups_in(block), form_, 0);
+        isa_.integers.sum_blocks(&pass.codes.at(first, block), count, products_[0].groups_in(block), form_,
+                                 pass.codes.zero_point);
     });
   }
 
@@ -158,18 +184,17 @@ class LinearKernel final : public Kernel {
     if (factors || x != staged) isa_.scale_shift(x, factors, nullptr, depth_, staged);
     if (op_.rotation_block) isa_.rotate(staged, depth_, op_.rotation_block);
     std::fill(staged + depth_, staged + padded_depth_, 0.0F);
-    if (uses_int8()) encode(staged, pass.operand(FusedLinear::kEncodeScale), pass.codes, row);
+    if (uses_int8()) encode(staged, pass, row);
   }
 
-  void encode(const float* x, const float* given_scale, const Int8Rows& codes, int64_t row) const {
+  void encode(const float* x, const Pass& pass, int64_t row) const {
     const int raise = isa_.raise_for(form_);
     for (int64_t index = 0; index < products_[0].blocks(); ++index, x += kBlock) {
-      ActivationBlock& block = codes.at(row, index);
+      ActivationBlock& block = pass.codes.at(row, index);
       const int64_t groups = products_[0].groups_in(index);
-      if (given_scale) {
-        const Rounding rounding{nullptr, *given_scale, 0, raise};
-        block.scales.fill(isa_.round_to_codes({x}, 1, groups * kGroup, rounding, {block.codes.data()}) ? *given_scale
-                                                                                                       : NAN);
+      if (pass.operand(FusedLinear::kEncodeScale)) {
+        const bool is_sound = isa_.round_to_codes({x}, 1, groups * kGroup, pass.given, {block.codes.data()});
+        block.scales.fill(is_sound ? pass.given.scale : NAN);
       } else {
         isa_.encode_block(x, groups, op_.scales_by_group(), raise, block);
       }
@@ -187,7 +212,9 @@ class LinearKernel final : public Kernel {
         row, std::min(tasks.rows_each, pass.rows - row));
     const auto multiply = [&](size_t product, Finish finish, FloatRows out) {
       const size_t operand = FusedLinear::kFirstWeight + 2 * product;
-      finish.bias = ConstRows{pass.operand(operand + 1)}.from(0, first).data;
+      finish.bias = ConstRows{row_sums_.empty() ? pass.operand(operand + 1) : pass.biases[static_cast<int>(product)]}
+                        .from(0, first)
+                        .data;
       products_[product].multiply(x, pass.call->inputs[operand], first, width, finish, out, pass.sums[thread]);
     };
 
@@ -218,6 +245,7 @@ class LinearKernel final : public Kernel {
   bool reads_in_place_ = false;
   int64_t strips_ = 0;
   std::vector<float> zeros_;
+  std::vector<std::vector<float>> row_sums_;  // for each product, if there is a zero point
   std::string name_;
 };
 

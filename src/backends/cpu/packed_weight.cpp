@@ -78,7 +78,7 @@ bool has_fp8_nan(std::span<const uint32_t> words) {
 }
 
 bool is_scaled_bytes(const Encoding& encoding) {
-  return encoding == Encoding::byte_weights() || encoding == Encoding{Encoding::Codes::integer, 8, {{DType::f32, 0}}};
+  return encoding == Encoding::byte_weights() || encoding == Encoding::rows_of(Encoding::Codes::integer);
 }
 
 void flip_signs(std::span<uint32_t> words) {

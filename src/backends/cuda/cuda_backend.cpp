@@ -66,7 +66,7 @@ bool runs_on_card(const FusedLinear& op, const Values& operands) {
     if (!encoding.is_packed()) floats.insert(encoding.float_type());
   }
   return floats.size() <= 1 && !(has_codes && floats.contains(DType::f32)) && !operands[FusedLinear::kKeptRows] &&
-         op.rotation_block <= cuda::RowsJob::kMaxRotation &&
+         !operands[FusedLinear::kEncodeZeroPoint] && op.rotation_block <= cuda::RowsJob::kMaxRotation &&
          cuda::rounds_in_rows(op.input_encoding, *operands[FusedLinear::kInput]->shape().back().known());
 }
 

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "models/quantized/foreign_matrix.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
 
@@ -29,10 +30,56 @@ Tensor evaluated(const Value& value) {
   return result;
 }
 
+Tensor turned(const Tensor& matrix) {
+  Tensor rows(matrix.dtype(), {matrix.shape()[1], matrix.shape()[0]});
+  copy_strided(TensorView(matrix), 0, {1, matrix.shape()[1]}, TensorView(rows));
+  return rows;
+}
+
 // Formulas have the codes as their first operand.
 const Value* codes_of(const Value* value) {
   while (value->producer) value = value->producer->inputs[0];
   return value;
+}
+
+bool is_right_factor(const Node* user, const Value* value) {
+  return user->op.as<MatMul>() && user->inputs[1] == value && user->inputs[0] != value;
+}
+
+// For bytes times a scale for each output, which only products and lookups read: the matrix of rows, still in bytes.
+// `is_turned` says whether the value is its transpose.
+Constant as_byte_rows(const Value& value, bool& is_turned) {
+  const Node* cast = value.producer->op.name() == Mul::kName ? value.producer->inputs[0]->producer : nullptr;
+  const Constant codes = cast && cast->op.as<Cast>() ? cast->inputs[0]->constant : nullptr;
+  if (!codes || value.type.dtype != DType::f32 || codes->shape().size() != 2 || codes->size() == 0 ||
+      (codes->dtype() != DType::i8 && codes->dtype() != DType::f8e4m3fn))
+    return nullptr;
+  const auto turns_for_products = [&](const Node* user) {
+    return user->op.as<Transpose>() && user->op.as<Transpose>()->perm[0] == 1 &&
+           std::ranges::all_of(user->outputs[0]->users,
+                               [&](const Node* next) { return is_right_factor(next, user->outputs[0]); });
+  };
+  const auto reads_rows = [&](const Node* user) {
+    return turns_for_products(user) || (user->op.as<Gather>() && user->op.as<Gather>()->axis == 0);
+  };
+  is_turned = std::ranges::all_of(value.users, [&](const Node* user) { return is_right_factor(user, &value); });
+  const int64_t rows = codes->shape()[is_turned];
+  const int64_t columns = codes->shape()[!is_turned];
+  const Shape& levels = value.producer->inputs[1]->shape();
+  const bool is_by_row =
+      levels == (is_turned ? Shape{1, rows} : Shape{rows, 1}) || (is_turned && levels == Shape{rows});
+  if ((!is_turned && !std::ranges::all_of(value.users, reads_rows)) || (!is_by_row && product(levels) != 1))
+    return nullptr;
+
+  const bool is_fp8 = codes->dtype() == DType::f8e4m3fn;
+  const uint8_t flip = is_fp8 ? 0 : 0x80;
+  return constant_of({rows,
+                      columns,
+                      is_fp8 ? Encoding::Codes::fp8 : Encoding::Codes::integer,
+                      8,
+                      codes->codes(),
+                      is_turned ? turned_byte_reader(codes->codes(), flip) : byte_reader(codes->codes(), flip),
+                      {evaluated(*value.producer->inputs[1]), columns, is_by_row, 1}});
 }
 
 class Derivations {
@@ -85,16 +132,15 @@ bool decode_weights(Graph& graph, TensorReader& tensors) {
     feeds_product |= std::ranges::any_of(value->users, [&](const Node* user) {
       return is_matmul(user) || user->op.as<Transpose>() || user->op.as<Conv>() || user->op.as<ConvTranspose>();
     });
-    tensors.count_expansion(element_count(*fixed_shape(value->shape())) * size_of(value->type.dtype));
-    Tensor weight = evaluated(*value);
-    const bool wants_rows = value->type.rank() == 2 && std::ranges::all_of(value->users, is_matmul);
-    if (wants_rows) {
-      const Tensor rows(weight.dtype(), {weight.shape()[1], weight.shape()[0]});
-      copy_strided(TensorView(weight), 0, {1, weight.shape()[1]}, TensorView(rows));
-      weight = rows;
+    bool wants_rows = false;
+    Constant weight = graph.is_output(value) ? nullptr : as_byte_rows(*value, wants_rows);
+    if (!weight) {
+      tensors.count_expansion(element_count(*fixed_shape(value->shape())) * size_of(value->type.dtype));
+      wants_rows = value->type.rank() == 2 && std::ranges::all_of(value->users, is_matmul);
+      weight = make_plain_constant(wants_rows ? turned(evaluated(*value)) : evaluated(*value));
     }
     const Graph::InsertionPoint here(graph, node);
-    const Term constant{&graph, graph.add_constant(codes_of(value)->name, make_plain_constant(weight))};
+    const Term constant{&graph, graph.add_constant(codes_of(value)->name, weight)};
     graph.replace(value, (wants_rows ? constant.transpose({1, 0}) : constant).value);
   }
   return feeds_product;

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "convert/onnx/decoding.h"
+#include "convert/onnx/dynamic_products.h"
 
 namespace planish::onnx {
 namespace {
@@ -82,7 +83,8 @@ void Importer::add_initializers(const GraphProto& graph, Scope& scope) {
 }
 
 Items Importer::add_body(const GraphProto& graph, Scope& scope) {
-  add_nodes(graph.nodes, scope);
+  const std::vector<NodeProto> joined = with_dynamic_products(graph);
+  add_nodes(joined.empty() ? graph.nodes : joined, scope);
   Items outputs;
   for (const ValueProto& output : graph.outputs) outputs.push_back(required(scope, output.name));
   if (scope.body || !scope.outer) is_quantized_ |= decode_weights(scope.graph, tensors_);
@@ -145,7 +147,8 @@ Items Importer::translate(const NodeProto& node, Scope& scope) {
   Call call(scope.graph, node, inputs, scope.opset, tensors_);
   Items outputs;
   const std::string type = node.full_type();
-  is_quantized_ |= node.type == "DequantizeLinear" || node.type == "MatMulNBits" || node.type == "GatherBlockQuantized";
+  is_quantized_ |= node.type == "DequantizeLinear" || node.type == "MatMulNBits" ||
+                   node.type == "GatherBlockQuantized" || node.type == "DynamicQuantizeMatMul";
   if (structure_translators().contains(type)) {
     outputs = structure_translators().at(type)(call, *this, scope);
   } else {

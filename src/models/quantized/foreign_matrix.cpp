@@ -81,6 +81,14 @@ void unpack_column_streams(const Tensor& words, int bits, int64_t count, std::sp
     unpack_stream(&streams[index * spacing], bits, count, fields + index * stride);
 }
 
+CodeReader turned_byte_reader(const Tensor& matrix, uint8_t flip) {
+  return [matrix, flip](std::span<const int64_t> rows, uint8_t* codes, int64_t stride) {
+    const uint8_t* from = matrix.values<uint8_t>().data();
+    for (int64_t column = 0; column < matrix.shape()[0]; ++column, from += matrix.shape()[1])
+      for (int64_t index = 0; const int64_t row : rows) codes[index++ * stride + column] = from[row] ^ flip;
+  };
+}
+
 CodeReader byte_reader(const Tensor& matrix, uint8_t flip) {
   return [matrix, flip](std::span<const int64_t> rows, uint8_t* codes, int64_t stride) {
     const int64_t columns = matrix.shape()[1];

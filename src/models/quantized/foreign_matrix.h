@@ -40,5 +40,7 @@ void unpack_column_streams(const Tensor& words, int bits, int64_t count, std::sp
                            uint8_t* fields, int64_t stride);
 /// For a matrix with a code in each byte, which is stored with the bits of `flip` inverted.
 CodeReader byte_reader(const Tensor& matrix, uint8_t flip);
+/// The same for one that is stored as [columns, rows].
+CodeReader turned_byte_reader(const Tensor& matrix, uint8_t flip);
 
 }  // namespace planish

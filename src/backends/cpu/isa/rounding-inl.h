@@ -57,7 +57,7 @@ bool round_rows(ConstRows rows, int64_t count, int64_t n, const Rounding& shared
   constexpr int64_t kFloatsAhead = 512;
   const Rounding r = shared;  // a copy cannot alias the results
   const float inverse = 1 / r.scale;
-  const Bounds quotients{-127 - r.zero_point, 127 - r.zero_point};
+  const Bounds quotients{r.lowest_code - r.zero_point, 127 - r.zero_point};
   const Bounds values{quotients.lowest * r.scale, quotients.highest * r.scale};
   const auto offset = static_cast<uint8_t>(static_cast<int>(r.zero_point) + r.raise);
   FloatVector wide_sum = hn::Zero(Floats{});  // of bounded numbers, so it shows any NaN

@@ -12,7 +12,6 @@ namespace planish {
 namespace {
 
 constexpr int64_t kOldestWrittenOpset = 14;
-constexpr int64_t kDefaultOpset = 17;
 // Shape inference reads small constants, and only from the model's own file.
 constexpr uint64_t kMinExternalBytes = 1024;
 constexpr int64_t kExternalAlignment = 4096;
@@ -94,7 +93,7 @@ uint64_t write_files(const WrittenGraph& written, const Bundle& bundle, const Pa
 WrittenGraph write_graph(const Graph& graph, const std::string& name, const OnnxExportOptions& options, bool tells) {
   if (options.opset && (options.opset < kOldestWrittenOpset || options.opset > kNewestOnnxOpset))
     fail<UsageError>("planish writes opsets {} to {}, not {}.", kOldestWrittenOpset, kNewestOnnxOpset, options.opset);
-  for (int64_t opset = options.opset ? options.opset : kDefaultOpset;;) {
+  for (int64_t opset = options.opset ? options.opset : onnx::kDefaultOpset;;) {
     WrittenGraph written{{opset, options.opset == 0, options.may_use_microsoft_operators}};
     if (PastInterface::of(graph)) written.model.axis_names = {{"batch", "batch_size"}, {"length", "sequence_length"}};
     try {

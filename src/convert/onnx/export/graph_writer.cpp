@@ -1,6 +1,7 @@
 #include "convert/onnx/export/graph_writer.h"
 
 #include "convert/onnx/export/lowering.h"
+#include "convert/onnx/export/products.h"
 
 namespace planish::onnx {
 namespace {
@@ -51,6 +52,7 @@ const NodeWriters& node_writers() {
   static const NodeWriters all = [] {
     NodeWriters table = tensor_writers();
     table.merge(layer_writers());
+    table.merge(product_writers());
     table.merge(control_flow_writers());
     return table;
   }();
@@ -81,6 +83,7 @@ std::string GraphWriter::write_main(const Graph& graph) {
 
 Names GraphWriter::add_nodes(const Graph& graph, const Names& inputs, const Names& names) {
   Graph lowered = graph.clone();
+  join_rounded_products(lowered, model.may_use_microsoft_operators);
   lower_for_export(lowered, model.opset);
   for (size_t index = 0; index < inputs.size(); ++index) bind(lowered.inputs()[index], inputs[index]);
   std::map<const Value*, std::string> given;

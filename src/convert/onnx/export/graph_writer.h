@@ -42,6 +42,10 @@ struct ModelParts {
   void need(DType dtype) const;
   /// `wish`, unless that is empty or taken.
   std::string unique_name(const std::string& wish);
+  /// Its name is a wish. Returns the one that it got.
+  std::string add_initializer(Initializer initializer);
+  /// Those of a packed matrix, one in each element.
+  std::string add_codes(const Value& value, const Arrangement& arrangement);
   std::string add_tensor(const std::string& wish, const Tensor& tensor);
   std::string add_literal(const Tensor& tensor);
   std::string add_list(const Index& integers);
@@ -55,6 +59,8 @@ class GraphWriter {
   explicit GraphWriter(ModelParts& parts) : model(parts) {}
 
   ModelParts& model;
+  /// The results of DynamicQuantizeLinear for each value that has been through it.
+  std::map<std::string, Names> dynamic_codes;
 
   /// Its fields, but for the initializers.
   std::string write_main(const Graph& graph);
@@ -128,8 +134,15 @@ using NodeWriters = std::map<std::string_view, NodeWriter>;
 const NodeWriters& node_writers();
 NodeWriters tensor_writers();
 NodeWriters layer_writers();
+NodeWriters product_writers();
 NodeWriters control_flow_writers();
 
+/// Whether the second operand is a constant that may be stored as this node wants it, with no second copy for another.
+bool owns_weight(const Node& node);
+/// Whether DequantizeLinear gives its numbers from its codes and scales.
+inline bool is_dequantized_linearly(const Encoding& encoding) {
+  return encoding.is_scaled_integers() || encoding == Encoding::rows_of(Encoding::Codes::fp8);
+}
 /// For an Encode that QuantizeLinear can do: the axis along which its scale varies, or any if it does not.
 std::optional<int64_t> quantized_axis(const Node& encode);
 

@@ -1,6 +1,7 @@
 // Writers for the operators that have weights, windows or encodings.
 
 #include "convert/onnx/export/graph_writer.h"
+#include "convert/onnx/export/products.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
 #include "ops/layers.h"
@@ -10,25 +11,9 @@
 namespace planish::onnx {
 namespace {
 
-// Whether the second operand is a constant that may be stored as this node wants it, with no second copy for another.
-bool owns_weight(const Node& node) {
-  const Value* weight = node.inputs[1];
-  return weight->constant && std::ranges::all_of(weight->users, [&](const Node* user) {
-           return user->op.name() == node.op.name() && user->inputs[0] != weight &&
-                  user->inputs[0]->type.rank() == node.inputs[0]->type.rank();
-         });
-}
-
-void write_linear(const NodeToWrite& n) {
-  const Value& weight = *n.node.inputs[1];
-  if (n.type(0).rank() == 2 && !weight.type.encoding.is_packed())
-    return n.finish("Gemm", n.inputs(), {{"transB", int64_t{1}}});
-  const Index turn{1, 0};
-  const std::string matrix = owns_weight(n.node)
-                                 ? n.graph.model.add_constant(weight, {weight.constant->shape(), turn}, true)
-                                 : n.graph.add("Transpose", {n[1]}, {{"perm", turn}});
-  if (!n.node.inputs[2]) return n.finish("MatMul", {n[0], matrix});
-  n.finish("Add", {n.graph.add("MatMul", {n[0], matrix}), n[2]});
+template <class Norm>
+void write_layer_norm(const NodeToWrite& n) {
+  n.finish("LayerNormalization", n.inputs(), {{"epsilon", n.op<Norm>().epsilon}});
 }
 
 bool is_dilated(const WindowSpec& window) {
@@ -54,7 +39,7 @@ std::string filter_of_matrix(const NodeToWrite& n) {
   arrangement.shape.push_back(matrix[1] / element_count(kernel));
   arrangement.perm.insert(arrangement.perm.begin(), {0, 1 + std::ssize(kernel)});
   const Encoding& encoding = n.type(1).encoding;
-  if (owns_weight(n.node) && encoding.is_scaled_integers() &&
+  if (owns_weight(n.node) && is_dequantized_linearly(encoding) &&
       std::ranges::all_of(encoding.scales, [](ScaleLevel level) { return level.group == 0; }))
     return n.graph.model.add_constant(*n.node.inputs[1], arrangement, true);
   return n.graph.add("Transpose", {n.graph.add("Reshape", {n[1], n.graph.model.add_list(arrangement.shape)})},
@@ -153,10 +138,12 @@ void write_encode(const NodeToWrite& n) {
     lowest.values<float>()[i] = static_cast<float>(-kTopCode - zeros[i]) * scales.values<float>()[i];
   ModelParts& model = n.graph.model;
   const std::string scale = model.add_tensor(n.outputs[0] + ".scale", scales.reshaped(shape));
+  const DType codes = n.op<Encode>().encoding.is_integer() ? DType::i8 : DType::f8e4m3fn;
+  model.need(codes);
   const std::string zero =
-      model.add_tensor(n.outputs[0] + ".zero_point", converted(make_tensor(DType::f64, shape, zeros), DType::i8));
+      model.add_tensor(n.outputs[0] + ".zero_point", converted(make_tensor(DType::f64, shape, zeros), codes));
   const Settings axis{{"axis", *quantized_axis(n.node)}};
-  const std::string limited = n.graph.add("Max", {n[0], model.add_literal(lowest)});
+  const std::string limited = codes == DType::i8 ? n.graph.add("Max", {n[0], model.add_literal(lowest)}) : n[0];
   n.finish("DequantizeLinear", {n.graph.add("QuantizeLinear", {limited, scale, zero}, axis), scale, zero}, axis);
 }
 
@@ -165,8 +152,9 @@ void write_encode(const NodeToWrite& n) {
 std::optional<int64_t> quantized_axis(const Node& encode) {
   const Value* scale = encode.inputs[Encode::kScale];
   const Value* zero = encode.inputs[Encode::kZeroPoint];
-  if (encode.op.as<Encode>()->encoding != Encode::int8_with_given_scale() || !scale || !scale->type.elements ||
-      (zero && (!zero->type.elements || zero->shape() != scale->shape())) ||
+  const Encoding& encoding = encode.op.as<Encode>()->encoding;
+  if ((encoding != Encode::int8_with_given_scale() && encoding != Encoding::rows_of(Encoding::Codes::fp8)) || !scale ||
+      !scale->type.elements || (zero && (!zero->type.elements || zero->shape() != scale->shape())) ||
       !std::ranges::all_of(known_numbers(scale->type), [](double one) { return one > 0; }) ||
       !std::ranges::all_of(zero_points_of(encode),
                            [](double z) { return z == std::round(z) && std::abs(z) <= kTopCode; }))
@@ -179,10 +167,8 @@ std::optional<int64_t> quantized_axis(const Node& encode) {
 
 NodeWriters layer_writers() {
   return {
-      {"Linear", {write_linear}},
-      {"LayerNorm", {[](const NodeToWrite& n) {
-         n.finish("LayerNormalization", n.inputs(), {{"epsilon", n.op<LayerNorm>().epsilon}});
-       }}},
+      {LayerNorm::kName, {write_layer_norm<LayerNorm>}},
+      {HalfLayerNorm::kName, {write_layer_norm<HalfLayerNorm>}},
       {"Conv", {write_conv}},
       {"ConvTranspose", {write_conv_transpose}},
       {"Pool", {write_pool}},

@@ -4,6 +4,8 @@
 
 namespace planish::onnx {
 
+inline constexpr int64_t kDefaultOpset = 17;
+
 /// Replaces the operators that the opset lacks by formulas. It leaves the bodies of If and Loop as they are.
 void lower_for_export(Graph& graph, int64_t opset);
 

@@ -147,7 +147,6 @@ NodeWriters tensor_writers() {
        }}},
       {"Concat", {write_with_axis<Concat>}},
       {"Pad", {write_pad}},
-      {"Gather", {write_with_axis<Gather>}},
       {"GatherElements", {write_with_axis<GatherElements>}},
       {"GatherND",
        {[](ToWrite n) { n.finish("GatherND", n.inputs(), {{"batch_dims", n.op<GatherND>().batch_axes}}); }}},

@@ -40,6 +40,17 @@ class WeightWriter {
         name_(model.unique_name(value.name)),
         arrangement_(std::move(arrangement)) {}
 
+  std::string write_codes() {
+    const DType dtype = code_type();
+    model_.need(dtype);
+    const auto make = [weight = weight_, arrangement = arrangement_, dtype] {
+      return arranged_copy(weight->encoding().is_packed() ? unpacked_codes(*weight, dtype) : weight->codes(),
+                           arrangement);
+    };
+    model_.initializers.push_back({name_, dtype, arranged_shape(weight_->shape(), arrangement_), make});
+    return name_;
+  }
+
   std::string write(bool feeds_product) {
     const Encoding& encoding = weight_->encoding();
     const Index shape = weight_->shape();
@@ -49,18 +60,13 @@ class WeightWriter {
       return add("Reshape", {write(false), model_.add_list(shape)});
     }
     const DType dtype = code_type();
-    model_.need(dtype);
-    const auto make = [weight = weight_, arrangement = arrangement_, dtype] {
-      return arranged_copy(weight->encoding().is_packed() ? unpacked_codes(*weight, dtype) : weight->codes(),
-                           arrangement);
-    };
-    model_.initializers.push_back({name_, dtype, arranged_shape(shape, arrangement_), make});
+    write_codes();
     if (encoding.is_plain()) return name_;
 
     std::set<int64_t> groups;
     for (const ScaleLevel& level : encoding.scales)
       if (level.count(weight_->columns()) > 1) groups.insert(level.group);
-    if (feeds_product && encoding.is_scaled_integers() &&
+    if (feeds_product && is_dequantized_linearly(encoding) &&
         (groups.empty() || (groups.size() == 1 && model_.opset >= 21)))
       return dequantized(groups.empty() ? 0 : *groups.begin());
     std::string result = as_f32(name_, dtype);
@@ -138,10 +144,17 @@ class WeightWriter {
 
 }  // namespace
 
+std::string ModelParts::add_initializer(Initializer initializer) {
+  initializer.name = unique_name(initializer.name);
+  return initializers.emplace_back(std::move(initializer)).name;
+}
+
+std::string ModelParts::add_codes(const Value& value, const Arrangement& arrangement) {
+  return WeightWriter(*this, value, arrangement).write_codes();
+}
+
 std::string ModelParts::add_tensor(const std::string& wish, const Tensor& tensor) {
-  return initializers
-      .emplace_back(Initializer{unique_name(wish), tensor.dtype(), tensor.shape(), [=] { return tensor; }})
-      .name;
+  return add_initializer({wish, tensor.dtype(), tensor.shape(), [=] { return tensor; }});
 }
 
 std::string ModelParts::add_literal(const Tensor& tensor) {

@@ -4,6 +4,8 @@
 #include "convert/onnx/operators/quantization.h"
 #include "models/quantized/foreign_matrix.h"
 #include "ops/layers.h"
+#include "ops/numbers.h"
+#include "ops/quantization.h"
 
 namespace planish::onnx {
 namespace {
@@ -58,7 +60,46 @@ Results translate_integer_to_float(Call& n) {
   return (n.has(6) ? y + n[6].cast(DType::f32) : y).cast(n[2].dtype());
 }
 
+// B with its codes kept, if it and its levels are constants. It may be the transpose of a table.
+std::optional<ForeignMatrix> byte_matrix(Call& n) {
+  const Node* maker = n[1].value->producer;
+  const bool is_turned = maker && maker->op.as<Transpose>() && maker->op.as<Transpose>()->perm == Index{1, 0};
+  const Constant stored = (is_turned ? maker->inputs[0] : n[1].value)->constant;
+  const bool is_signed = n[1].dtype() == DType::i8;
+  if (!stored || n[1].rank() != 2 || stored->size() == 0 || (!is_signed && n[1].dtype() != DType::u8))
+    return std::nullopt;
+  const int64_t rows = n[1].width();
+  const int64_t columns = stored->size() / rows;
+  const auto level = [&](size_t input) -> std::optional<ForeignLevel> {
+    const Constant values = n[input].value->constant;
+    if (!values || n[input].rank() > 1 || (values->size() != 1 && values->size() != rows)) return std::nullopt;
+    return ForeignLevel{TensorView(converted(values->codes(), DType::f32)).copy(), columns, values->size() > 1, 1};
+  };
+  const std::optional<ForeignLevel> scales = level(2);
+  std::optional<ForeignLevel> zero_points = n.has(3) ? level(3) : ForeignLevel{Tensor(DType::f32, {1}), columns, 0, 1};
+  if (!scales || !zero_points) return std::nullopt;
+  const std::span<float> zeros = zero_points->values.values<float>();
+  for (float& zero : zeros) zero += is_signed ? 128 : 0;
+  if (std::ranges::count(zeros, 128.0F) == std::ssize(zeros)) zero_points.reset();
+
+  const CodeReader read = (is_turned ? byte_reader : turned_byte_reader)(stored->codes(), is_signed ? 0x80 : 0);
+  return ForeignMatrix{rows,    columns,         zero_points ? Encoding::Codes::natural : Encoding::Codes::integer,
+                       8,       stored->codes(), read,
+                       *scales, zero_points};
+}
+
+Term input_of_width(Call& n, int64_t columns) {
+  return with_width_of(n[0].cast(DType::f32), n.builder.constant(Tensor(DType::u8, {columns})));
+}
+
 Results translate_dynamic_matmul(Call& n) {
+  if (const std::optional<ForeignMatrix> weight = byte_matrix(n)) {
+    Graph& graph = *n.builder.graph;
+    const Value* named = n[1].value->producer ? n[1].value->producer->inputs[0] : n[1].value;
+    const Term y = n.builder.with(SpanningGrid::encode(graph, input_of_width(n, weight->columns).value))
+                       .apply(Linear{}, n.builder.with(graph.add_constant(named->name, constant_of(*weight))));
+    return n.has(4) ? y + n[4] : y;
+  }
   const Terms a = dynamic_codes(n[0]);
   const Term sums = matrix_product(a[0].cast(DType::f32) - a[2].cast(DType::f32), centred_codes(n, n[1], 3, -1));
   const Term y = sums * (a[1] * parameter_along(n, 2, sums, -1));
@@ -72,14 +113,17 @@ int64_t code_bits(Call& n) {
 }
 
 Tensor constant_input(Call& n, size_t input, int64_t size) {
-  if (!n[input].value->constant) fail("planish needs input {} to be a constant", input + 1);
-  const Tensor& tensor = n[input].value->constant->codes();
+  const Value* value = n[input].value;
+  if (const Node* maker = value->producer;
+      maker && maker->op.as<Cast>() && maker->inputs[0]->type.dtype == DType::f16 && value->type.dtype == DType::f32)
+    value = maker->inputs[0];
+  if (!value->constant) fail("planish needs input {} to be a constant", input + 1);
+  const Tensor& tensor = value->constant->codes();
   if (tensor.size() != size) fail("input {} has {} elements instead of {}", input + 1, tensor.size(), size);
   return tensor;
 }
 
 Results translate_matmul_nbits(Call& n) {
-  n.ignore({"accuracy_level"});  // only a lower bound
   n.lacks_inputs_from(6);
   require(!n.has(4), "planish lacks the input g_idx");
   require(n.integer("weight_prepacked", 0) == 0, "planish lacks weight_prepacked");
@@ -119,7 +163,10 @@ Results translate_matmul_nbits(Call& n) {
     weight.zero_points = by_blocks(constant_input(n, 3, rows * blocks));
   }
   const Term matrix = n.builder.with(n.builder.graph->add_constant(n[1].value->name, constant_of(weight)));
-  const Term x = with_width_of(n[0].cast(DType::f32), n.builder.constant(Tensor(DType::u8, {columns})));
+  Term x = input_of_width(n, columns);
+  // The level only allows the rounding, which is done by the weight's blocks.
+  if (n.integer("accuracy_level", 0) == 4 && block == Encoding::kWeightGroup)
+    x = x.apply(Encode{Encoding::int8_activations_by_group()});
   return x.apply(Linear{}, matrix, n.has(5) ? n[5].cast(DType::f32) : n.builder).cast(n[0].dtype());
 }
 

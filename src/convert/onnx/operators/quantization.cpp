@@ -1,6 +1,7 @@
 #include "convert/onnx/operators/quantization.h"
 
 #include "convert/onnx/operators/spatial.h"
+#include "ops/quantization.h"
 
 namespace planish::onnx {
 namespace {
@@ -113,15 +114,10 @@ Term to_codes(Term scaled, Term zero_point, DType dtype, bool saturates) {
 }
 
 Terms dynamic_codes(Term x) {
-  const Term zero = x.scalar(0);
-  const auto extreme = [&](const char* which) {
-    return x.apply(Reduce{which, 0}, x.integers(axes_between(0, x.rank()))).call(which, zero);
-  };
-  const Term lowest = extreme("Min");
-  const Term range = extreme("Max") - lowest;
-  const Term scale = range.call("Equal", zero).choose(x.scalar(1), range / 255);
-  const Term zero_point = to_codes(-lowest / scale, zero, DType::u8);
-  return {to_codes(x / scale, zero_point, DType::u8), scale, zero_point};
+  const Values grid = x.graph->add_node(SpanningGrid{}, {x.value});
+  const Term scale = x.with(grid[0]);
+  const Term zero_point = x.with(grid[1]);
+  return {to_codes(x / scale, zero_point, DType::u8), scale, zero_point.cast(DType::u8)};
 }
 
 Term parameter_along(Call& n, size_t input, Term x, int64_t axis) {

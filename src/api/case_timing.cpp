@@ -1,0 +1,174 @@
+#include "api/case_timing.h"
+
+#include "api/predict.h"
+#include "base/progress.h"
+#include "base/system.h"
+#include "compiler/compile.h"
+#include "formats/npy.h"
+#include "ops/indexing.h"
+#include "runtime/inputs.h"
+#include "runtime/paged_decoder.h"
+
+namespace planish {
+namespace {
+
+// Two correct kernels differ in the last bit of a float, which now and then flips an int8 activation, and the layers
+// spread that to about the size of int8's own noise: a few per cent at most. A wrong kernel gives about 1.
+constexpr double kMaxOutputError = 0.2;
+
+// The logits after `tokens`, the last of them decoded alone if `stepwise`.
+std::vector<float> final_logits(Decoder& decoder, std::span<const TokenId> tokens, bool stepwise) {
+  Sequence sequence;
+  if (stepwise && tokens.size() > 1) decoder.feed(sequence, tokens.first(tokens.size() - 1), false);
+  const std::span<const float> row = decoder.feed(sequence, tokens.subspan(sequence.length()))[0];
+  decoder.truncate(sequence, 0);
+  return {row.begin(), row.end()};
+}
+
+// Sequences of different lengths, decoded together and alone.
+double batch_error(Engine& engine, std::span<const TokenId> tokens, int64_t batch) {
+  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch + 1);
+  const auto text_of = [&](int64_t index) { return tokens.subspan(index % std::ssize(tokens)); };
+  std::vector<Sequence> sequences(batch);
+  std::vector<Decoder::Extension> step;
+  for (int64_t index = 0; index < batch; ++index) {
+    const std::span<const TokenId> text = text_of(index);
+    if (text.size() > 1) decoder->feed(sequences[index], text.first(text.size() - 1), false);
+    step.push_back({&sequences[index], text.last(1)});
+  }
+  const Logits logits = decoder->step(step);
+  const std::vector<float> last(logits[batch - 1].begin(), logits[batch - 1].end());
+  return relative_difference(last, final_logits(*decoder, text_of(batch - 1), true));
+}
+
+// The portable kernels, or for a GPU the CPU's, are too slow for the whole prompt, so they check a short one. The whole
+// one is checked by reaching its last token through both the prompt kernels and the decoding kernels.
+double output_error(Engine& engine, const Workload& workload, ThreadPool& threads) {
+  constexpr int64_t kShortPrompt = 8;
+  const std::vector<TokenId> tokens = random_tokens(workload.longest_sequence(), engine.vocabulary());
+  const std::span<const TokenId> start = std::span(tokens).first(std::min(kShortPrompt, std::ssize(tokens)));
+  const std::unique_ptr<Decoder> timed = engine.make_decoder(KvCache::pages_for(std::ssize(tokens)));
+  CpuBackend other(threads, engine.device_name().empty() ? cpu::available_isas().back() : cpu::chosen_isa());
+  PagedDecoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
+  return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),
+                   relative_difference(final_logits(*timed, tokens, false), final_logits(*timed, tokens, true)),
+                   workload.batch > 1 ? batch_error(engine, start, workload.batch) : 0});
+}
+
+// The logits of the last of a batch: for the end of a prompt, and then for steps of decoding.
+Tensor logits_along(Engine& engine, std::span<const TokenId> tokens, int64_t batch) {
+  const int64_t length = std::ssize(tokens);
+  const int64_t steps = length / 8;
+  const int64_t rows = length / 2;
+  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch * KvCache::pages_for(length));
+  Tensor all(DType::f32, {1, rows, engine.vocabulary()});
+  float* next = all.values<float>().data();
+  std::vector<Sequence> sequences(batch);
+  std::vector<Decoder::Extension> extensions;
+  for (Sequence& sequence : sequences) {
+    const bool is_last = &sequence == &sequences.back();
+    const Logits logits = decoder->step({&sequence, tokens.first(length - steps), is_last ? rows - steps : 0});
+    next = std::copy_n(logits.data, logits.rows * logits.vocabulary, next);
+    extensions.push_back({&sequence});
+  }
+  for (const TokenId& token : tokens.last(steps)) {
+    for (Decoder::Extension& extension : extensions) extension.tokens = {&token, 1};
+    next = std::ranges::copy(decoder->step(extensions)[batch - 1], next).out;
+  }
+  require_finite(all.values<float>());
+  return all;
+}
+
+// Calls `iterate(counts)` to warm up, and then for as often and as long as the job says.
+void repeat(const BenchmarkJob& job, const std::function<void(bool counts)>& iterate) {
+  constexpr int64_t kMostUnasked = 100'000;
+  for (int64_t count = 0; count < job.warmup; ++count) iterate(false);
+  const Stopwatch watch;
+  for (int64_t count = 0; count < job.iterations || (watch.seconds() < job.least_seconds && count < kMostUnasked);
+       ++count) {
+    iterate(true);
+    check_interrupt();
+  }
+}
+
+void time_language_model(Engine& engine, const BenchmarkJob& job, BenchmarkReply& reply) {
+  {
+    const std::unique_ptr<Decoder> decoder = engine.make_decoder(job.workload.pages());
+    GenerationTimer timer(*decoder, job.workload);
+    repeat(job, [&](bool counts) {
+      BenchmarkReply untimed;
+      BenchmarkReply& into = counts ? reply : untimed;
+      into.prompt_rates.push_back(timer.time_prompt());
+      into.decode_rates.push_back(timer.time_decoding(into.seconds));
+    });
+  }
+  reply.peak_rss_bytes = peak_resident_bytes();
+  if (job.outputs.empty()) return;
+  if (!engine.past() && !engine.is_on_other_runtime())
+    reply.output_error = output_error(engine, job.workload, engine.threads());
+  if (reply.output_error > kMaxOutputError)
+    fail(
+        "the timed kernels' logits for {} differ from other kernels' by {:.0f}%, so the timing is void. Please report "
+        "this.",
+        job.model, 100 * reply.output_error);
+  const Tensor tokens = read_npz(job.inputs).begin()->second;
+  write_npz(job.outputs, {{"logits", logits_along(engine, tokens.values<TokenId>(), job.workload.batch)}});
+}
+
+// As many of a batch's first rows as are worth comparing.
+Tensor first_rows(TensorView output, int64_t batch) {
+  constexpr int64_t kMostElements = 4 << 20;
+  Index shape(output.shape.begin(), output.shape.end());
+  if (!shape.empty() && shape[0] == batch && output.size() > kMostElements)
+    shape[0] = std::max<int64_t>(batch * kMostElements / output.size(), 1);
+  output.shape = shape;
+  return output.copy();
+}
+
+void time_network(Engine& engine, const BenchmarkJob& job, BenchmarkReply& reply) {
+  const Graph& graph = engine.bundle().graph;
+  const NamedTensors given = read_npz(job.inputs);
+  std::vector<Tensor> inputs;
+  for (const Value* input : graph.inputs())
+    inputs.push_back(as_input_type(given.at(input->name), input->type.dtype, input->name));
+  const std::vector<TensorView> views = views_of(inputs);
+  Views results;
+  repeat(job, [&](bool counts) {
+    const Stopwatch watch;
+    results = engine.runner().run(views);
+    if (counts) reply.seconds.push_back(watch.seconds());
+  });
+  reply.peak_rss_bytes = peak_resident_bytes();
+  if (job.outputs.empty()) return;
+  NamedTensors outputs;
+  for (size_t index = 0; const Output& output : graph.outputs())
+    outputs[output.name] = first_rows(results[index++], job.workload.batch);
+  write_npz(job.outputs, outputs);
+}
+
+}  // namespace
+
+BenchmarkReply time_case(const BenchmarkJob& job) {
+  trim_heap();
+  reset_peak_resident_bytes();
+  Engine::check_backend(job.runtime);
+  const Stopwatch watch;
+  ThreadPool threads(job.runtime.threads);
+  Engine engine(load_to_run(job.model, job.runtime), threads, job.runtime,
+                job.workload.longest_sequence() * job.workload.batch);
+  engine.leave_cores_to_runtime();
+  if (engine.is_language_model()) {
+    engine.check_length(job.workload.longest_sequence(), "the sequence to time");
+    engine.prepare_generation();
+  } else {
+    engine.runner();
+  }
+  BenchmarkReply reply{.backend = engine.backend_name(),
+                       .device = engine.device_name(),
+                       .runtime_version = engine.is_on_other_runtime() ? ort::runtime_version() : "",
+                       .load_seconds = watch.seconds()};
+  (engine.is_language_model() ? time_language_model : time_network)(engine, job, reply);
+  return reply;
+}
+
+}  // namespace planish

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "api/quantize_data.h"
+
+namespace planish {
+
+/// Where `quantize` puts its result, so that it can be measured as written before it appears under its name.
+class QuantizedFile {
+ public:
+  /// In the format of the settings. It makes no file until open().
+  static std::unique_ptr<QuantizedFile> make(const Path& path, Engine& source, ModelFacts facts,
+                                             const QuantizeSettings& settings, const QuantizeData& data);
+
+  virtual ~QuantizedFile() = default;
+  /// For a graph whose weights need no data.
+  virtual uint64_t bytes_for(const Graph& sketch) const = 0;
+  /// Throws if there is no room for that much.
+  virtual void open(uint64_t bytes) = 0;
+  /// May change the graph to what the format holds.
+  virtual void write(Graph& graph) = 0;
+  virtual Bundle reopen(Contents contents) const = 0;
+  /// `measurements` is a JSON object, or empty.
+  virtual void commit(const std::string& measurements) = 0;
+};
+
+}  // namespace planish
