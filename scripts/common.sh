@@ -110,5 +110,25 @@ update_venv() {
   echo "$wanted" >"$venv/requirements.sha256"
 }
 
+# The library comes from its makers' wheel: conda-forge's needs a newer libstdc++ than Debian 12 has.
+link_onnxruntime() {
+  local wanted folder
+  wanted=$(grep '^onnxruntime==' "$root/requirements-dev.txt")
+  folder=$cache/${wanted/==/-}
+  if [[ ! -d $folder ]]; then
+    say "installing $wanted in $folder"
+    python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip
+    rm -rf "$folder.partial"
+    python3 -m pip install -q --no-deps --disable-pip-version-check --root-user-action=ignore --target "$folder.partial" "$wanted"
+    mv "$folder.partial" "$folder"
+  fi
+  ln -sf "$folder"/onnxruntime/capi/libonnxruntime.so* "$root/build/libonnxruntime.so.1"
+}
+
+# libplanish finds it beside itself.
+need_onnxruntime() {
+  [[ -n ${PLANISH_ONNXRUNTIME:-} || -e $root/build/libonnxruntime.so.1 ]] || locked "$cache/onnxruntime.lock" link_onnxruntime
+}
+
 # PyTorch makes the environment large, so there is only one, brought up to date when the requirements change.
 need_python_tools() { locked "$venv.lock" update_venv; }

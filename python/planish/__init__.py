@@ -1,6 +1,6 @@
 """Quantizes a model, runs it, and shows what that cost. The names in `__all__` are the whole public API."""
 
-from planish import _native
+from planish import _native, _onnxruntime
 from planish._compile import compile
 from planish._errors import BudgetError, Error, UsageError
 from planish._model import Model, load
@@ -15,6 +15,8 @@ from planish._results import (
     Transcript,
 )
 from planish._tasks import evaluate, quantize, show_progress
+
+_onnxruntime.offer_installed_library()
 
 __version__: str = _native.version()
 __all__ = [

@@ -28,11 +28,15 @@ void require_not_an_input(const Path& output, const std::vector<Path>& inputs) {
       fail("the output {} is one of the inputs. Choose another name with -o.", output.string());
 }
 
+void require_graph(const Bundle& bundle) {
+  if (bundle.onnx.is_engine)
+    fail("{} is a TensorRT engine, which can only be run. Start from its source.", bundle.name);
+}
+
 uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& options) {
   if (bundle.graph.outputs().empty()) fail<UsageError>("{} was loaded without its weights.", bundle.name);
   require_not_an_input(path, bundle.files);
-  if (bundle.onnx.is_engine)
-    fail("{} is a TensorRT engine, which can only be run. Start from its source.", bundle.name);
+  require_graph(bundle);
   if (path.extension() == ".engine") {
     require_not_an_input(engine_wrapper_path(path), bundle.files);
     return build_engine(bundle, path, options);

@@ -18,7 +18,8 @@ std::string own_precision(const Bundle& file) {
   return precision_of(file).starts_with("f16") ? "fp16" : "fp32";
 }
 
-std::map<std::string, std::string> tensorrt_options(const Bundle& file, EngineOptions options) {
+// Fills in the precision.
+std::map<std::string, std::string> tensorrt_options(const Bundle& file, EngineOptions& options) {
   const std::string own = own_precision(file);
   const std::string& wanted = options.precision.empty() ? options.precision = own : options.precision;
   if (wanted != "fp32" && wanted != "fp16" && wanted != "int8" && wanted != "fp8")
@@ -49,8 +50,8 @@ std::unique_ptr<Runner> open_session(const Bundle& bundle, ort::SessionSettings 
   // Nothing is cached: the provider knows an engine by the graph's names alone, and would take one of other weights.
   if (bundle.onnx.is_engine)
     settings.provider_options = {{"trt_ep_context_file_path", absolute(bundle.onnx.file).parent_path()}};
-  else if (settings.provider == ort::Provider::tensorrt)
-    settings.provider_options = tensorrt_options(bundle, {});
+  else if (EngineOptions usual; settings.provider == ort::Provider::tensorrt)
+    settings.provider_options = tensorrt_options(bundle, usual);
   return std::make_unique<ort::Session>(bundle.onnx.file, bundle.name, bundle.graph, settings);
 }
 
@@ -70,8 +71,9 @@ uint64_t build_engine(const Bundle& bundle, const Path& path, const SaveOptions&
 
   const Path cache = folder.path() / "cache";
   create_directory(cache);
+  EngineOptions chosen = options.engine;
   ort::SessionSettings settings{.provider = ort::Provider::tensorrt,
-                                .provider_options = tensorrt_options(file, options.engine)};
+                                .provider_options = tensorrt_options(file, chosen)};
   settings.provider_options.insert({{"trt_engine_cache_enable", "1"}, {"trt_engine_cache_path", cache}});
   const ort::Session session(file.onnx.file, file.name, file.graph, settings);
   std::vector<Path> engines;
@@ -83,7 +85,7 @@ uint64_t build_engine(const Bundle& bundle, const Path& path, const SaveOptions&
 
   const Path engine = folder.path() / path.filename();
   rename(engines[0], engine);
-  write_engine_wrapper(file, engine);
+  write_engine_wrapper(file, engine, chosen.precision);
   folder.publish({engine_wrapper_path(engine).filename(), engine.filename()});
   return file_size(path);
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/export.h"
 #include "api/sample_judge.h"
 #include "calib/generated_pictures.h"
 #include "media/preprocess.h"
@@ -109,6 +110,7 @@ RuntimeOptions QuantizeSettings::own_runtime() const {
 }
 
 void QuantizeSettings::settle_for(Engine& source) {
+  require_graph(source.bundle());
   const bool is_language_model = source.is_language_model();
   recipe.fixes_ranges = options.activations == "int8-static" || options.activations == "fp8" ||
                         (options.activations.empty() && !is_language_model && has_calibration() &&

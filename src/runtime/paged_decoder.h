@@ -17,6 +17,7 @@ class PagedDecoder final : public Decoder {
 
   PagedDecoder(std::shared_ptr<const Program> paged, ThreadPool& threads, int64_t pages);
 
+  KvCache& cache() { return cache_; }
   int64_t vocabulary() const override { return *executor_.program().outputs[0].type.shape[2].known(); }
   int64_t prompt_chunk() const override { return chunk_for(executor_.program()); }
   void profile_into(Profile* profile) override { executor_.profile_into(profile); }

@@ -7,10 +7,15 @@ from pathlib import Path
 
 import huggingface_hub
 import numpy as np
+import onnxruntime
 import pytest
 from tiny_models import save_tiny_model
 
 ROOT = Path(__file__).resolve().parents[2]
+
+os.environ.setdefault(
+    "PLANISH_ONNXRUNTIME", str(next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")))
+)
 
 # A shell starts a background job with Ctrl-C ignored, and the tests of it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)

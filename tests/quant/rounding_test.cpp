@@ -90,6 +90,26 @@ TEST(Sweep, BytesKeepTheirPairsSmallAndTakeFeedback) {
   }
 }
 
+TEST(Sweep, TheErrorThatItGivesIsThatOfTheStoredCodes) {
+  const Constant weight = random_weight(21, 100);
+  const auto check = [&](auto rounder, double most) {
+    const double given =
+        sweep(*weight, InputTransform(100, {}, false), Feedback::none(100, {}), rounder, test_threads());
+    double error = 0;
+    double power = 0;
+    for (size_t i = 0; const float stored : values_of(rounder.result()->decoded())) {
+      const float exact = weight->codes().values<float>()[i++];
+      error += std::pow(stored - exact, 2);
+      power += std::pow(exact, 2);
+    }
+    EXPECT_NEAR(given, std::sqrt(error / power), 1e-5);
+    EXPECT_LT(given, most);
+  };
+  check(IntegerRounder(weight->shape(), Encoding::weights_in_blocks(4)), 0.09);
+  check(ByteRounder(weight->shape(), Encoding::rows_of(Encoding::Codes::integer)), 0.01);
+  check(ByteRounder(weight->shape(), Encoding::rows_of(Encoding::Codes::fp8)), 0.03);  // a step is at most an eighth
+}
+
 TEST(BalancingFactors, LeaveAConvolutionsQuietChannelsAlone) {
   constexpr int64_t kChannels = 16;
   constexpr int64_t kTaps = 3;

@@ -3,6 +3,8 @@
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
 #include "compiler/precision.h"
+#include "convert/onnx/export/lowering.h"
+#include "runtime/past_decoder.h"
 #include "support/graphs.h"
 
 namespace planish {
@@ -26,6 +28,28 @@ struct DecoderTest : testing::Test {
     EXPECT_LE(relative_gap(logits, all.values<float>().last(kTinyVocabulary)), kLogitGap);
   }
 };
+
+TEST_F(DecoderTest, APastServesSequencesThatPartAndJoin) {
+  const Graph model = tiny_language_model(2, 7);
+  for (const bool picks_rows : {false, true}) {
+    Graph graph = onnx::with_past_and_present(picks_rows ? decoder_for_generation(model) : model.clone());
+    graph.inputs()[0]->name = "input_ids";
+    const PastInterface ports = PastInterface::of(graph).value_or(PastInterface{});
+    PastDecoder decoder(std::make_shared<Executor>(compile(std::move(graph), cpu), test_threads()), ports);
+    std::array<Sequence, 3> sequences;
+    for (int round = 0; round < 24; ++round) {
+      std::array<std::vector<TokenId>, 3> added;
+      std::vector<Decoder::Extension> extensions;
+      for (size_t index = 0; index < sequences.size(); ++index) {
+        if (round % 4 == 0) decoder.truncate(sequences[index], static_cast<int64_t>(test_random()() % 3));
+        added[index] = tokens(round % 8 == 3 ? 1 + static_cast<int64_t>(index % 2) : 2);
+        extensions.push_back({&sequences[index], added[index]});
+      }
+      const Logits logits = decoder.step(extensions);
+      for (int row = 0; row < 3; ++row) expect_last_logits(model, sequences[row], logits[row]);
+    }
+  }
+}
 
 TEST_F(DecoderTest, RaggedStepsOnReusedPagesEqualWholeSequences) {
   ReferenceBackend reference;

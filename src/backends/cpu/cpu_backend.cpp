@@ -52,11 +52,10 @@ bool has_linear_loops(const FusedLinear& op, const Values& operands) {
   if (op.input_encoding.is_plain()) return true;
   for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
     if (!cpu::WeightMatrix::takes_int8(*operands[index], op.scales_by_group())) return false;
-  // Padding would need the zero point's code. A grid's own zero point is sure to be a code.
+  // A grid's own zero point is sure to be a code.
   if (const Value* zero_point = operands[FusedLinear::kEncodeZeroPoint])
     return op.input_encoding == SpanningGrid::encoding() && zero_point->producer &&
-           zero_point->producer->op.as<SpanningGrid>() &&
-           *operands[FusedLinear::kInput]->shape().back().known() % cpu::kGroup == 0;
+           zero_point->producer->op.as<SpanningGrid>();
   return operands[FusedLinear::kEncodeScale]
              ? op.input_encoding == Encode::int8_with_given_scale()
              : op.input_encoding == Encoding::int8_activations() || op.scales_by_group();

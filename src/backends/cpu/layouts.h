@@ -135,8 +135,9 @@ enum class BlockForm : uint8_t {
   general,  ///< the sums too
 };
 
-/// Up to 256 activations of a row, as int8. Weight codes are stored raised, and the loops start from
-/// what undoes that. Where sums have 16 bits, a start is a pair: for elements 0 and 1 of every four, and for 2 and 3.
+/// Up to 256 activations of a row, as int8, which only bytes may take down to -128. Weight codes are stored raised, and
+/// the loops start from what undoes that. Where sums have 16 bits, a start is a pair: for elements 0 and 1 of every
+/// four, and for 2 and 3.
 struct alignas(kLineBytes) ActivationBlock {
   std::array<int8_t, kBlock> codes;
   std::array<float, kGroupsPerBlock> scales;

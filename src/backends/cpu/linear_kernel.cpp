@@ -26,13 +26,16 @@ class LinearKernel final : public Kernel {
     for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
       const WeightMatrix& weight = products_.emplace_back(*node.inputs[operand], context);
       codes.insert(weight.code_name());
-      if (node.inputs[FusedLinear::kEncodeZeroPoint]) row_sums_.push_back(weight.row_sums());
       if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group()));
     }
+    // Only the loops for bytes take the code -128, which has no negative.
+    rounds_floats_ = node.inputs[FusedLinear::kEncodeZeroPoint] && form_ != BlockForm::bytes;
+    if (node.inputs[FusedLinear::kEncodeZeroPoint] && !rounds_floats_)
+      for (const WeightMatrix& weight : products_) row_sums_.push_back(weight.row_sums());
     for (size_t result = 0; result < results_; ++result) strips_ += products_[result].strips();
     if (node.inputs[FusedLinear::kKeptRows]) zeros_.resize(strips_ * kStripWidth);
     const auto changes_input = [&](size_t operand) { return node.inputs[operand] != nullptr; };
-    reads_in_place_ = !uses_int8() && !op_.rotation_block && WeightMatrix::suits_rows_of(depth_) &&
+    reads_in_place_ = op_.input_encoding.is_plain() && !op_.rotation_block && WeightMatrix::suits_rows_of(depth_) &&
                       depth_ == padded_depth_ && !changes_input(FusedLinear::kNormGain) &&
                       !changes_input(FusedLinear::kChannelScale);
     for (const std::string& code : codes) name_ += (name_.empty() ? "Linear " : "+") + code;
@@ -89,7 +92,7 @@ class LinearKernel final : public Kernel {
   };
 
   bool is_in_place(const Pass& pass) const { return reads_in_place_ && !pass.places; }
-  bool uses_int8() const { return !op_.input_encoding.is_plain(); }
+  bool uses_int8() const { return !op_.input_encoding.is_plain() && !rounds_floats_; }
   int64_t shares_of(size_t result, const ProductTasks& tasks) const {
     return ceil_div(products_[result].outputs(), tasks.width_each);
   }
@@ -148,7 +151,7 @@ class LinearKernel final : public Kernel {
     const float* scale = pass.operand(FusedLinear::kEncodeScale);
     const float* zero_point = pass.operand(FusedLinear::kEncodeZeroPoint);
     if (scale) pass.given = {nullptr, *scale, 0, isa_.raise_for(form_)};
-    if (!zero_point) return;
+    if (row_sums_.empty()) return;
     const bool is_sound = !std::isnan(*zero_point);
     pass.given = {nullptr, is_sound ? *scale : NAN, is_sound ? *zero_point - 128 : 0, pass.given.raise, -128};
     pass.codes.zero_point = static_cast<int>(pass.given.zero_point);
@@ -183,6 +186,10 @@ class LinearKernel final : public Kernel {
     const float* factors = pass.operand(FusedLinear::kChannelScale);
     if (factors || x != staged) isa_.scale_shift(x, factors, nullptr, depth_, staged);
     if (op_.rotation_block) isa_.rotate(staged, depth_, op_.rotation_block);
+    if (rounds_floats_)
+      isa_.round_to_grid(
+          staged, {255, false, *pass.operand(FusedLinear::kEncodeScale), *pass.operand(FusedLinear::kEncodeZeroPoint)},
+          depth_, staged);
     std::fill(staged + depth_, staged + padded_depth_, 0.0F);
     if (uses_int8()) encode(staged, pass, row);
   }
@@ -243,6 +250,7 @@ class LinearKernel final : public Kernel {
   std::vector<WeightMatrix> products_;
   BlockForm form_ = BlockForm::bytes;
   bool reads_in_place_ = false;
+  bool rounds_floats_ = false;
   int64_t strips_ = 0;
   std::vector<float> zeros_;
   std::vector<std::vector<float>> row_sums_;  // for each product, if there is a zero point

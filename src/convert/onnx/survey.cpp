@@ -48,6 +48,9 @@ void Survey::add_nodes(const std::vector<NodeProto>& nodes, TensorReader& tensor
     if (node.type == "MatMulNBits") packed_bits_ = std::clamp<int64_t>(integer_attribute(node, "bits", 4), 1, 8);
     if (const AttributeProto* place = find_attribute(node, "ep_cache_context"); place && !place->texts.empty())
       engine = integer_attribute(node, "embed_mode", 1) ? "" : place->texts[0];
+    // planish notes an engine's precision there.
+    if (const AttributeProto* notes = engine ? find_attribute(node, "notes") : nullptr; notes && !notes->texts.empty())
+      weights[std::string(notes->texts[0])] = 1;
     for (const AttributeProto& attribute : node.attributes) {
       if (attribute.name == "sparse_value") fail("planish lacks sparse constants. Export the model without them.");
       if (attribute.tensor) add_tensor(*attribute.tensor, tensors);
@@ -59,7 +62,8 @@ void Survey::add_nodes(const std::vector<NodeProto>& nodes, TensorReader& tensor
 void Survey::add_tensor(Bytes message, TensorReader& tensors) {
   const TensorProto tensor = parse_tensor(message);
   if (tensor.is_external) tensors.check_external(tensor);
-  if (tensor.shape.size() < 2 || !has_dtype(tensor.element_type)) return;
+  const bool holds_scales = tensor.name.find("scales") != std::string_view::npos;
+  if (tensor.shape.size() < 2 || holds_scales || !has_dtype(tensor.element_type)) return;
   const DType dtype = dtype_of(tensor.element_type);
   if (dtype == DType::u8)
     weights[fmt::format("int{}", packed_bits_)] += element_count(tensor.shape) * 8 / packed_bits_;

@@ -8,7 +8,7 @@
 
 namespace planish::ort {
 
-/// Of ONNX Runtime 1.20, the first that loads all that planish writes.
+/// Of ONNX Runtime 1.20, the oldest that planish has been tried with.
 inline constexpr uint32_t kApiVersion = 20;
 
 struct ApiBase {

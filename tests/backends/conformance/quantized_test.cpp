@@ -66,6 +66,27 @@ TEST_P(Conformance, LinearSaturatesAtAGivenScale) {
   }
 }
 
+TEST_P(Conformance, LinearOnTheGridThatSpansItsInput) {
+  std::vector weights{random_bytes_in_pairs(70, 320), random_bytes_in_pairs(70, 300),
+                      random_weight(70, 320, Encoding::rows_of(Encoding::Codes::integer)),
+                      random_weight(70, 300, Encoding::rows_of(Encoding::Codes::integer))};
+  for (const int bits : {4, 5, 6, 8}) weights.push_back(random_weight(70, 320, Encoding::integer_weights(bits)));
+  for (const Encoding& encoding : foreign_encodings()) weights.push_back(random_weight(70, 256, encoding));
+  for (size_t round = 0; round < 3 * weights.size(); ++round) {
+    const Constant& weight = weights[round / 3];
+    // The zero point lies inside, and then at either end, where most codes are the lowest or the highest.
+    const Tensor numbers = random_tensor({round % 2 ? 1 : 13, weight->columns()});
+    for (float& x : numbers.values<float>())
+      x = round % 3 == 0 ? x : round % 3 == 1 ? std::max(x, 0.5F) - 0.5F : std::min(x, -0.5F) + 0.5F;
+    TestGraph g;
+    const Term x = g.input(numbers);
+    g.output(x.with(SpanningGrid::encode(g.graph, x.value))
+                 .apply(Linear{}, g.constant(weight), g.vector(70))
+                 .apply(Activation{"relu"}));
+    expect_defined_result(g);
+  }
+}
+
 TEST_P(Conformance, AGivenScaleHidesNoNan) {
   TestGraph g;
   const Term x = g.input(floats({1, 1, 2}, {1, NAN}));

@@ -5,7 +5,7 @@
 
 namespace planish {
 
-void write_engine_wrapper(const Bundle& source, const Path& engine) {
+void write_engine_wrapper(const Bundle& source, const Path& engine, const std::string& precision) {
   constexpr int64_t kOpsetOfAllTypes = 21;
   onnx::ModelParts model{.opset = kOpsetOfAllTypes};
   onnx::GraphWriter writer(model);
@@ -17,6 +17,7 @@ void write_engine_wrapper(const Bundle& source, const Path& engine) {
   writer.add("com.microsoft.EPContext", inputs, outputs,
              {{"embed_mode", int64_t{0}},
               {"ep_cache_context", engine.filename().string()},
+              {"notes", precision},
               {"onnx_model_filename", ""},
               {"source", "TensorrtExecutionProvider"}});
   const std::string graph = writer.finish("engine").fields;

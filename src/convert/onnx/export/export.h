@@ -33,6 +33,6 @@ inline uint64_t export_onnx(const Bundle& bundle, const Path& path, const OnnxEx
 uint64_t onnx_bytes(const Graph& graph, const Bundle& bundle, const OnnxExportOptions& options);
 
 /// Writes engine_wrapper_path(engine), with the inputs, outputs, facts and tokenizer of `source`.
-void write_engine_wrapper(const Bundle& source, const Path& engine);
+void write_engine_wrapper(const Bundle& source, const Path& engine, const std::string& precision);
 
 }  // namespace planish
