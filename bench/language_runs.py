@@ -58,8 +58,8 @@ class PlanishRun:
         _warm_page_cache(self.file)
         work = ["--prompt-tokens", self.prompt_tokens, "--new-tokens", self.new_tokens]
         state = ["--depth", self.depth, "--batch-sizes", self.batch]
-        how = ["--threads", args.threads, "--warmup", int(self.warm_up), "--iters", args.iters, "--json"]
-        (result,) = run_json(args.planish, "bench", self.file, *work, *state, *how)["results"]
+        how = ["--threads", args.threads, "--warmup", int(self.warm_up), "--iters", args.iters, "--rounds", 1]
+        (result,) = run_json(args.planish, "bench", self.file, *work, *state, *how, "--json")["results"]
         return {
             "prompt": result["prompt_tokens_per_s"],
             "decoding": result["decode_tokens_per_s"],

@@ -1,5 +1,7 @@
 #include "base/temporary_folder.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -12,9 +14,10 @@ namespace {
 
 Path place_for_scratch() {
   const Path folder = user_cache("scratch");
-  make_user_cache_folder(folder);
-  // A killed process leaves its folder.
   std::error_code ignored;
+  create_directories(folder, ignored);
+  if (access(folder.c_str(), W_OK) != 0) return std::filesystem::temp_directory_path() / "files";
+  // A killed process leaves its folder.
   const auto long_ago = std::filesystem::file_time_type::clock::now() - std::chrono::days(7);
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
     if (entry.last_write_time(ignored) < long_ago) std::filesystem::remove_all(entry, ignored);

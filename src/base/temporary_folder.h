@@ -9,7 +9,7 @@ namespace planish {
 /// A new folder, which is removed with all that it holds.
 class TemporaryFolder {
  public:
-  /// In the user's cache, since /tmp is often memory.
+  /// In the user's cache if that can be written, since /tmp is often memory.
   TemporaryFolder();
   /// Hidden beside `output`, so that what is made in it can be moved there.
   explicit TemporaryFolder(const Path& output);

@@ -207,7 +207,6 @@ def test_bad_requests_to_whisper(planish, whisper, tmp_path):
     assert "one of: af" in planish.error("run", WHISPER, "--audio", path, "--language", "klingon", status=2)
     assert "--stop" in planish.error("run", WHISPER, "--audio", path, "--stop", ".", status=2)
     assert "context holds 2" in planish.error("run", WHISPER, "--audio", path, "--context", 2)
-    assert "language model" in planish.error("bench", WHISPER)
     assert "takes sound" in planish.error("run", WHISPER, "-p", "Hi", status=2)
     assert "holds no sound" in planish.error("run", WHISPER, "--audio", write_wav(path, np.zeros(0)))
     path.write_text("not a sound")

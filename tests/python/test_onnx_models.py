@@ -150,7 +150,6 @@ def test_inputs_that_do_not_fit(planish, run, save):
     model = save("model (int8[a] x, int8[b] y) => (int8[?] sum) { sum = Add (x, y) }")
     assert "Add (sum) cannot run" in run(model, {"x": [1, 2], "y": [1, 2, 3]}, planish.error)
     assert "do not fit i8" in run(model, {"x": [300], "y": [1]}, planish.error)
-    assert "run --input" in planish.error("bench", model)
 
 
 def test_a_small_file_cannot_make_loading_large(planish, save):

@@ -41,7 +41,9 @@ def on_both(path, feed):
 
 def text_feed(planish, path):
     model = package.load(path)
-    text = "The keeper of the lighthouse counted all the ships that passed in the night, and wrote their names in a book."
+    text = (
+        "The keeper of the lighthouse counted all the ships that passed in the night, and wrote their names in a book."
+    )
     ids = np.array([planish.json("tokenize", path, "-p", text)["ids"][:36]] * 2)
     feed = {"attention_mask": np.ones_like(ids), "position_ids": np.indices(ids.shape)[1], "input_ids": ids}
     past = {
@@ -209,7 +211,9 @@ def test_onnx_runtimes_own_dynamic_files_keep_their_codes(planish, tmp_path, kin
     x = normal(2, 9, 64)
     source = export(torch.nn.Linear(64, 40), x, tmp_path / "a.onnx", {0: "n"})
     quantize_dynamic(source, tmp_path / "b.onnx", weight_type=kind, per_channel=per_channel, reduce_range=True)
-    assert ("int8 x int8" if kind == QuantType.QInt8 else "uint8 x f32") in planish("inspect", tmp_path / "b.onnx", "--ir", "program").stdout
+    assert ("int8 x int8" if kind == QuantType.QInt8 else "uint8 x f32") in planish(
+        "inspect", tmp_path / "b.onnx", "--ir", "program"
+    ).stdout
     assert error_of(*on_both(tmp_path / "b.onnx", {"x": x})) < 1e-5
 
 
