@@ -58,6 +58,7 @@ struct BenchmarkResult {
   int64_t iterations = 0;
   std::string precision;
   bool is_language_model = false;
+  std::string input_shapes;  ///< For people to read; empty for a language model.
   std::optional<Scores> scores;
   std::vector<std::string> notes;
   std::string error;  ///< Unless empty, the case failed, and its figures mean nothing.
@@ -69,7 +70,7 @@ struct Benchmark {
   int threads = 0;
   uint64_t memory_bytes = 0;
   std::vector<BenchmarkResult> results;
-  std::string device;  ///< The GPU, if planish's own back end used one.
+  std::string device;  ///< The GPU, if one was used.
   std::string onnxruntime_version;
 };
 

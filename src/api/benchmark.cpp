@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <numeric>
+#include <ranges>
+#include <set>
 
 #include "api/benchmark_subject.h"
 #include "base/progress.h"
@@ -53,7 +55,6 @@ void sum_up(Case& one, const BenchmarkOptions& options) {
     result.peak_rss_bytes = std::max(result.peak_rss_bytes, round.peak_rss_bytes);
     result.output_error = std::max(result.output_error, round.output_error);
   }
-  result.backend = one.rounds[0].backend;
   result.load_ms = 1e3 * percentile(loads, 0.5);
   const std::vector<double> seconds = pooled(one.rounds, &BenchmarkReply::seconds);
   const std::vector<double> prompt_rates = pooled(one.rounds, &BenchmarkReply::prompt_rates);
@@ -72,6 +73,11 @@ void sum_up(Case& one, const BenchmarkOptions& options) {
   result.throughput = result.is_language_model ? result.decode_tokens_per_s : 1e3 * batch / result.latency_p50_ms;
   if (result.prompt_tokens_per_s > 0)
     result.first_token_ms = 1e3 * batch * static_cast<double>(options.prompt_tokens) / result.prompt_tokens_per_s;
+}
+
+bool holds_nan(const Tensor& tensor) {
+  const Tensor floats = converted(tensor, DType::f32);
+  return std::ranges::any_of(floats.values<float>(), [](float x) { return std::isnan(x); });
 }
 
 // Nothing unless both have the reference's outputs. If each has only one, its name does not matter.
@@ -98,7 +104,7 @@ class Contest {
       subjects_.emplace_back(model, subjects_.empty() ? nullptr : &subjects_.front(), options,
                              folder_.path() / std::to_string(subjects_.size()));
     for (const Subject& subject : subjects_)
-      for (const std::string& backend : options.backends)
+      for (const std::string& backend : subject.backends())
         for (const int64_t batch : options.batch_sizes)
           cases_.push_back({&subject,
                             {.model = subject.name,
@@ -107,12 +113,13 @@ class Contest {
                              .bytes = subject.bytes_on(backend),
                              .precision = subject.precision,
                              .is_language_model = subject.is_language_model,
-                             .notes = subject.notes_for(backend)}});
+                             .input_shapes = subject.shapes.contains(batch) ? subject.shapes.at(batch) : "",
+                             .notes = subject.notes_for(backend, batch)}});
   }
 
   // First, so that data that cannot be used is found before the timing.
   void score_on_data() {
-    std::string failure;
+    std::string failure = subjects_.front().error;
     bool has_any = false;
     const size_t batches = options_.batch_sizes.size();
     Progress progress("Measuring accuracy", cases_.size() / batches);
@@ -186,6 +193,8 @@ class Contest {
     if (one.subject == &subjects_.front() && std::exchange(reference_batch_, one.result.batch) != one.result.batch)
       reference_ = outputs;
     if (reference_batch_ != one.result.batch) return;
+    if (std::ranges::any_of(std::views::values(reference_), holds_nan))
+      return one.add_note("the first model gives NaN on these inputs, so none is compared; give others with --input");
     const std::optional<Scores> scores = one.subject->has_first_inputs ? agreement(outputs, reference_) : std::nullopt;
     if (!scores)
       return one.add_note("its inputs or outputs are not those of the first model, so the two are not compared");
@@ -200,13 +209,6 @@ class Contest {
   NamedTensors reference_;
   int64_t reference_batch_ = 0;
 };
-
-template <class Item>
-void drop_repeats(std::vector<Item>& items) {
-  for (size_t index = items.size(); index-- > 1;)
-    if (std::count(items.begin(), items.begin() + static_cast<ptrdiff_t>(index), items[index]))
-      items.erase(items.begin() + static_cast<ptrdiff_t>(index));
-}
 
 BenchmarkOptions settled(BenchmarkOptions options) {
   for (const int64_t count : {options.prompt_tokens, options.new_tokens, options.depth, options.warmup,
@@ -225,8 +227,8 @@ BenchmarkOptions settled(BenchmarkOptions options) {
   for (const std::string& backend : options.backends) Engine::check_backend_name(backend);
   if (options.runtime.device_memory && !std::ranges::count(options.backends, "cuda"))
     fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
-  drop_repeats(options.backends);
-  drop_repeats(options.batch_sizes);
+  std::set<int64_t> seen;
+  std::erase_if(options.batch_sizes, [&](int64_t batch) { return !seen.insert(batch).second; });
   options.rounds = std::min(options.rounds, options.iterations);
   options.runtime.threads = ThreadPool(options.runtime.threads).size();
   return options;

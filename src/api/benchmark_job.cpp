@@ -25,9 +25,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuntimeOptions, threads, backend, trust_remot
                                    kv_cache, device_memory)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, batch, prompt_tokens, new_tokens, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scores, perplexity, accuracy, kl, top1_agreement, count, spearman, relative_error)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BenchmarkJob, model, runtime, workload, warmup, iterations, least_seconds, inputs,
-                                   outputs, data, reference, preprocess, limit)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BenchmarkReply, error, backend, device, runtime_version, load_seconds,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BenchmarkJob, model, name, runtime, workload, warmup, iterations, least_seconds,
+                                   inputs, outputs, data, reference, preprocess, limit)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BenchmarkReply, error, device, runtime_version, load_seconds,
                                    peak_rss_bytes, seconds, prompt_rates, decode_rates, output_error, scores)
 // clang-format on
 

@@ -9,6 +9,7 @@ namespace planish {
 /// What one process of a benchmark does: a round of one case or, with `data`, an evaluation.
 struct BenchmarkJob {
   std::string model;
+  std::string name;  ///< For messages.
   RuntimeOptions runtime;
   Workload workload;
   int64_t warmup = 0;
@@ -27,7 +28,6 @@ struct BenchmarkJob {
 struct BenchmarkReply {
   std::string error;
   std::vector<std::string> warnings;
-  std::string backend;
   std::string device;
   std::string runtime_version;  ///< Of ONNX Runtime.
   double load_seconds = 0;

@@ -9,21 +9,23 @@
 namespace planish {
 namespace {
 
-Tensor repeated_rows(const Tensor& given, int64_t batch) {
+Tensor repeated_rows(const Tensor& given, int64_t axis, int64_t batch) {
   Index shape = given.shape();
-  if (shape.empty() || given.size() == 0) return given;
-  const int64_t rows = std::exchange(shape[0], batch);
-  const int64_t size = given.size() / rows;
+  if (std::ssize(shape) <= axis || given.size() == 0) return given;
+  const AxisSplit from(shape, axis);
+  shape[axis] = batch;
   Tensor all(given.dtype(), shape);
-  for (int64_t row = 0; row < batch; ++row)
-    copy_elements(TensorView(given), row % rows * size, TensorView(all), row * size, size);
+  for (int64_t row = 0; row < from.outer * batch; ++row)
+    copy_elements(TensorView(given), from.at(row / batch, row % batch % from.length), TensorView(all), row * from.inner,
+                  from.inner);
   return all;
 }
+
+bool takes_batch(const Value* port) { return batch_axis(*port).has_value(); }
 
 NamedTensors inputs_of_network(const Engine& engine, const BenchmarkOptions& options, int64_t batch) {
   const Bundle& bundle = engine.bundle();
   const Values& ports = bundle.graph.inputs();
-  const auto takes_batch = [](const Value* port) { return port->type.rank() > 0 && !port->shape()[0].known(); };
   if (std::ranges::none_of(ports, takes_batch)) {
     const int64_t fixed = ports.empty() || ports[0]->type.rank() < 2 ? 1 : *ports[0]->shape()[0].known();
     if (batch != fixed) fail("{} takes only a batch of {}. Use --batch-sizes {}.", bundle.name, fixed, fixed);
@@ -39,7 +41,8 @@ NamedTensors inputs_of_network(const Engine& engine, const BenchmarkOptions& opt
     const auto port = std::ranges::find(ports, name, &Value::name);
     if (port == ports.end())
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", bundle.name, name);
-    inputs[name] = takes_batch(*port) ? repeated_rows(tensor, batch) : tensor;
+    const std::optional<int64_t> axis = batch_axis(**port);
+    inputs[name] = axis ? repeated_rows(tensor, *axis, batch) : tensor;
   }
   return inputs;
 }
@@ -84,6 +87,14 @@ void Subject::prepare(const Subject* first) {
   bytes_ = bundle.bytes;
   vocabulary_ = is_language_model ? engine.vocabulary() : has_usable_tokenizer(engine) ? engine.tokenizer().size() : 0;
   is_onnx_ = !bundle.onnx.file.empty();
+  is_engine_ = bundle.onnx.is_engine;
+  if (engine.past())
+    notes_.emplace_back(
+        "this file computes logits for every token of a prompt, and a checkpoint or .planish file only for the last");
+  if (engine.is_encoder_decoder())
+    notes_.emplace_back("a run is one pass of the encoder and the decoder, not generation");
+  has_unusual_shapes_ =
+      !is_language_model && (!options_.inputs.empty() || std::ranges::none_of(bundle.graph.inputs(), takes_batch));
   has_codes_ = std::ranges::any_of(bundle.graph.constants(),
                                    [](const Value* value) { return value->type.encoding.is_packed(); });
   if (is_language_model && !options_.inputs.empty())
@@ -115,6 +126,8 @@ void Subject::write_inputs(const Engine& engine, const Subject* first, int64_t b
   if (first && has_first_inputs && !first->batch_errors_.contains(batch))
     has_first_inputs = adopt(read_npz(first->inputs_file(batch)), inputs);
   write_npz(inputs_file(batch), inputs);
+  for (std::string& text = shapes[batch]; const auto& [input, tensor] : inputs)
+    if (!is_language_model) text += fmt::format("{}{}{}", text.empty() ? "" : ", ", input, shape_text(tensor.shape()));
 }
 
 // Once, and here, so that the export counts towards no case's time or memory.
@@ -126,10 +139,22 @@ void Subject::export_for_other_runtime(const Engine& engine) try {
   export_error_ = failure.what();
 }
 
+std::vector<std::string> Subject::backends() const {
+  std::vector<std::string> all;
+  for (const std::string& given : options_.backends)
+    if (const std::string backend = given != "auto" ? given
+                                    : is_engine_    ? "trt"
+                                                    : "cpu";
+        !std::ranges::count(all, backend))
+      all.push_back(backend);
+  return all;
+}
+
 BenchmarkJob Subject::job_for(const std::string& backend, int64_t batch) const {
   if (!error.empty()) fail("{}", error);
   if (batch_errors_.contains(batch)) fail("{}", batch_errors_.at(batch));
   BenchmarkJob job{.model = name,
+                   .name = name,
                    .runtime = options_.runtime,
                    .workload = {batch, options_.prompt_tokens, options_.new_tokens, options_.depth},
                    .inputs = inputs_file(batch)};
@@ -143,8 +168,9 @@ BenchmarkJob Subject::job_for(const std::string& backend, int64_t batch) const {
   return job;
 }
 
-std::vector<std::string> Subject::notes_for(const std::string& backend) const {
-  std::vector<std::string> notes;
+std::vector<std::string> Subject::notes_for(const std::string& backend, int64_t batch) const {
+  std::vector<std::string> notes = notes_;
+  if (has_unusual_shapes_ && shapes.contains(batch)) notes.push_back("timed on " + shapes.at(batch));
   if (is_exported_for(backend))
     notes.emplace_back("exported to ONNX first, in standard operators; the size is that file's");
   if (is_exported_for(backend) && has_codes_)

@@ -11,14 +11,18 @@ class Subject {
   /// Takes the inputs of `first`, which may be null, if they fit. Keeps any failure in `error`.
   Subject(std::string model, const Subject* first, const BenchmarkOptions& options, Path folder);
 
+  /// Those asked for, each once, and with `auto` settled.
+  std::vector<std::string> backends() const;
   /// All but how long it is to run. Throws if there can be no such case.
   BenchmarkJob job_for(const std::string& backend, int64_t batch) const;
   /// What a reader must know to judge that back end fairly.
-  std::vector<std::string> notes_for(const std::string& backend) const;
+  std::vector<std::string> notes_for(const std::string& backend, int64_t batch) const;
 
   std::string name;
   std::string error;
   std::string precision;
+  /// Of the inputs, for each batch size.
+  std::map<int64_t, std::string> shapes;
   bool is_language_model = false;
   /// Whether its outputs can be set against the first model's.
   bool has_first_inputs = false;
@@ -37,7 +41,10 @@ class Subject {
   uint64_t bytes_ = 0;
   int64_t vocabulary_ = 0;
   bool is_onnx_ = false;
+  bool is_engine_ = false;
   bool has_codes_ = false;
+  bool has_unusual_shapes_ = false;
+  std::vector<std::string> notes_;
   uint64_t exported_bytes_ = 0;
   std::string export_error_;
   std::map<int64_t, std::string> batch_errors_;

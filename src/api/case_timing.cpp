@@ -110,7 +110,7 @@ void time_language_model(Engine& engine, const BenchmarkJob& job, BenchmarkReply
     fail(
         "the timed kernels' logits for {} differ from other kernels' by {:.0f}%, so the timing is void. Please report "
         "this.",
-        job.model, 100 * reply.output_error);
+        job.name, 100 * reply.output_error);
   const Tensor tokens = read_npz(job.inputs).begin()->second;
   write_npz(job.outputs, {{"logits", logits_along(engine, tokens.values<TokenId>(), job.workload.batch)}});
 }
@@ -125,19 +125,19 @@ Tensor first_rows(TensorView output, int64_t batch) {
   return output.copy();
 }
 
-void time_network(Engine& engine, const BenchmarkJob& job, BenchmarkReply& reply) {
+void time_network(Engine& engine, const BenchmarkJob& job, const std::vector<Tensor>& inputs, BenchmarkReply& reply) {
   const Graph& graph = engine.bundle().graph;
-  const NamedTensors given = read_npz(job.inputs);
-  std::vector<Tensor> inputs;
-  for (const Value* input : graph.inputs())
-    inputs.push_back(as_input_type(given.at(input->name), input->type.dtype, input->name));
   const std::vector<TensorView> views = views_of(inputs);
   Views results;
-  repeat(job, [&](bool counts) {
-    const Stopwatch watch;
-    results = engine.runner().run(views);
-    if (counts) reply.seconds.push_back(watch.seconds());
-  });
+  try {
+    repeat(job, [&](bool counts) {
+      const Stopwatch watch;
+      results = engine.runner().run(views);
+      if (counts) reply.seconds.push_back(watch.seconds());
+    });
+  } catch (const Error& error) {
+    fail("{} Inputs are made up, unless --input gives them.", error.what());
+  }
   reply.peak_rss_bytes = peak_resident_bytes();
   if (job.outputs.empty()) return;
   NamedTensors outputs;
@@ -146,28 +146,60 @@ void time_network(Engine& engine, const BenchmarkJob& job, BenchmarkReply& reply
   write_npz(job.outputs, outputs);
 }
 
+std::vector<Tensor> inputs_of(const Graph& graph, const NamedTensors& given) {
+  std::vector<Tensor> inputs;
+  for (const Value* input : graph.inputs())
+    inputs.push_back(as_input_type(given.at(input->name), input->type.dtype, input->name));
+  return inputs;
+}
+
+// So that a TensorRT engine is tuned for the case.
+std::map<std::string, AxisRange> sizes_of(const Engine& engine, const Workload& workload,
+                                          const std::vector<Tensor>& inputs) {
+  const Values& ports = engine.bundle().graph.inputs();
+  std::map<std::string, AxisRange> ranges;
+  if (const std::optional<PastInterface>& past = engine.past()) {
+    const int64_t longest = std::max(workload.longest_sequence(), kCheckedTokens);
+    if (const Dim& batch = ports[past->tokens]->shape()[0]; !batch.known())
+      ranges[batch.text()] = {1, workload.batch, workload.batch};
+    ranges[ports[past->layers[0].past]->shape()[2].text()] = {0, workload.depth + workload.new_tokens / 2, longest};
+  }
+  for (size_t index = 0; index < inputs.size(); ++index)
+    for (size_t axis = 0; axis < std::min(inputs[index].shape().size(), ports[index]->shape().size()); ++axis)
+      if (const int64_t length = inputs[index].shape()[axis]; !ports[index]->shape()[axis].known())
+        ranges[ports[index]->shape()[axis].text()] = {length, length, length};
+  return ranges;
+}
+
 }  // namespace
 
 BenchmarkReply time_case(const BenchmarkJob& job) {
   trim_heap();
   reset_peak_resident_bytes();
   Engine::check_backend(job.runtime);
+  const NamedTensors given = read_npz(job.inputs);
   const Stopwatch watch;
   ThreadPool threads(job.runtime.threads);
-  Engine engine(load_to_run(job.model, job.runtime), threads, job.runtime,
-                job.workload.longest_sequence() * job.workload.batch);
-  engine.leave_cores_to_runtime();
+  Bundle bundle = load_to_run(job.model, job.runtime);
+  bundle.name = job.name;
+  Engine engine(std::move(bundle), threads, job.runtime, job.workload.longest_sequence() * job.workload.batch);
+  const std::vector<Tensor> inputs =
+      engine.is_language_model() ? std::vector<Tensor>() : inputs_of(engine.bundle().graph, given);
+  engine.tune_other_runtime(sizes_of(engine, job.workload, inputs));
   if (engine.is_language_model()) {
     engine.check_length(job.workload.longest_sequence(), "the sequence to time");
     engine.prepare_generation();
   } else {
     engine.runner();
   }
-  BenchmarkReply reply{.backend = engine.backend_name(),
-                       .device = engine.device_name(),
-                       .runtime_version = engine.is_on_other_runtime() ? ort::runtime_version() : "",
-                       .load_seconds = watch.seconds()};
-  (engine.is_language_model() ? time_language_model : time_network)(engine, job, reply);
+  BenchmarkReply reply{
+      .device = ort::provider_of(job.runtime.backend) > ort::Provider::cpu ? first_nvidia_gpu() : engine.device_name(),
+      .runtime_version = engine.is_on_other_runtime() ? ort::runtime_version() : "",
+      .load_seconds = watch.seconds()};
+  if (engine.is_language_model())
+    time_language_model(engine, job, reply);
+  else
+    time_network(engine, job, inputs, reply);
   return reply;
 }
 

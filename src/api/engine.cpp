@@ -145,8 +145,10 @@ void Engine::use_cpu_alone() {
   backend_name_ = cpu_.name();
 }
 
-void Engine::leave_cores_to_runtime() {
-  if (other_runtime_) other_runtime_->owns_cores = true;
+void Engine::tune_other_runtime(std::map<std::string, AxisRange> sizes) {
+  if (!other_runtime_) return;
+  other_runtime_->owns_cores = true;
+  other_runtime_->sizes = std::move(sizes);
 }
 
 void Engine::skip_padding() {

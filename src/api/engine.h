@@ -55,8 +55,9 @@ class Engine {
   /// From now on.
   void use_cpu_alone();
 
-  /// Lets another runtime's threads spin between runs, as they do by default. Call it before any.
-  void leave_cores_to_runtime();
+  /// Lets another runtime's threads spin between runs, as they do by default, and tells it the sizes to come. Call it
+  /// before any run.
+  void tune_other_runtime(std::map<std::string, AxisRange> sizes);
 
   /// Has runner() skip the tokens that attention_mask hides. Warns if the model does not allow that.
   void skip_padding();

@@ -50,7 +50,7 @@ std::unique_ptr<Runner> open_session(const Bundle& bundle, ort::SessionSettings 
   // Nothing is cached: the provider knows an engine by the graph's names alone, and would take one of other weights.
   if (bundle.onnx.is_engine)
     settings.provider_options = {{"trt_ep_context_file_path", absolute(bundle.onnx.file).parent_path()}};
-  else if (EngineOptions usual; settings.provider == ort::Provider::tensorrt)
+  else if (EngineOptions usual{.ranges = settings.sizes}; settings.provider == ort::Provider::tensorrt)
     settings.provider_options = tensorrt_options(bundle, usual);
   return std::make_unique<ort::Session>(bundle.onnx.file, bundle.name, bundle.graph, settings);
 }

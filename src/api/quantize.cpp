@@ -30,7 +30,7 @@ std::vector<QuantizeReport::Layer> round_and_write(QuantizePlan& plan, Engine& s
                                                    const QuantizeSettings& settings) {
   std::map<std::string, double> errors;
   // The file narrows floats itself, since only it finds which of them may be.
-  Graph graph = settings.computes_in_f16 && !settings.recipe.rounds_to_codes()
+  Graph graph = settings.computes_in_f16 && !settings.recipe.rounds_to_codes() && !plan.requantizes
                     ? source.bundle().graph.clone()
                     : plan.quantizer.run(std::move(plan.data.calibration), plan.spare_bytes,
                                          {source.backend(), source.threads()}, &errors);

@@ -4,6 +4,7 @@
 
 #include "api/export.h"
 #include "api/sample_judge.h"
+#include "base/strings.h"
 #include "calib/generated_pictures.h"
 #include "media/preprocess.h"
 #include "ops/quantization.h"
@@ -39,6 +40,8 @@ void check_choices(const QuantizeOptions& options) {
   for (const char* other : {".gguf", ".engine", ".safetensors", ".json", ".bin", ".pt", ".pth"})
     if (options.output.ends_with(other))
       fail<UsageError>("quantize cannot write {} files. Name the output *.planish or *.onnx.", other);
+  if (lower_case(options.output).ends_with(".onnx") && !options.output.ends_with(".onnx"))
+    fail<UsageError>("end the name {} in .onnx, in small letters.", options.output);
   if (!options.format.empty() && !options.output.empty() &&
       (options.format == "onnx") != options.output.ends_with(".onnx"))
     fail<UsageError>("the name {} does not suit the format {}. End it in .{}.", options.output, options.format,

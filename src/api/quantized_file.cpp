@@ -46,12 +46,10 @@ class OnnxOutput final : public QuantizedFile {
         source_(source),
         settings_(settings),
         about_{.name = source.bundle().name, .facts = std::move(facts), .tokenizer = source.bundle().tokenizer} {
-    constexpr size_t kMostSamples = 8;
     about_.facts.context = context_with_past(source.bundle());
-    if (!settings.computes_in_f16) return;
-    const std::vector<Sample>& all = data.calibration.samples;
-    for (size_t index = 0; index < all.size(); index += ceil_div(std::ssize(all), kMostSamples))
-      samples_.push_back(all[index]);
+    if (settings.computes_in_f16) samples_ = data.calibration.samples;
+    if (source.is_encoder_decoder())
+      warn("as ONNX, an encoder-decoder runs only on tensors. To generate with it, write a .planish file");
   }
 
   uint64_t bytes_for(const Graph& sketch) const override {

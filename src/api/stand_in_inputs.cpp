@@ -25,12 +25,22 @@ Tensor token_rows(const Engine& engine, const TextData& text, const Index& shape
   return rows;
 }
 
-Tensor integer_input(const Engine& engine, const TextData& text, const std::string& name, const Index& shape) {
-  const auto holds = [lower = lower_case(name)](const char* part) { return lower.find(part) != std::string::npos; };
-  if (holds("ids") && !holds("type") && !holds("segment") && !holds("position")) return token_rows(engine, text, shape);
+Tensor integer_input(const Engine& engine, const TextData& text, const Value& input, const Index& shape,
+                     int64_t length) {
+  const auto holds = [lower = lower_case(input.name)](const char* part) {
+    return lower.find(part) != std::string::npos;
+  };
+  const bool is_constant = holds("mask") || holds("type") || holds("segment") || shape.size() < 2;
+  const bool holds_bytes = input.type.dtype == DType::u8 || input.type.dtype == DType::i8;
+  if (!is_constant && !holds("position") && !holds_bytes && input.type.dtype != DType::boolean)
+    return token_rows(engine, text, shape);
   Tensor numbers(DType::i64, shape);
+  std::mt19937_64 random(1);
   for (int64_t index = 0; int64_t& number : numbers.values<int64_t>())
-    number = holds("position") ? index++ % TensorView(numbers).columns() : holds("mask");
+    number = holds("position") ? index++ % TensorView(numbers).columns()
+             : is_constant     ? (holds("len") ? length : holds("mask"))
+             : holds_bytes     ? static_cast<int64_t>(random() % 256) - (input.type.dtype == DType::i8 ? 128 : 0)
+                               : static_cast<int64_t>(random() % 2);
   return numbers;
 }
 
@@ -64,7 +74,7 @@ bool has_usable_tokenizer(const Engine& engine) try {
 }
 
 std::vector<TokenId> stand_in_tokens(const Engine& engine, const TextData& text, int64_t count) {
-  constexpr int64_t kFewestEmbeddings = 100;
+  constexpr int64_t kFewestEmbeddings = 10;
   if (!has_usable_tokenizer(engine))
     return random_tokens(
         count, engine.is_language_model() || engine.is_encoder_decoder() ? engine.vocabulary() : kFewestEmbeddings);
@@ -76,17 +86,24 @@ std::vector<TokenId> stand_in_tokens(const Engine& engine, const TextData& text,
   return tokens;
 }
 
+std::optional<int64_t> batch_axis(const Value& input) {
+  for (int64_t axis = 0; axis < input.type.rank(); ++axis)
+    if (lower_case(input.shape()[axis].text()).find("batch") != std::string::npos) return axis;
+  return input.type.rank() > 0 && !input.shape()[0].known() ? std::optional<int64_t>(0) : std::nullopt;
+}
+
 Sample stand_in_inputs(const Engine& engine, const TextData& text, int64_t batch, int64_t length) {
   Sample sample;
   for (const Value* input : engine.bundle().graph.inputs()) {
     Index shape;
-    for (const Dim& dim : input->shape()) shape.push_back(dim.known().value_or(shape.empty() ? batch : length));
+    for (const Dim& dim : input->shape())
+      shape.push_back(dim.known().value_or(batch_axis(*input) == std::ssize(shape) ? batch : length));
     const bool takes_numbers = is_float(input->type.dtype) && input->name.find("mask") == std::string::npos;
     const std::optional<Tensor> pictures =
         takes_numbers && !shape.empty() ? picture_input(engine, input->type, shape[0]) : std::nullopt;
     sample.push_back(converted(pictures        ? *pictures
                                : takes_numbers ? seeded_noise(shape, sample.size())
-                                               : integer_input(engine, text, input->name, shape),
+                                               : integer_input(engine, text, *input, shape, length),
                                input->type.dtype));
   }
   return sample;

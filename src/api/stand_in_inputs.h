@@ -5,9 +5,12 @@
 
 namespace planish {
 
+/// The one whose name says so, or else the first, if its length is not fixed.
+std::optional<int64_t> batch_axis(const Value& input);
+
 /// Inputs for a model that came with no samples, the same in each run: tokens of `text` if it has a tokenizer,
-/// generated pictures if it says how to prepare images, and otherwise seeded numbers. Axes of no fixed length get
-/// `batch` if they come first, and otherwise `length`.
+/// generated pictures if it says how to prepare images, and otherwise seeded numbers. Other open axes than the batch
+/// get `length`.
 Sample stand_in_inputs(const Engine& engine, const TextData& text, int64_t batch, int64_t length);
 
 /// A model whose tokenizer planish cannot use still takes tensors.

@@ -135,6 +135,12 @@ void* load_symbol(const char* library, const char* symbol) {
   return address;
 }
 
+std::string first_nvidia_gpu() {
+  std::error_code absent;
+  const std::set<Path> gpus(std::filesystem::directory_iterator("/proc/driver/nvidia/gpus", absent), {});
+  return gpus.empty() ? "" : proc_field((*gpus.begin() / "information").c_str(), "Model");
+}
+
 std::string system_name() {
   utsname names{};
   uname(&names);

@@ -36,6 +36,8 @@ uint64_t peak_resident_bytes();
 void reset_peak_resident_bytes();
 
 std::string cpu_name();
+/// As its driver names it, or empty.
+std::string first_nvidia_gpu();
 /// "Linux 6.1.0 x86_64"
 std::string system_name();
 

@@ -33,6 +33,10 @@ double slowdown(const Json& then, const Json& now) {
 }
 
 bool is_same_case(const Json& a, const Json& b) {
+  const auto has_shapes = [](const Json& one) {
+    return field_at(one, "/inputs").is_string() && !one.contains("error");
+  };
+  if (has_shapes(a) && has_shapes(b) && a["inputs"] != b["inputs"]) return false;
   return std::ranges::all_of(std::array{"/model", "/backend", "/batch"},
                              [&](const char* key) { return field_at(a, key) == field_at(b, key); });
 }
@@ -57,7 +61,10 @@ Baseline::Baseline(const Path& file, const OrderedJson& settings, const OrderedJ
     warn(file_.name + " was measured on another machine, so a difference may be the machine's");
 }
 
-std::vector<std::string> Baseline::mark(OrderedJson& results) const {
+std::vector<std::string> Baseline::mark(OrderedJson& results, const std::string& device) const {
+  if (const Json then = field_at(file_.contents, "/machine/device");
+      then.is_string() && !device.empty() && then != device)
+    warn(file_.name + " was measured on another GPU, so a difference may be the GPU's");
   const Json earlier = field_at(file_.contents, "/results");
   std::vector<std::string> regressions;
   size_t compared = 0;

@@ -11,7 +11,7 @@ class Baseline {
   Baseline(const Path& file, const OrderedJson& settings, const OrderedJson& machine);
 
   /// Adds `baseline` to each result that has a counterpart, and describes those that regressed. Throws if none has one.
-  std::vector<std::string> mark(OrderedJson& results) const;
+  std::vector<std::string> mark(OrderedJson& results, const std::string& device) const;
 
  private:
   ResultFile file_;

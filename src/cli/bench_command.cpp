@@ -30,6 +30,7 @@ OrderedJson case_json(const BenchmarkResult& result) {
                    {"backend", result.backend},
                    {"batch", result.batch},
                    {"precision", result.precision},
+                   {"inputs", result.input_shapes},
                    {"bytes", timed(result.bytes)},
                    {"peak_rss_bytes", timed(result.peak_rss_bytes)},
                    {"load_ms", timed(result.load_ms)},
@@ -40,7 +41,7 @@ OrderedJson case_json(const BenchmarkResult& result) {
                      {"p99", timed(result.latency_p99_ms)},
                      {"min", timed(result.latency_min_ms)},
                      {"mean", timed(result.latency_mean_ms)}}},
-                   {"spread", timed(result.spread)},
+                   {"spread", result.iterations < 3 ? OrderedJson() : timed(result.spread)},
                    {"throughput", timed(result.throughput)},
                    {"throughput_unit", result.is_language_model ? "tokens/s" : "samples/s"},
                    {"prompt_tokens_per_s", generated(result.prompt_tokens_per_s)},
@@ -82,7 +83,8 @@ void bench_command(const Common& common, BenchArguments arguments) {
       warn(one_line(
           fmt::format("{} on {} at batch {} failed: {}", result.model, result.backend, result.batch, result.error)));
   }
-  const std::vector<std::string> regressions = baseline ? baseline->mark(json["results"]) : std::vector<std::string>();
+  const std::vector<std::string> regressions =
+      baseline ? baseline->mark(json["results"], report.device) : std::vector<std::string>();
   if (file) save_results(json, *file);
   if (common.json)
     print_json(json);

@@ -1,6 +1,7 @@
 #include "quant/halves.h"
 
 #include <cmath>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -8,6 +9,7 @@
 #include "convert/onnx/export/lowering.h"
 #include "convert/onnx/export/products.h"
 #include "ir/rewrite.h"
+#include "ops/attention.h"
 #include "ops/convolution.h"
 #include "quant/activation_ranges.h"
 #include "quant/sites.h"
@@ -37,6 +39,28 @@ bool may_follow_in_halves(const Node& node) {
 }
 
 bool is_f32(const Value* value) { return value && value->type.dtype == DType::f32; }
+
+// An angle or an index needs its last digits, however large it is. So do the steps to it from the nearest weight.
+std::unordered_set<const Node*> nodes_that_need_precision(const Graph& graph) {
+  static const std::set<std::string_view> kUsers{"Ceil", "Cos", "Floor", "Fmod", "Mod", "Round", "Sin", "Tan"};
+  std::unordered_set<const Node*> nodes;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const DType result = node.outputs[0]->type.dtype;
+    const bool makes_index = node.op.as<Cast>() && !is_float(result) && result != DType::boolean;
+    const bool passes_on =
+        kUsers.contains(node.op.name()) || makes_index || (nodes.contains(&node) && !weight_of(node));
+    for (const Value* input : node.inputs)
+      if (passes_on && is_f32(input) && input->producer) nodes.insert(input->producer);
+  }
+  return nodes;
+}
+
+// MatMulNBits has a kernel in f16. Other codes, and a convolution's matrix, are decoded to f32.
+bool has_form_in_halves(const Node& node) {
+  const Value* weight = weight_of(node);
+  if (weight && node.op.as<Conv>()) return false;
+  return !weight || !weight->type.encoding.is_packed() || (node.op.as<Linear>() && onnx::is_in_nibble_blocks(*weight));
+}
 
 class HalfChoice {
  public:
@@ -126,25 +150,26 @@ class HalfRewriter {
 
 int64_t compute_in_halves(Graph& graph, const std::vector<Sample>& samples, const std::vector<std::string>& exclude,
                           Compute compute) {
-  onnx::lower_for_export(graph, onnx::kDefaultOpset);
+  rewrite_nodes(graph, [&](const Node& node) {
+    return node.op.as<Activation>() || node.op.as<Rope>() ? onnx::lowered_node(graph, node, onnx::kDefaultOpset)
+                                                          : Values{};
+  });
   HalfChoice choice(graph, samples, compute);
   const auto is_excluded = [&](const Value* input) {
     return input && input->constant && input->type.rank() > 1 &&
            std::ranges::any_of(exclude, [&](const std::string& pattern) { return name_holds(*input, pattern); });
   };
-  const auto is_packed = [](const Value* input) {
-    return input && input->constant && input->type.encoding.is_packed();
-  };
+  const std::unordered_set<const Node*> precise = nodes_that_need_precision(graph);
 
   HalfRewriter rewriter(graph);
   std::unordered_set<const Node*> chosen;
   std::vector<std::pair<Node*, size_t>> weights_of_others;
   for (Node& node : graph.nodes()) {
-    const bool has_no_kernel = std::ranges::any_of(node.inputs, is_packed) && !node.op.as<Linear>();
-    if (has_no_kernel || std::ranges::any_of(node.inputs, is_excluded)) continue;
+    if (!has_form_in_halves(node) || precise.contains(&node) || std::ranges::any_of(node.inputs, is_excluded)) continue;
     if (choice.accepts(node))
       chosen.insert(&node);
-    else if (const Value* weight = weight_of(node); weight && !is_packed(weight) && choice.fits(*weight))
+    else if (const Value* weight = weight_of(node);
+             weight && !weight->type.encoding.is_packed() && choice.fits(*weight))
       weights_of_others.emplace_back(&node, node.op.traits().weight);
   }
   for (const auto& [node, operand] : weights_of_others) rewriter.narrow_weight(*node, operand);

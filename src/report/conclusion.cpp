@@ -164,7 +164,9 @@ class SetupJudge {
 
   void add_size() {
     const Ranking ranking = rank_by(setup_, &Case::bytes, std::less());
-    if (ranking.empty() || ranking.front()->bytes == ranking.back()->bytes) return;
+    if (ranking.empty() || ranking.front()->bytes == ranking.back()->bytes ||
+        ranking.front()->label == ranking.back()->label)
+      return;
     const Case& pick = recommended(ranking);
     const Case& smallest = *ranking.front();
     const Case& largest = *ranking.back();

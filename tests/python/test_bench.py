@@ -87,7 +87,7 @@ def test_a_failing_case_is_recorded(planish, models, save, tmp_path):  # noqa: F
     results = planish.json(*command)["results"]
     worked = [each for each in results if "error" not in each]
     assert keys(worked) == [*(("bert", b, n) for b in ("cpu", "ort") for n in (1, 2)), ("model.onnx", "ort", 1)]
-    assert worked[-1]["relative_error"] is None and "not compared" in worked[-1]["notes"][0]
+    assert worked[-1]["relative_error"] is None and "not compared" in worked[-1]["notes"][-1]
     errors = dict(zip(keys(results), (each.get("error") for each in results), strict=True))
     assert "TensorRT" in errors["bert", "trt", 1] and "Det" in errors["model.onnx", "cpu", 1]
     assert "only a batch of 1" in errors["model.onnx", "ort", 2] and "absent.onnx" in errors["absent.onnx", "cpu", 1]
@@ -107,6 +107,17 @@ def test_given_inputs_fill_the_batch(planish, save, tmp_path):  # noqa: F811
         ]
         == 5
     )
+
+
+def test_made_up_inputs_suit_the_model(planish, save):  # noqa: F811
+    def bench(text, *flags):
+        return planish.json("bench", save(text), *BRIEF, *flags)["results"][0]
+
+    result = bench("g (float[10, batch, n] x) => (float[10, batch, n] y) { y = Log(x) }", "--batch-sizes", 3)
+    assert result["inputs"] == "x[10, 3, 12]" and "gives NaN" in result["notes"][0]
+    # Only bytes that are all zero would give a NaN.
+    result = bench("g (uint8[n, 9] x) => (float[1, 1] y) { f = Cast<to=1>(x) m = ReduceMax(f) y = Div(m, m) }")
+    assert result["notes"] == []
 
 
 def test_baseline(planish, models, tmp_path):
@@ -129,6 +140,11 @@ def test_baseline(planish, models, tmp_path):
     assert json.loads((tmp_path / "new.json").read_text())["results"][0]["baseline"]["regressed"]
     assert against(1e-6, spread=1e12).returncode == 0
     assert "now fails" in against(1e6, "--backends", "cpu,trt", backend="trt").stderr
+    (tmp_path / "gone.json").write_text(
+        json.dumps(report | {"results": [report["results"][0] | {"model": "gone.onnx"}]})
+    )
+    result = planish("bench", models[0], "gone.onnx", *BRIEF, "--baseline", tmp_path / "gone.json", check=False)
+    assert result.returncode == 3 and "gone.onnx on cpu at batch 1 now fails" in result.stderr
     assert "none of these cases" in against(1, batch=7).stderr
     assert "one of the inputs" in against(1, "-o", tmp_path / "old.json").stderr
     assert "prompt_tokens 20" in planish.error("bench", models[0], "--baseline", tmp_path / "old.json", status=2)

@@ -124,7 +124,7 @@ def test_an_onnx_decoder_becomes_a_planish_file(planish, tiny_model, tiny_file, 
 
 
 class Loud(torch.nn.Module):
-    """Its middle is far beyond f16 for inputs of about 30."""
+    """Its middle is far beyond f16 for inputs of about 30, and within it for those of 0.01."""
 
     def __init__(self):
         super().__init__()
@@ -138,11 +138,22 @@ class Loud(torch.nn.Module):
 
 def test_f16_keeps_what_would_overflow(planish, tmp_path):
     torch.manual_seed(1)
-    x = 30 * normal(64, 32)
+    x = normal(100, 32) / 100
+    x[37] *= 3000
     source = export(Loud(), x, tmp_path / "loud.onnx", {0: "n"})
     np.savez(tmp_path / "samples.npz", x=x)
+    np.savez(tmp_path / "others.npz", x=x + 1e-3)
     result = planish(
-        "quantize", source, "--weights", "f16", "--calib", tmp_path / "samples.npz", "-o", tmp_path / "half.onnx"
+        "quantize",
+        source,
+        "--weights",
+        "f16",
+        "--calib",
+        tmp_path / "samples.npz",
+        "--data",
+        tmp_path / "others.npz",
+        "-o",
+        tmp_path / "half.onnx",
     )
     assert "layers compute in f32" in result.stderr
     assert all(
@@ -153,6 +164,46 @@ def test_f16_keeps_what_would_overflow(planish, tmp_path):
     exact = on_both(source, {"x": x})[1]
     for output in on_both(tmp_path / "half.onnx", {"x": x}):
         assert output.dtype == np.float32 and error_of(output, exact) < 5e-3
+
+
+class Angles(torch.nn.Module):
+    """Rope's table, as transformers 4 computes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("frequencies", torch.rand(32, 1))
+        self.layer = torch.nn.Linear(32, 32)
+
+    def forward(self, positions):
+        return self.layer((self.frequencies @ positions[None].float()).T.cos())
+
+
+def test_f16_leaves_angles_their_digits(planish, tmp_path):
+    torch.manual_seed(1)
+    source = export(Angles(), np.arange(5), tmp_path / "a.onnx", {0: "n"})
+    planish("quantize", source, "--weights", "f16", "-o", tmp_path / "half.onnx")
+    feed = {"x": np.arange(4000, 4020)}
+    assert error_of(on_both(tmp_path / "half.onnx", feed)[0], on_both(source, feed)[1]) < 5e-3
+
+
+@pytest.mark.parametrize("family", ["gpt2", "mixtral"])
+def test_f16_from_a_quantized_source(planish, tmp_path, family):
+    quick = "--effort", "quick"
+    planish(
+        "quantize",
+        save_tiny_model(tmp_path / "m", family),
+        *quick,
+        "--weights",
+        "int8",
+        "--activations",
+        "float",
+        "-o",
+        tmp_path / "a.planish",
+    )
+    report = planish.json(
+        "quantize", tmp_path / "a.planish", *quick, "--requantize", "--weights", "f16", "-o", tmp_path / "b.onnx"
+    )
+    assert report["precision"] == "f16" and report["kl"] < 1e-3
 
 
 def test_f16_survives_padding_that_its_samples_lacked(planish, source, tmp_path):

@@ -102,6 +102,11 @@ def test_an_engine_is_built_and_then_runs(planish, bert, options, tmp_path):
     assert "another engine" in planish.error("run", tmp_path / "other.engine", *QUESTION)
 
 
+def test_bench_tunes_an_engine_for_its_case(planish, bert, options):
+    planish("bench", bert, "--backend", "trt", "--batch-sizes", 64, "--seq-len", 9, "--iters", 1)
+    assert all(options()[f"trt_profile_{end}_shapes"].startswith("input_ids:64x9,") for end in ("min", "opt", "max"))
+
+
 def test_a_decoders_mask_follows_its_past(planish, tiny_model, options, tmp_path):
     planish("export", tiny_model, "-o", tmp_path / "tiny.engine", "--range", "past_sequence_length=0:10:100")
     assert "trt_fp16_enable" not in options()

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/json.h"
+#include "base/progress.h"
 #include "compiler/past.h"
 #include "compiler/recognize.h"
 #include "convert/onnx/importer.h"
@@ -166,13 +167,18 @@ Bundle bundle_of(const Path& path, const std::string& name, Contents contents, o
 }
 
 // Beyond the original context, longrope needs the past computed afresh.
-void add_config(const Json& config, ModelFacts& facts) {
+void add_config(const std::string& text, Bundle& bundle) try {
+  if (text.empty()) return;
+  const Json config = parse_json(text, bundle.files.back().string());
+  ModelFacts& facts = bundle.facts;
   for (const char* key : {"n_positions", "max_position_embeddings", "original_max_position_embeddings"})
     if (config.contains(key) && config[key].is_number_unsigned())
       facts.context = std::min<uint64_t>(config[key].get<uint64_t>(), INT32_MAX);
   if (!config.contains("eos_token_id")) return;
   for (const Json& token : config["eos_token_id"])
     if (token.is_number_unsigned()) facts.stop_tokens.push_back(token.get<int64_t>());
+} catch (const Error& error) {
+  warn(fmt::format("{} runs only on tensors, since {}", bundle.name, error.what()));
 }
 
 // Repositories keep their ONNX files in a folder of that name, and the rest above it.
@@ -186,14 +192,13 @@ void add_companions(const std::string& model, const Path& path, Bundle& bundle) 
       std::error_code absent;
       return is_regular_file(file, absent) ? read_file(bundle.files.emplace_back(file), kMaxAssetBytes) : "";
     };
-    if (bundle.facts.context == 0 && PastInterface::of(bundle.graph))
-      if (const std::string config = text_of_file("config.json"); !config.empty())
-        add_config(parse_json(config, bundle.files.back().string()), bundle.facts);
-    if (!bundle.tokenizer.tokenizer_json.empty()) continue;
     for (const auto& [name, member] : kTokenizerFiles) {
       bundle.tokenizer.*member = text_of_file(name);
       if (bundle.tokenizer.tokenizer_json.empty()) break;
     }
+    if (bundle.tokenizer.tokenizer_json.empty()) continue;
+    if (bundle.facts.context == 0 && PastInterface::of(bundle.graph)) add_config(text_of_file("config.json"), bundle);
+    return;
   }
 }
 
@@ -229,7 +234,7 @@ Bundle import_onnx(const std::string& model, const ModelLocation& location, Cont
   if (contents != Contents::tokenizer && std::ranges::none_of(bundle.files, is_named))
     fail("{} stands for another engine than {}. Give both files back their names, or export the engine again.",
          bundle.onnx.file.string(), location.name);
-  add_companions(model, location.path, bundle);
+  if (bundle.tokenizer.tokenizer_json.empty()) add_companions(model, location.path, bundle);
   if (location.revision.empty() || bundle.facts.architecture != "onnx") return bundle;
   bundle.facts.revision = location.revision;
   // The repository, and the file too unless its name says nothing.

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "ir/graph.h"
+#include "planish/model.h"
 #include "runtime/runner.h"
 
 namespace planish::ort {
@@ -21,6 +22,7 @@ struct SessionSettings {
   /// Whether its threads may spin between runs, as is its default. They would slow any other work.
   bool owns_cores = false;
   /// For TensorRT.
+  std::map<std::string, AxisRange> sizes;
   std::map<std::string, std::string> provider_options;
 };
 

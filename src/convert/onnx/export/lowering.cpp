@@ -48,7 +48,9 @@ Term resized_by_direction(Resize op, Term x, Term scales) {
   return grown.apply(op, absent, scales.call("Min", scales.scalar(1)));
 }
 
-Values lowered(Graph& graph, const Node& node, int64_t opset) {
+}  // namespace
+
+Values lowered_node(Graph& graph, const Node& node, int64_t opset) {
   const Term x{&graph, node.inputs.empty() ? nullptr : node.inputs[0]};
   if (const Term y = spelled_function(node.op.name(), x, x.with(node.inputs.back())); y.value) return {y.value};
   if (node.op.as<Positions>()) return {x.size(1).reshape({}).count_up().expand(x.sizes().slice(0, 0, 2)).value};
@@ -65,10 +67,8 @@ Values lowered(Graph& graph, const Node& node, int64_t opset) {
   return is_written ? Values{} : node.op.decompose(graph, node.inputs);
 }
 
-}  // namespace
-
 void lower_for_export(Graph& graph, int64_t opset) {
-  rewrite_nodes(graph, [&](const Node& node) { return lowered(graph, node, opset); });
+  rewrite_nodes(graph, [&](const Node& node) { return lowered_node(graph, node, opset); });
 }
 
 }  // namespace planish::onnx

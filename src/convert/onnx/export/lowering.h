@@ -6,6 +6,8 @@ namespace planish::onnx {
 
 inline constexpr int64_t kDefaultOpset = 17;
 
+/// The formula for a node that the opset lacks, or nothing.
+Values lowered_node(Graph& graph, const Node& node, int64_t opset);
 /// Replaces the operators that the opset lacks by formulas. It leaves the bodies of If and Loop as they are.
 void lower_for_export(Graph& graph, int64_t opset);
 
