@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Which precision of BERT, on which runtime, at which batch size? Writes into the working folder.
 set -euo pipefail
-root=$(dirname "$(readlink -f "$0")")/../..
+root=$(readlink -f "$(dirname "$(readlink -f "$0")")/../..")
 planish=${PLANISH_BIN:-$root/scripts/planish}
 # Any text like the model's own inputs will do. bench compares the outputs on other text.
 samples=$root/src/calib/text/calibration.jsonl

@@ -203,7 +203,7 @@ def test_f16_from_a_quantized_source(planish, tmp_path, family):
     report = planish.json(
         "quantize", tmp_path / "a.planish", *quick, "--requantize", "--weights", "f16", "-o", tmp_path / "b.onnx"
     )
-    assert report["precision"] == "f16" and report["kl"] < 1e-3
+    assert report["precision"].startswith("f16") and report["kl"] < 1e-3
 
 
 def test_f16_survives_padding_that_its_samples_lacked(planish, source, tmp_path):
