@@ -1,6 +1,7 @@
 #include "api/draft.h"
 
 #include "base/progress.h"
+#include "compiler/paging.h"
 
 namespace planish {
 namespace {
