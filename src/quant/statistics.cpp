@@ -1,5 +1,7 @@
 #include "quant/statistics.h"
 
+#include <cmath>
+
 namespace planish {
 
 float typical(std::span<const float> powers) {
