@@ -10,7 +10,7 @@ import torch
 from onnx_support import export, normal
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from tiny_encoders import save_encoder
-from tiny_models import save_tiny_model
+from tiny_models import divergences, save_tiny_model
 
 import planish as package
 
@@ -30,7 +30,9 @@ FORMS = {
 
 
 def error_of(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected - expected.mean(-1, keepdims=True))
+    """A row's common offset means nothing to a softmax, and in GPT-2 dwarfs the rest."""
+    actual, expected = (each - each.mean(-1, keepdims=True) for each in (actual, expected))
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 def on_both(path, feed):
@@ -65,9 +67,10 @@ def check_form(planish, source, form, output, *flags):
     feed = text_feed(planish, source)
     exact = on_both(source, feed)[1]
     own, theirs = on_both(output, feed)
-    assert error_of(own, theirs) < (gap or error_of(theirs, exact))
-    assert error_of(theirs, exact) < 2.5 * 2 ** (1.5 - min(bits, 6 if form == "fp8" else 7))
-    return report, bits
+    # Only planish rounds the logits themselves to f16, offset and all.
+    last_rounding = error_of(theirs.astype(np.float16).astype(np.float32), theirs) if "f16" in form else 0
+    assert error_of(own, theirs) < (gap or error_of(theirs, exact)) + last_rounding
+    return report, bits, theirs, exact
 
 
 @pytest.fixture(scope="module", params=["gpt2", "llama", "bert"])
@@ -83,7 +86,8 @@ def source(planish, request, tmp_path_factory):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_small_models(planish, source, tmp_path, form):
-    report, _ = check_form(planish, source, form, tmp_path / "out.onnx")
+    report, bits, logits, exact = check_form(planish, source, form, tmp_path / "out.onnx")
+    assert error_of(logits, exact) < 2.5 * 2 ** (1.5 - min(bits, 6 if form == "fp8" else 7))
     assert report["precision"] == form.split()[0]
     assert [path.name for path in tmp_path.iterdir()] == ["out.onnx"]
     # planish multiplies the codes as they are.
@@ -98,8 +102,9 @@ def test_small_models(planish, source, tmp_path, form):
 def test_real_models(planish, hub_model, tmp_path, name):
     planish("export", hub_model(name), "-o", tmp_path / "float.onnx")
     for form in "f16", "int8", "fp8", "int4":
-        report, bits = check_form(planish, tmp_path / "float.onnx", form, tmp_path / "out.onnx")
+        report, bits, logits, exact = check_form(planish, tmp_path / "float.onnx", form, tmp_path / "out.onnx")
         assert report["bytes"] / report["source_bytes"] == pytest.approx(bits / 32, 0.03)
+        assert divergences(exact, logits).mean() < 0.3  # where quantize's verdict becomes "badly damaged"
 
 
 def test_gptq_beats_plain_rounding_and_a_checkpoint_gives_the_same(planish, tiny_model, tmp_path):
