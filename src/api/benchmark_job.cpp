@@ -14,7 +14,7 @@ struct nlohmann::adl_serializer<std::optional<planish::Estimate>> {
     if (from) to = {from->value, from->standard_error};
   }
   static void from_json(const json& from, std::optional<planish::Estimate>& to) {
-    if (from.is_array() && from[0].is_number()) to = {from[0], from[1].is_number() ? from[1].get<double>() : 0};
+    if (from.is_array()) to = {from[0], from[1]};
   }
 };
 

@@ -87,7 +87,7 @@ void Subject::prepare(const Subject* first) {
   bytes_ = bundle.bytes;
   vocabulary_ = is_language_model ? engine.vocabulary() : has_usable_tokenizer(engine) ? engine.tokenizer().size() : 0;
   is_onnx_ = !bundle.onnx.file.empty();
-  is_engine_ = bundle.onnx.is_engine;
+  usual_backend_ = engine.backend_name();
   if (engine.past())
     notes_.emplace_back(
         "this file computes logits for every token of a prompt, and a checkpoint or .planish file only for the last");
@@ -142,10 +142,7 @@ void Subject::export_for_other_runtime(const Engine& engine) try {
 std::vector<std::string> Subject::backends() const {
   std::vector<std::string> all;
   for (const std::string& given : options_.backends)
-    if (const std::string backend = given != "auto" ? given
-                                    : is_engine_    ? "trt"
-                                                    : "cpu";
-        !std::ranges::count(all, backend))
+    if (const std::string& backend = given == "auto" ? usual_backend_ : given; !std::ranges::count(all, backend))
       all.push_back(backend);
   return all;
 }

@@ -41,7 +41,7 @@ class Subject {
   uint64_t bytes_ = 0;
   int64_t vocabulary_ = 0;
   bool is_onnx_ = false;
-  bool is_engine_ = false;
+  std::string usual_backend_ = "cpu";
   bool has_codes_ = false;
   bool has_unusual_shapes_ = false;
   std::vector<std::string> notes_;
