@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "ops/shaping.h"
 #include "runtime/control_flow.h"
 #include "runtime/profile.h"
 
@@ -189,11 +190,12 @@ void Executor::run_launch(size_t index) {
     return;
   }
 
-  if (launch.op) {
+  // A Reshape's shape is in symbols, which its rule cannot compare with numbers.
+  if (launch.op && !(launch.op->as<Reshape>() && program_->slots[launch.outputs[0]].binds.empty())) {
     for (size_t result = 0; const auto& shape : result_shapes(index)) settle(launch, launch.outputs[result++], shape);
   } else {
     for (const int slot : launch.outputs)
-      if (program_->slots[slot].is_late) place_late(slot, true);
+      if (program_->slots[slot].is_late) place_late(slot, launch.kernel != nullptr);
   }
   if (!launch.kernel) return;
   const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_),
