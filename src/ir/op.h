@@ -12,6 +12,7 @@
 
 namespace planish {
 
+class Backward;
 class Graph;
 struct Value;
 using Values = std::vector<Value*>;
@@ -43,7 +44,8 @@ struct OpTraits {
 };
 
 /// An operator with its attributes. It wraps any struct that has `kName`, `kTraits` and `infer`, and some of
-/// `fields` (lists the attributes), `evaluate` (the reference kernel) and `decompose` (its meaning in simpler ones).
+/// `fields` (lists the attributes), `evaluate` (the reference kernel), `decompose` (its meaning in simpler ones) and
+/// `gradient` (see ops/gradient.h).
 /// A struct that stands for a family of operators has `name()` and `traits()` instead, and as() cannot find it.
 ///
 /// `infer` is the one shape rule. It runs on symbolic types as a graph is built, where it gives Dim::unknown() for what
@@ -68,6 +70,8 @@ class Op {
   void evaluate(Views inputs, Views outputs) const { self_->evaluate(inputs, outputs); }
   bool has_decomposition() const { return self_->has_decomposition; }
   Values decompose(Graph& graph, const Values& inputs) const { return self_->decompose(graph, inputs); }
+  /// False, and nothing is done, if it has no rule of its own.
+  bool gradient(Backward& pass) const { return self_->gradient(pass); }
 
   Attributes attributes() const { return self_->attributes(); }
   /// `values` must have the keys and types that attributes() gives.
@@ -84,6 +88,7 @@ class Op {
     virtual Types infer(OperandTypes) const = 0;
     virtual void evaluate(Views, Views) const = 0;
     virtual Values decompose(Graph&, const Values&) const = 0;
+    virtual bool gradient(Backward&) const = 0;
     virtual Attributes attributes() const = 0;
     virtual Op with(const Attributes&) const = 0;
   };
@@ -119,6 +124,11 @@ class Op {
         return {definition.decompose(graph, inputs)};
       else
         return {};
+    }
+    bool gradient([[maybe_unused]] Backward& pass) const override {
+      constexpr bool kHasRule = requires { definition.gradient(pass); };
+      if constexpr (kHasRule) definition.gradient(pass);
+      return kHasRule;
     }
     Attributes attributes() const override {
       Attributes all;

@@ -1,1 +1,1 @@
-planish_folder(DEPENDS ir TEST_DEPENDS runtime)
+planish_folder(DEPENDS ir TEST_DEPENDS runtime backends/cpu)

@@ -60,6 +60,7 @@ struct Conv {
   void evaluate(Views in, Views out) const;
   /// Turns a matrix into the usual weight, and otherwise gives nothing.
   Values decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 /// What a window sees of f32 images, as [batch, places..., taps * channels], with zeros for the padding.
@@ -93,6 +94,7 @@ struct ConvTranspose {
   WindowAxis along(size_t axis, int64_t length) const;
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 struct Pool {
@@ -108,6 +110,7 @@ struct Pool {
   }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 }  // namespace planish

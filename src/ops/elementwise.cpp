@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include "ops/gradient.h"
+
 namespace planish {
 namespace {
 
@@ -85,6 +87,12 @@ void Where::evaluate(Views in, Views out) const {
   }
 }
 
+void Where::gradient(Backward& pass) const {
+  const Term zero = pass.seed().scalar(0);
+  pass.give_summed(1, pass.in(0).choose(pass.seed(), zero));
+  pass.give_summed(2, pass.in(0).choose(zero, pass.seed()));
+}
+
 TensorType Cast::infer(OperandTypes in) const {
   TensorType result{to, in[0]->shape};
   if (to == DType::i64 || to == DType::i32)
@@ -92,6 +100,8 @@ TensorType Cast::infer(OperandTypes in) const {
       result.integers.push_back(is_modest(value) ? value : std::nullopt);
   return result;
 }
+
+void Cast::gradient(Backward& pass) const { pass.give(0, pass.seed()); }
 
 TensorType BitCast::infer(OperandTypes in) const {
   const auto fills_its_bytes = [](DType dtype) {

@@ -20,6 +20,7 @@ class Elementwise {
   OpTraits traits() const;
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 
  private:
   const ScalarFunction* function_;
@@ -46,6 +47,7 @@ struct Where {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// As convert_elements() does.
@@ -59,6 +61,7 @@ struct Cast {
   void evaluate(Views in, Views out) const {
     convert_elements(in[0].data, in[0].dtype, out[0].data, to, out[0].size());
   }
+  void gradient(Backward& pass) const;
 };
 
 /// The same bits as another type.
@@ -79,6 +82,7 @@ struct Noise {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward&) const {}
 };
 
 }  // namespace planish

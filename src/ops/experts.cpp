@@ -1,6 +1,6 @@
 #include "ops/experts.h"
 
-#include "ops/builder.h"
+#include "ops/gradient.h"
 #include "ops/scattering.h"
 #include "ops/selection.h"
 
@@ -47,6 +47,13 @@ Values Dispatch::decompose(Graph& graph, const Values& in) const {
   return results;
 }
 
+void Dispatch::gradient(Backward& pass) const {
+  const Term choices = pass.in(1);
+  Values operands{choices.value, filled_like(choices, 1).value};
+  for (int64_t expert = 0; expert < experts; ++expert) operands.push_back(pass.seed(expert).value);
+  pass.give(0, choices.with(choices.graph->add(Combine{}, operands)));
+}
+
 TensorType Combine::infer(OperandTypes in) const {
   check_choices(*in[kChoices]);
   require(in[kWeights]->dtype == DType::f32 && in[kWeights]->shape == in[kChoices]->shape,
@@ -71,6 +78,21 @@ Value* Combine::decompose(Graph& graph, const Values& in) const {
   Shape shape = weights.shape();
   shape.emplace_back(width);
   return (by_slot * column).reshape(shape).reduce("Add", {-2}).squeeze({-2}).value;
+}
+
+void Combine::gradient(Backward& pass) const {
+  // With a further axis, each choice is a row of its own.
+  const Term choices = pass.in(kChoices).unsqueeze({-1});
+  const Term seed = pass.seed().unsqueeze({-2});
+  const Term weighted = seed * pass.in(kWeights).unsqueeze({-1});
+  const auto experts = static_cast<int64_t>(pass.operands()) - kFirstExpert;
+  Values operands{choices.value, filled_like(choices, 1).value};
+  for (size_t operand = kFirstExpert;
+       Value * rows : seed.graph->add_node(Dispatch{experts}, {weighted.value, choices.value})) {
+    operands.push_back(pass.in(operand).value);
+    pass.give(operand++, seed.with(rows));
+  }
+  pass.give(kWeights, (seed.with(seed.graph->add(Combine{}, operands)) * seed).reduce("Add", {-1}));
 }
 
 }  // namespace planish

@@ -16,6 +16,7 @@ struct Dispatch {
   void fields(auto visit) { visit("experts", experts); }
   Types infer(OperandTypes in) const;
   Values decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (choices, their weights, each expert's results in the order of Dispatch) gives each row's weighted sum.
@@ -26,6 +27,7 @@ struct Combine {
 
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 }  // namespace planish

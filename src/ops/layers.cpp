@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "ops/builder.h"
+#include "ops/gradient.h"
 
 namespace planish {
 namespace {
@@ -19,6 +19,21 @@ TensorType infer_norm(OperandTypes in, float epsilon) {
   return {DType::f32, in[0]->shape};
 }
 
+// A constant is decoded in parts, so that no f32 copy of it is kept, and a large one never exists whole.
+Term times_rows_of(Term x, Term matrix) {
+  if (!matrix.value->constant) return x.apply(Linear{}, matrix.transpose({1, 0}));
+  constexpr int64_t kMostDecoded = 1 << 21;
+  const int64_t rows = x.width();
+  const int64_t step = round_up(ceil_div(rows, ceil_div(rows * matrix.width(), kMostDecoded)), Encoding::kWeightGroup);
+  Term sum;
+  for (int64_t first = 0; first < rows; first += step) {
+    const int64_t end = std::min(rows, first + step);
+    const Term part = x.columns(first, end).apply(Linear{}, decoded_rows(matrix, first, end).transpose({1, 0}));
+    sum = first ? sum + part : part;
+  }
+  return sum;
+}
+
 }  // namespace
 
 TensorType Linear::infer(OperandTypes in) const {
@@ -33,6 +48,13 @@ Value* Linear::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
   const Term y = as_matrix(x).apply(MatMul{}, x.with(in[1]).transpose({1, 0}));
   return plus_optional(y.reshape(with_width(in[0]->type, y.width()).shape), in[2]);
+}
+
+void Linear::gradient(Backward& pass) const {
+  const Term seed = pass.seed();
+  if (pass.wants(0)) pass.give(0, times_rows_of(seed, pass.in(1)));
+  if (pass.wants(1)) pass.give(1, as_rows(seed).transpose({1, 0}).apply(MatMul{}, as_rows(pass.in(0))));
+  pass.give_summed(2, seed);
 }
 
 TensorType RmsNorm::infer(OperandTypes in) const { return infer_norm(in, epsilon); }

@@ -13,6 +13,7 @@ struct Linear {
 
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (x, gain)

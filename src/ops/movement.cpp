@@ -1,6 +1,7 @@
 #include "ops/movement.h"
 
 #include "ops/checks.h"
+#include "ops/gradient.h"
 #include "ops/indexing.h"
 
 namespace planish {
@@ -30,6 +31,25 @@ Dim sliced_length(const Integers& bounds, const Dim& length) {
   return is_inside ? *bounds[1] : Dim::unknown();
 }
 
+// What a Slice leaves out, as Pad lists it, if that is known and the rest lies together.
+std::optional<Index> amounts_cut_off(const Backward& pass) {
+  const Term x = pass.in(0);
+  const auto list = [&](size_t operand) { return fixed_integers(listed(pass.in(operand).value->type)); };
+  const auto starts = list(1), ends = list(2), steps = list(4);
+  const auto axes = listed_axes(pass.in(3).value->type, x.rank());
+  if (!starts || !ends || !steps || !axes) return std::nullopt;
+  Index amounts(2 * x.rank());
+  for (size_t index = 0; index < axes->size(); ++index) {
+    const int64_t axis = (*axes)[index];
+    const std::optional<int64_t> length = x.shape()[axis].known();
+    if (!length || (*steps)[index] != 1) return std::nullopt;
+    const SlicedAxis range((*starts)[index], (*ends)[index], 1, *length);
+    amounts[axis] = range.first;
+    amounts[x.rank() + axis] = *length - range.first - range.count;
+  }
+  return amounts;
+}
+
 }  // namespace
 
 TensorType Transpose::infer(OperandTypes in) const {
@@ -47,6 +67,12 @@ void Transpose::evaluate(Views in, Views out) const {
   Index strides;
   for (const int64_t axis : perm) strides.push_back(source[axis]);
   copy_strided(in[0], 0, strides, out[0]);
+}
+
+void Transpose::gradient(Backward& pass) const {
+  Index inverse(perm.size());
+  for (int64_t place = 0; const int64_t axis : perm) inverse[axis] = place++;
+  pass.give(0, pass.seed().transpose(inverse));
 }
 
 TensorType Slice::infer(OperandTypes in) const {
@@ -86,6 +112,13 @@ void Slice::evaluate(Views in, Views out) const {
   copy_strided(in[0], first, strides, out[0]);
 }
 
+void Slice::gradient(Backward& pass) const {
+  const Term seed = pass.seed();
+  const std::optional<Index> amounts = amounts_cut_off(pass);
+  if (!amounts) return pass.give_to_picked();
+  pass.give(0, seed.apply(Pad{}, seed.integers(*amounts), seed.scalar(0)));
+}
+
 TensorType Concat::infer(OperandTypes in) const {
   TensorType result{in[0]->dtype, in[0]->shape};
   const int64_t joined = checked_axis(axis, result.rank());
@@ -119,6 +152,16 @@ void Concat::evaluate(Views in, Views out) const {
     for (int64_t outer = 0; outer < to.outer; ++outer)
       copy_elements(part, from.at(outer, 0), out[0], to.at(outer, start), from.length * from.inner);
     start += from.length;
+  }
+}
+
+void Concat::gradient(Backward& pass) const {
+  const Term seed = pass.seed();
+  Term start = seed.integers({0});
+  for (size_t part = 0; part < pass.operands(); ++part) {
+    const Term end = start + sizes_of(pass.in(part)).take(0, seed.integers({axis}));
+    pass.give(part, seed.slice(axis, start, end));
+    start = end;
   }
 }
 
@@ -170,6 +213,15 @@ void Pad::evaluate(Views in, Views out) const {
   });
 }
 
+void Pad::gradient(Backward& pass) const {
+  if (mode != "constant") return pass.wants(0) ? pass.give_to_picked() : void();
+  const Term seed = pass.seed();
+  const Term inside = seed.apply(Pad{}, pass.in(1) * -1, seed.scalar(0));
+  const Index axes = axes_between(0, seed.rank());
+  pass.give(0, inside);
+  pass.give(2, seed.reduce("Add", axes) - inside.reduce("Add", axes));
+}
+
 TensorType Gather::infer(OperandTypes in) const {
   require(in[1]->dtype == DType::i64, "the indices must be i64");
   TensorType result{in[0]->dtype, in[0]->shape};
@@ -196,5 +248,7 @@ void Gather::evaluate(Views in, Views out) const {
       copy_elements(in[0], from.at(outer, resolve(in[1].as<int64_t>()[i], from.length)), out[0],
                     (outer * count + i) * from.inner, from.inner);
 }
+
+void Gather::gradient(Backward& pass) const { pass.give_to_picked(); }
 
 }  // namespace planish

@@ -14,6 +14,7 @@ struct Transpose {
   void fields(auto visit) { visit("perm", perm); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (x, starts, ends, axes, steps)
@@ -23,6 +24,7 @@ struct Slice {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
   /// Turns where x's elements lie into where the result's do.
   static void narrow(Views in, int64_t& first, std::span<int64_t> strides);
 };
@@ -35,6 +37,7 @@ struct Concat {
   void fields(auto visit) { visit("axis", axis); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (x, the amounts before each axis and then those after, a filler). A negative amount cuts.
@@ -47,6 +50,7 @@ struct Pad {
   void fields(auto visit) { visit("mode", mode); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
   /// Where `place`, which lies outside an axis, takes its element from. Not for the constant mode.
   int64_t source_of(int64_t place, int64_t length) const;
 };
@@ -60,6 +64,7 @@ struct Gather {
   void fields(auto visit) { visit("axis", axis); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
   /// Throws if `index` is out of range.
   static int64_t resolve(int64_t index, int64_t length);
 };

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ops/builder.h"
+#include "ops/gradient.h"
 
 namespace planish {
 namespace {
@@ -71,6 +71,12 @@ Value* Encode::decompose(Graph& graph, const Values& in) const {
   return concat(groups, -1).value;
 }
 
+void Encode::gradient(Backward& pass) const {
+  // A given scale may saturate, and may itself be learned.
+  if (pass.in(kScale).value) return pass.use_decomposition();
+  pass.give(0, pass.seed());
+}
+
 Value* SpanningGrid::encode(Graph& graph, Value* x) {
   const Values grid = graph.add_node(SpanningGrid{}, {x});
   return graph.add(Encode{encoding()}, {x, grid[0], grid[1]});
@@ -109,5 +115,7 @@ Value* Rotate::decompose(Graph& graph, const Values& in) const {
   const Term blocks = x.reshape({product(with_width(in[0]->type, x.width() / block).shape), block});
   return blocks.apply(MatMul{}, x.constant(hadamard)).reshape(x.shape()).value;
 }
+
+void Rotate::gradient(Backward& pass) const { pass.give(0, pass.seed().apply(*this)); }
 
 }  // namespace planish

@@ -22,6 +22,7 @@ struct Encode {
   void fields(auto visit) { visit("encoding", encoding); }
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (x) gives the scale and the zero point with which the codes of encoding() span all of x, and 0, as ONNX's
@@ -49,6 +50,7 @@ struct Rotate {
   void fields(auto visit) { visit("block", block); }
   TensorType infer(OperandTypes in) const;
   Value* decompose(Graph& graph, const Values& in) const;
+  void gradient(Backward& pass) const;
 };
 
 }  // namespace planish

@@ -4,6 +4,7 @@
 
 #include "ops/checks.h"
 #include "ops/functions.h"
+#include "ops/gradient.h"
 #include "ops/indexing.h"
 
 namespace planish {
@@ -68,6 +69,22 @@ void Reduce::evaluate(Views in, Views out) const {
   });
 }
 
+void Reduce::gradient(Backward& pass) const {
+  const Term x = pass.in(0);
+  const Term axes = pass.in(1);
+  const auto with_axes = [&](Term result) { return keeps_axes ? result : result.view(Unsqueeze{}, axes); };
+  const Term seed = with_axes(pass.seed());
+  if (function == "Add") return pass.give(0, seed.expand(sizes_of(x)));
+  if (function == "Mean") {
+    const Term count = sizes_of(x).take(0, axes).apply(Reduce{"Mul", 0}, x.integers({0}));
+    return pass.give(0, (seed / count.cast(DType::f32)).expand(sizes_of(x)));
+  }
+  if (function == "Mul") pass.refuse("for a product");
+  if (function == "LogAddExp") return pass.give(0, seed * (x - with_axes(pass.out())).call("Exp"));
+  const Term is_extreme = x.call("Equal", with_axes(pass.out())).choose(x.scalar(1), x.scalar(0));
+  pass.give(0, is_extreme * (seed / is_extreme.apply(Reduce{}, axes)));
+}
+
 TensorType Accumulate::infer(OperandTypes in) const {
   joining_function(function).check(in[0]->dtype);
   if (const std::optional<Dim> axis = only_element(*in[1]); axis && axis->known())
@@ -90,6 +107,11 @@ void Accumulate::evaluate(Views in, Views out) const {
     }
     store(x, out[0]);
   });
+}
+
+void Accumulate::gradient(Backward& pass) const {
+  if (function != "Add") pass.refuse("but for sums");
+  pass.give(0, pass.seed().apply(Accumulate{function, exclusive, !reverse}, pass.in(1)));
 }
 
 TensorType Histogram::infer(OperandTypes in) const {
@@ -128,6 +150,11 @@ void Softmax::evaluate(Views in, Views out) const {
   store(x, out[0]);
 }
 
+void Softmax::gradient(Backward& pass) const {
+  const Term weighted = pass.seed() * pass.out();
+  pass.give(0, weighted - pass.out() * weighted.reduce("Add", {axis}));
+}
+
 TensorType MatMul::infer(OperandTypes in) const {
   const Shape& a = in[0]->shape;
   const Shape& b = in[1]->shape;
@@ -158,6 +185,17 @@ void MatMul::evaluate(Views in, Views out) const {
     }
     store(sums, out[0]);
   });
+}
+
+void MatMul::gradient(Backward& pass) const {
+  const Term a = pass.in(0);
+  const Term b = pass.in(1);
+  const Term seed = pass.seed();
+  if (pass.wants(0)) pass.give_summed(0, seed.apply(MatMul{}, b.move_axis(-1, -2)));
+  if (!pass.wants(1)) return;
+  // One product, rather than a matrix for each entry of the batch.
+  if (b.rank() == 2) return pass.give(1, as_rows(a).move_axis(-1, -2).apply(MatMul{}, as_rows(seed)));
+  pass.give_summed(1, a.move_axis(-1, -2).apply(MatMul{}, seed));
 }
 
 }  // namespace planish

@@ -21,6 +21,7 @@ struct Reduce {
   }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (x, axis): each element joined with those before it.
@@ -39,6 +40,7 @@ struct Accumulate {
   }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (f32 x, low, high) counts the elements in equal bins between the two, as i64. Those beyond go to the end bins, and
@@ -62,6 +64,7 @@ struct Softmax {
   void fields(auto visit) { visit("axis", axis); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// Both operands have two axes or more; the leading ones broadcast.
@@ -71,6 +74,7 @@ struct MatMul {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 }  // namespace planish

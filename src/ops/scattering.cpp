@@ -2,6 +2,7 @@
 
 #include "ops/checks.h"
 #include "ops/functions.h"
+#include "ops/gradient.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -79,6 +80,8 @@ void GatherElements::evaluate(Views in, Views out) const {
   gather_from(element_places(in[0], in[1], axis), in[0], out[0]);
 }
 
+void GatherElements::gradient(Backward& pass) const { pass.give_to_picked(); }
+
 TensorType GatherND::infer(OperandTypes in) const {
   const Shape& indices = in[1]->shape;
   require(in[1]->dtype == DType::i64 && !indices.empty() && indices.back().known(),
@@ -96,6 +99,8 @@ TensorType GatherND::infer(OperandTypes in) const {
 void GatherND::evaluate(Views in, Views out) const {
   gather_from(slice_places(in[0], in[1], batch_axes), in[0], out[0]);
 }
+
+void GatherND::gradient(Backward& pass) const { pass.give_to_picked(); }
 
 TensorType ScatterElements::infer(OperandTypes in) const {
   return infer_scatter(in, GatherElements{axis}.infer(in), function);

@@ -15,6 +15,7 @@ struct GatherElements {
   void fields(auto visit) { visit("axis", axis); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (data, indices whose last axis holds coordinates)
@@ -26,6 +27,7 @@ struct GatherND {
   void fields(auto visit) { visit("batch_axes", batch_axes); }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (data, indices as for GatherElements, updates)

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "ops/checks.h"
+#include "ops/gradient.h"
 #include "ops/indexing.h"
 #include "ops/numbers.h"
+#include "ops/scattering.h"
 
 namespace planish {
 namespace {
@@ -83,6 +85,10 @@ void TopK::evaluate(Views in, Views out) const {
       }
     }
   });
+}
+
+void TopK::gradient(Backward& pass) const {
+  pass.give(0, filled_like(pass.in(0), 0).apply(ScatterElements{axis}, pass.out(1), pass.seed()));
 }
 
 TensorType NonZero::infer(OperandTypes in) const {

@@ -19,6 +19,7 @@ struct TopK {
   }
   Types infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// The coordinates of the elements that are not zero, as [rank, count].

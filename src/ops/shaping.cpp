@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/checks.h"
+#include "ops/gradient.h"
 #include "ops/numbers.h"
 
 namespace planish {
@@ -20,6 +21,8 @@ Dim checked_size(const std::optional<Dim>& size) {
 }
 
 }  // namespace
+
+void ViewOperator::gradient(Backward& pass) const { pass.give(0, pass.seed()); }
 
 TensorType Reshape::infer(OperandTypes in) const {
   require(product(shape) == product(in[0]->shape), "the new shape must have as many elements as the old");
@@ -82,6 +85,8 @@ TensorType Expand::infer(OperandTypes in) const {
 void Expand::evaluate(Views in, Views out) const {
   copy_strided(in[0], 0, broadcast_strides(in[0].shape, out[0].shape.size()), out[0]);
 }
+
+void Expand::gradient(Backward& pass) const { pass.give_summed(0, pass.seed()); }
 
 TensorType Range::infer(OperandTypes in) const {
   for (const TensorType* operand : in)

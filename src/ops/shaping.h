@@ -10,6 +10,7 @@ namespace planish {
 /// The result is the first operand's elements, in their order.
 struct ViewOperator {
   void evaluate(Views in, Views out) const { copy_elements(in[0], 0, out[0], 0, out[0].size()); }
+  void gradient(Backward& pass) const;
 };
 
 /// To a shape that is sure to fit, and so costs nothing as the graph runs.
@@ -67,6 +68,7 @@ struct Expand {
 
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
+  void gradient(Backward& pass) const;
 };
 
 /// (start, limit, step)
