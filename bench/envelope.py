@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from common import BenchError
-from quality_peer import Score
+from quality_figures import Score
 
 
 def _between(small: Score, large: Score, size: int) -> Score:

@@ -16,12 +16,17 @@ class Variant:
         return f"{self.recipe}, positions {self.positions}" if self.positions else str(self.recipe)
 
 
-# The two files whose sizes planish is given as budgets.
-DEFAULTS = (Variant(Recipe("IQ4_XS")), Variant(Recipe("Q4_K_M")))
+LARGEST = Variant(Recipe("Q5_K_M"))
+_DEFAULTS = (Variant(Recipe("IQ4_XS")), Variant(Recipe("Q4_K_M")), LARGEST)
 
-# Other ways to spend about as many bytes. SmolLM2's 576-wide rows rule out the K types except in ffn_down.
-ALTERNATIVES = {
+# Its defaults, and other ways to spend bytes. SmolLM2's 576-wide rows rule out the K types except in ffn_down.
+VARIANTS = {
     GPT2: (
+        *_DEFAULTS,
+        Variant(Recipe("IQ2_XXS", embedding="q2_k"), "q8_0"),
+        Variant(Recipe("IQ3_XXS", embedding="q4_k"), "q8_0"),
+        Variant(Recipe("IQ2_M", embedding="q6_k"), "q8_0"),
+        Variant(Recipe("Q5_K", pure=True, embedding="q8_0"), "f16"),
         Variant(Recipe("IQ4_XS"), "q8_0"),
         Variant(Recipe("Q4_K_M", embedding_imatrix=False), "f16"),
         Variant(Recipe("IQ4_XS", embedding="q8_0"), "f16"),
@@ -32,6 +37,10 @@ ALTERNATIVES = {
         Variant(Recipe("Q4_K", pure=True, embedding="q8_0"), "q8_0"),
     ),
     SMOLLM2: (
+        *_DEFAULTS,
+        Variant(Recipe("IQ2_XXS", embedding="q4_0")),
+        Variant(Recipe("IQ4_XS", embedding="q5_0")),
+        Variant(Recipe("Q5_K_M", overrides=("ffn_down=q6_k",))),
         Variant(Recipe("Q4_K_S", embedding="q5_1")),
         Variant(Recipe("Q5_0", pure=True, embedding="q8_0", overrides=("ffn_down=q5_k",))),
         Variant(Recipe("Q5_K_M", embedding="q5_1")),

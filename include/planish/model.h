@@ -104,6 +104,8 @@ struct EngineOptions {
 struct SaveOptions {
   int64_t opset = 0;  ///< For ONNX. 0 for 17, or the lowest above that which can hold the model.
   EngineOptions engine;
+  /// planish, onnx, engine, gguf, compressed-tensors or vptq; empty for the one that the extension names.
+  std::string format;
 };
 
 /// A loaded model. Use one from one thread at a time; separate ones are independent.
@@ -139,8 +141,8 @@ class PLANISH_API Model {
   /// A language model takes `input_ids` [batch, length] and gives `logits` for every position.
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);
 
-  /// Writes the model as it is, in the format that the extension names: `.planish`, `.onnx` or, for TensorRT,
-  /// `.engine`. Returns the bytes written.
+  /// Writes the model as it is, as `.planish`, `.onnx`, `.gguf`, a TensorRT `.engine` or a folder for transformers.
+  /// Returns the bytes written.
   uint64_t save(const std::string& path, const SaveOptions& options = {}) const;
 
   /// Measures peaks(). From then on, every run adds to profile() and trace().

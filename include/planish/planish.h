@@ -4,6 +4,7 @@
 #include "planish/evaluate.h"
 #include "planish/model.h"
 #include "planish/quantize.h"
+#include "planish/vptq.h"
 
 namespace planish {
 

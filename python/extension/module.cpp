@@ -207,7 +207,9 @@ nb::dict transcribe_audio(Model& model, const nb::bytes& path, const nb::kwargs&
 
 uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs& values) {
   SaveOptions options;
-  Keywords(values).read("opset", options.opset);
+  const Keywords keywords(values);
+  keywords.read("opset", options.opset);
+  keywords.read("format", options.format);
   return long_call([&, output = bytes_of(path)] { return model.save(output, options); });
 }
 
@@ -215,6 +217,7 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   const Keywords keywords(values);
   QuantizeOptions options;
   std::optional<std::string> size;
+  std::optional<std::string> memory;
   keywords.read(options.runtime);
   keywords.read("output", options.output);
   keywords.read("weights", options.weights);
@@ -230,7 +233,15 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   keywords.read("preprocess", options.preprocess);
   keywords.read("exclude", options.exclude);
   keywords.read("requantize", options.requantize);
+  keywords.read("max_kl", options.max_kl);
+  keywords.read("max_drop", options.max_drop);
+  keywords.read("memory", memory);
+  keywords.read("context", options.context);
+  keywords.read("recipe", options.recipe);
+  keywords.read("work_dir", options.work_dir);
+  keywords.read("format", options.format);
   if (size) options.size = parse_bytes(*size);
+  if (memory) options.memory = parse_bytes(*memory);
   const QuantizeReport report = long_call([&, name = bytes_of(model)] { return quantize(name, options); });
 
   nb::dict fields;
@@ -287,6 +298,15 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   return fields;
 }
 
+void make_vptq_layer(VptqLayer* self, const std::string& settings, const nb::dict& arrays, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  RuntimeOptions options;
+  keywords.read("threads", options.threads);
+  keywords.read("backend", options.backend);
+  const std::map<std::string, Tensor> tensors = tensors_of(arrays);
+  new (self) VptqLayer(std::move(*long_call([&] { return std::make_unique<VptqLayer>(settings, tensors, options); })));
+}
+
 // Messages quote files, whose text need not be UTF-8.
 void raise_error(const char* kind, const Error& error) {
   PyErr_SetObject(nb::module_::import_("planish._errors").attr(kind).ptr(), text_of(error.what()).ptr());
@@ -323,6 +343,13 @@ void define_module(nb::module_& module) {
       .def("predict", predict_task)
       .def("transcribe", transcribe_audio)
       .def("save", save_model);
+  nb::class_<VptqLayer>(module, "VptqLayer")
+      .def("__init__", make_vptq_layer)
+      .def("multiply",
+           [](VptqLayer& layer, const nb::dict& arrays) {
+             return array_of(long_call([&, x = tensors_of(arrays).at("x")] { return layer.multiply(x); }));
+           })
+      .def("expand", [](VptqLayer& layer) { return array_of(long_call([&] { return layer.expand(); })); });
 }
 
 }  // namespace

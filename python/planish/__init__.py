@@ -15,6 +15,7 @@ from planish._results import (
     Transcript,
 )
 from planish._tasks import evaluate, quantize, show_progress
+from planish._vptq import VptqLayer
 
 _onnxruntime.offer_installed_library()
 
@@ -32,6 +33,7 @@ __all__ = [
     "TensorInfo",
     "Transcript",
     "UsageError",
+    "VptqLayer",
     "compile",
     "evaluate",
     "load",

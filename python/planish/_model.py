@@ -176,10 +176,10 @@ class Model:
             fields = self._native.transcribe(path_bytes(audio, "the audio"), language=language, translate=translate)
         return Transcript(**fields)
 
-    def save(self, output: PathName, *, opset: int | None = None) -> None:
-        """Writes the model as it is, in the format that the extension names: `.planish` or `.onnx`."""
+    def save(self, output: PathName, *, opset: int | None = None, format: str | None = None) -> None:
+        """Writes the model as it is: as `.planish`, `.onnx` or `.gguf`, or in the `format` that `export` takes."""
         with self._turn():
-            self._native.save(path_bytes(output, "the output"), opset=opset)
+            self._native.save(path_bytes(output, "the output"), opset=opset, format=format)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self._inputs, self._outputs))

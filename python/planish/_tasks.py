@@ -68,6 +68,13 @@ def quantize(
     effort: str | None = None,
     bits: float | None = None,
     size: int | str | None = None,
+    max_kl: float | None = None,
+    max_drop: float | None = None,
+    memory: int | str | None = None,
+    context: int | None = None,
+    recipe: PathName | None = None,
+    work_dir: PathName | None = None,
+    format: str | None = None,
     calib: Data | None = None,
     data: Data | None = None,
     preprocess: PathName | None = None,
@@ -81,8 +88,9 @@ def quantize(
 ) -> QuantizeReport:
     """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`."""
     source = _source_of(model)
-    if bits == 0:
-        raise UsageError("bits must be more than 0, or None for the default.")
+    for name, budget in {"bits": bits, "max_kl": max_kl, "max_drop": max_drop, "memory": memory}.items():
+        if budget == 0:
+            raise UsageError(f"{name} must be more than 0, or None for the default.")
     if calib is data and isinstance(data, Iterator):
         raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
     names = _input_names(model, task, trust_remote_code)
@@ -96,6 +104,13 @@ def quantize(
             effort=effort,
             bits=bits,
             size=None if size is None else str(size),
+            max_kl=max_kl,
+            max_drop=max_drop,
+            memory=None if memory is None else str(memory),
+            context=context,
+            recipe=None if recipe is None else path_bytes(recipe, "recipe"),
+            work_dir=None if work_dir is None else path_bytes(work_dir, "work_dir"),
+            format=format,
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
             exclude=string_list(exclude),
             requantize=requantize,

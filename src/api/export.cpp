@@ -2,9 +2,15 @@
 
 #include "api/other_runtime.h"
 #include "base/error.h"
+#include "base/strings.h"
+#include "base/temporary_folder.h"
+#include "convert/checkpoint_export.h"
+#include "convert/gguf/export/export.h"
+#include "convert/ollama/modelfile.h"
 #include "convert/onnx/export/export.h"
 #include "convert/onnx/import.h"
 #include "convert/planish_file.h"
+#include "text/unicode.h"
 
 namespace planish {
 namespace {
@@ -17,6 +23,64 @@ uint64_t save_planish(const Bundle& bundle, const Path& path) {
   writer.write_measurements(bundle.facts.measurements, file);
   file.commit();
   return file.size();
+}
+
+uint64_t save_gguf(const Bundle& bundle, const Path& path) {
+  modelfile_text(path, "");  // checks the name
+  const GgufExporter writer(bundle);
+  const uint64_t bytes = writer.file_bytes(bundle.graph);
+  OutputFile file(path);
+  file.require_space(bytes);
+  writer.write(bundle.graph, file);
+  writer.write_measurements(bundle.facts.measurements, file);
+  writer.commit(file);
+  return file.size();
+}
+
+uint64_t save_checkpoint(const Bundle& bundle, const Path& path, const std::string& format) {
+  const Path folder = path.has_filename() ? path : path.parent_path();
+  const CheckpointExporter writer(bundle, format);
+  const uint64_t bytes = writer.file_bytes(bundle.graph);
+  require_free_folder(folder);
+  const TemporaryFolder hidden(folder);
+  writer.write(bundle.graph, hidden.path() / folder.filename());
+  hidden.publish({folder.filename()});
+  return bytes;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char byte) {
+    return std::isalnum(byte) || std::string_view("_-./:@+").find(byte) != std::string_view::npos;
+  };
+  return std::ranges::all_of(text, is_plain) ? text : "'" + replace_all(text, "'", R"('\'')") + "'";
+}
+
+std::string format_to_save(const Path& path, const SaveOptions& options) {
+  constexpr std::array<std::string_view, 4> kExtensions{".planish", ".onnx", ".gguf", ".engine"};
+  const std::string extension = path.extension();
+  const bool is_named = std::ranges::count(kExtensions, extension) > 0;
+  const std::string& format = options.format;
+  if (format.empty() && !is_named)
+    fail<UsageError>("planish cannot export {}. Name it *.planish, *.onnx, *.gguf or *.engine, or give --format.",
+                     path.string());
+  if (format.empty()) return extension.substr(1);
+  if (!is_checkpoint_format(format) && !std::ranges::count(kExtensions, "." + format))
+    fail<UsageError>("'{}' is no format. Choose planish, onnx, gguf, engine, compressed-tensors or vptq.",
+                     printable(format));
+  // These two are known by their extensions alone.
+  if ((is_named || format == "onnx" || format == "engine") && extension != "." + format)
+    fail<UsageError>("the name {} does not fit --format {}. Choose another.", path.string(), format);
+  return format;
+}
+
+uint64_t save_by_family(const Bundle& bundle, const Path& path, const std::string& format) try {
+  return format == "gguf" ? save_gguf(bundle, path) : save_checkpoint(bundle, path, format);
+} catch (const RoundedOtherwise& error) {
+  const std::string source = !bundle.facts.recipe.empty() ? shell_word(bundle.facts.source)
+                             : error.has_other_nodes      ? "FLOAT_MODEL"
+                                                          : shell_word(bundle.name) + " --requantize";
+  fail("{} Export never rounds, so run: planish quantize {} -o {}{}", error.what(), source, shell_word(path),
+       path.extension() == ".gguf" ? "" : " --format " + format);
 }
 
 }  // namespace
@@ -37,7 +101,8 @@ uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& 
   if (bundle.graph.outputs().empty()) fail<UsageError>("{} was loaded without its weights.", bundle.name);
   require_not_an_input(path, bundle.files);
   require_graph(bundle);
-  if (path.extension() == ".engine") {
+  const std::string format = format_to_save(path, options);
+  if (format == "engine") {
     require_not_an_input(engine_wrapper_path(path), bundle.files);
     return build_engine(bundle, path, options);
   }
@@ -48,14 +113,12 @@ uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& 
         "quantize`.");
   if (bundle.onnx.is_interface)
     return save_bundle(load_bundle(bundle.onnx.file, Contents::everything, {}), path, options);
-  if (path.extension() == ".onnx") {
+  if (format == "onnx") {
     require_not_an_input(onnx_data_path(path), bundle.files);
     return export_onnx(bundle, path, {.opset = options.opset});
   }
-  if (path.extension() != ".planish")
-    fail<UsageError>("planish cannot export {}. Name it *.planish, *.onnx or *.engine.", path.string());
   if (options.opset) fail<UsageError>("only ONNX files have an opset. Leave out --opset.");
-  return save_planish(bundle, path);
+  return format == "planish" ? save_planish(bundle, path) : save_by_family(bundle, path, format);
 }
 
 }  // namespace planish

@@ -11,7 +11,10 @@ void require_not_an_input(const Path& output, const std::vector<Path>& inputs);
 /// Throws for a TensorRT engine.
 void require_graph(const Bundle& bundle);
 
-/// In the format that the extension names. Returns the bytes written.
+/// Whether the format is a folder for transformers.
+inline bool is_checkpoint_format(std::string_view format) { return format == "compressed-tensors" || format == "vptq"; }
+
+/// In the format that the options or the extension name. Returns the bytes written.
 uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& options);
 
 }  // namespace planish

@@ -17,8 +17,17 @@ constexpr int64_t kGeneratedPictures = 48;
 constexpr double kMaxSharedText = 0.25;
 constexpr double kNotableSharedText = 0.01;
 constexpr size_t kFewestJudgedTokens = 64;
+constexpr size_t kFewestForBudget = 4;
 // Several times what any effort uses. Batches may have no end.
 constexpr int64_t kMostBatchedTokens = 1'000'000;
+
+bool searches(const QuantizeSettings& settings) { return settings.has_accuracy_budget() && !settings.recipe.weights; }
+int64_t parts_of_judged(const QuantizeSettings& settings) { return searches(settings) ? 2 : 1; }
+
+template <class Item>
+void deal_alternately(std::vector<Item>& kept, std::vector<Item>& other) {
+  for (size_t index = 0; Item & item : std::exchange(kept, {})) (index++ % 2 ? other : kept).push_back(std::move(item));
+}
 
 }  // namespace
 
@@ -37,6 +46,14 @@ QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings) {
     read_text(source, settings);
   else
     read_samples(source, settings);
+  judged.scores_source = settings.options.max_drop > 0;
+  if (settings.has_accuracy_budget() && judged.windows.size() + judged.samples.size() < kFewestForBudget)
+    fail("a budget of accuracy needs {} or more samples, or windows of text, to judge on. Give them with --data.",
+         kFewestForBudget);
+  if (!searches(settings)) return;
+  searched = {.name = judged.name, .named_classes = judged.named_classes, .scores_source = judged.scores_source};
+  deal_alternately(judged.windows, searched.windows);
+  deal_alternately(judged.samples, searched.samples);
 }
 
 void QuantizeData::read_text(const Engine& source, const QuantizeSettings& settings) {
@@ -55,14 +72,13 @@ void QuantizeData::read_text(const Engine& source, const QuantizeSettings& setti
     for (const Window& window : windows) check_token_ids<TokenId>(window, source.vocabulary());
     return windows;
   };
-  const TextData judged = settings.judged_text ? *settings.judged_text
-                          : settings.has_data()
-                              ? read_token_data(options.data, options.data_batches, kMostBatchedTokens)
-                              : builtin_evaluation_text();
-  judged_name = judged.name;
-  judged_windows = spread_sample(windows_of(judged), effort.judged_windows);
-  if (const size_t count = judged_windows.size() * judged_windows[0].size(); count < kFewestJudgedTokens)
-    fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", judged_name, count);
+  const TextData held = settings.judged_text  ? *settings.judged_text
+                        : settings.has_data() ? read_token_data(options.data, options.data_batches, kMostBatchedTokens)
+                                              : builtin_evaluation_text();
+  judged.name = held.name;
+  judged.windows = spread_sample(windows_of(held), effort.judged_windows * parts_of_judged(settings));
+  if (const size_t count = judged.windows.size() * judged.windows[0].size(); count < kFewestJudgedTokens)
+    fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", judged.name, count);
   if (!settings.recipe.rounds_to_codes() && !settings.computes_in_f16) return;
 
   const TextData text = settings.calibration_text ? *settings.calibration_text
@@ -72,12 +88,12 @@ void QuantizeData::read_text(const Engine& source, const QuantizeSettings& setti
   calibration_name = text.name;
   calibration_fingerprint = fingerprint(text);
   const std::vector<Window> all = windows_of(text);
-  const double shared = shared_share(judged_windows, all);
+  const double shared = shared_share(judged.windows, all);
   if (shared > kMaxSharedText)
     fail("{} and {} share text, which would flatter the result. Judge on text that calibration does not see.",
-         calibration_name, judged_name);
+         calibration_name, judged.name);
   if (shared > kNotableSharedText)
-    warn(fmt::format("{:.0f}% of {} is also in {}, which flatters the result", 100 * shared, judged_name,
+    warn(fmt::format("{:.0f}% of {} is also in {}, which flatters the result", 100 * shared, judged.name,
                      calibration_name));
   const int64_t available = std::ssize(all) * std::ssize(all[0]);
   if (settings.has_calibration() && available < kScantTokens)
@@ -117,9 +133,9 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
                    Dataset::Order::shuffled);
   };
   const auto judge_on = [&](Dataset& data, const std::string& name) {
-    std::ranges::move(data.take(effort.judged_samples), std::back_inserter(judged_samples));
-    judged_name = name;
-    named_classes = data.named_classes();
+    std::ranges::move(data.take(effort.judged_samples * parts_of_judged(settings)), std::back_inserter(judged.samples));
+    judged.name = name;
+    judged.named_classes = data.named_classes();
     if (!data.label_fault().empty()) warn("labels are left out: " + data.label_fault());
   };
 
@@ -130,8 +146,8 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
     seen = data.take(effort.calibration_samples);
     if (!settings.has_data()) {
       judge_on(data, "the rest of " + data.name());
-      for (; judged_samples.size() < (seen.size() + judged_samples.size()) / 5; seen.pop_back())
-        judged_samples.push_back(std::move(seen.back()));
+      for (; judged.samples.size() < (seen.size() + judged.samples.size()) / 5; seen.pop_back())
+        judged.samples.push_back(std::move(seen.back()));
     }
     data.warn_if_a_sorted_part();
     calibration_samples = std::ssize(seen);
@@ -147,6 +163,11 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
     Dataset data({calibration_name, generated_pictures(*preprocess)}, model, Dataset::Order::as_stored);
     calibration.samples = in_batches(data.take(calibration_samples), model);
   }
+  if (calibration.samples.size() > 1) {
+    const auto count = std::min(effort.trial_windows, std::ssize(calibration.samples) - 1);
+    calibration.trial_samples.assign(calibration.samples.begin(), calibration.samples.begin() + count);
+    calibration.probe = calibration.samples[count];
+  }
   if (settings.has_data()) {
     Dataset data = open(options.data, options.data_batches, settings.judged_text);
     judge_on(data, data.name());
@@ -156,12 +177,12 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
   std::set<std::string> known;
   for (const Example& example : seen) known.insert(example.fingerprint());
   const size_t dropped =
-      std::erase_if(judged_samples, [&](const Example& example) { return known.contains(example.fingerprint()); });
-  if (dropped && judged_samples.empty() && settings.has_data())
+      std::erase_if(judged.samples, [&](const Example& example) { return known.contains(example.fingerprint()); });
+  if (dropped && judged.samples.empty() && settings.has_data())
     fail(
         "every sample of {} is calibrated on, which would flatter the result. Leave out --data, or give other samples.",
-        judged_name);
-  if (dropped) note(fmt::format("{} samples of {} are calibrated on, and so are not judged on", dropped, judged_name));
+        judged.name);
+  if (dropped) note(fmt::format("{} samples of {} are calibrated on, and so are not judged on", dropped, judged.name));
 }
 
 }  // namespace planish

@@ -6,6 +6,16 @@
 
 namespace planish {
 
+/// A language model has windows, and others have samples.
+struct JudgedData {
+  std::string name;
+  std::vector<Window> windows;
+  std::vector<Example> samples;
+  int64_t named_classes = 0;
+  /// Whether the source's own accuracy on the windows is wanted, which takes another pass.
+  bool scores_source = false;
+};
+
 /// What a quantization is calibrated on and judged on, which share nothing. Either may be empty.
 struct QuantizeData {
   QuantizeData(Engine& source, const QuantizeSettings& settings);
@@ -14,14 +24,12 @@ struct QuantizeData {
   std::string calibration_name;
   /// By which `eval` knows the data again.
   std::string calibration_fingerprint;
-  std::string judged_name;
-
   // A language model has tokens, and others have samples.
   int64_t calibration_tokens = 0;
-  std::vector<Window> judged_windows;
   int64_t calibration_samples = 0;
-  std::vector<Example> judged_samples;
-  int64_t named_classes = 0;
+  JudgedData judged;
+  /// For a budget of accuracy: other data of the same kind, which guides the search.
+  JudgedData searched;
   std::optional<Preprocess> preprocess;
 
  private:

@@ -3,30 +3,46 @@
 #include <cmath>
 
 #include "api/export.h"
-#include "base/json.h"
-#include "base/system.h"
+#include "base/strings.h"
 #include "base/units.h"
-#include "compiler/compile.h"
 #include "convert/onnx/export/export.h"
-#include "eval/scoring.h"
-#include "ops/layers.h"
+#include "ops/attention.h"
 
 namespace planish {
 namespace {
 
-constexpr double kDefaultBits = 4.75;
+void fill_in(std::string& name, std::string_view field, const std::string& text) {
+  for (size_t at = name.find(field); at != std::string::npos; at = name.find(field, at))
+    name.replace(at, field.size(), text);
+}
 
-Path output_path(const Bundle& source, const QuantizeSettings& settings) {
+Path output_path(const Bundle& source, const QuantizeSettings& settings, const SizeBudget& budget) {
   const QuantizeOptions& options = settings.options;
-  Path name = Path(source.facts.source).filename();
-  if (name.extension() == ".onnx") name.replace_extension();
   const Recipe& recipe = settings.recipe;
-  name += recipe.is_for_onnx ? fmt::format(".{}.onnx", recipe.weights->code_name()) : ".planish";
-  const Path output = options.output.empty() ? name : Path(options.output);
-  if (recipe.is_for_onnx) require_not_an_input(onnx_data_path(output), source.files);
-  require_not_an_input(output, source.files);
-  require_not_an_input(output, {options.calibration, options.data, options.preprocess});
-  return output;
+  std::string name = options.output;
+  if (name.empty()) {
+    Path stem = Path(source.facts.source).filename();
+    if (stem.extension() == ".onnx") stem.replace_extension();
+    name = stem.string() +
+           (settings.budgets.size() == 1 ? ""
+            : budget.size                ? "-{size}"
+                                         : "-{bits}") +
+           (recipe.is_for_onnx                          ? fmt::format(".{}.onnx", recipe.weights->code_name())
+            : settings.checkpoint                       ? "-" + options.format
+            : settings.gguf && !options.weights.empty() ? fmt::format("-{}.gguf", options.weights)
+                                                        : "." + options.format);
+  }
+  while (settings.checkpoint && name.size() > 1 && name.ends_with('/')) name.pop_back();
+  const auto parameters = static_cast<double>(std::max<int64_t>(source.facts.parameters, 1));
+  if (const double bytes = budget.size ? static_cast<double>(budget.size) : budget.bits * parameters / 8; bytes > 0) {
+    fill_in(name, "{bits}",
+            budget.size ? fmt::format("{:.2f}", 8 * bytes / parameters) : fmt::format("{}", budget.bits));
+    fill_in(name, "{size}", fmt::format("{:.4g}{}", bytes / (bytes < 1e9 ? 1e6 : 1e9), bytes < 1e9 ? "MB" : "GB"));
+  }
+  if (recipe.is_for_onnx) require_not_an_input(onnx_data_path(name), source.files);
+  require_not_an_input(name, source.files);
+  require_not_an_input(name, {options.calibration, options.data, options.preprocess, options.recipe});
+  return name;
 }
 
 // Throws unless that is allowed.
@@ -39,64 +55,25 @@ bool is_requantizing(const Bundle& source, const QuantizeOptions& options) {
   return is_quantized;
 }
 
-Json recipe_json(const QuantizeSettings& settings, const QuantizeData& data) {
-  const Recipe& recipe = settings.recipe;
-  const QuantizeOptions& options = settings.options;
-  Json stored{{"planish", planish_version()},
-              {"method", recipe.rounding == Recipe::Rounding::gptq ? "gptq" : "rtn"},
-              {"weights", recipe.weights ? recipe.weights->code_name() : "mixed"},
-              {"activations", settings.computes_in_f16        ? "f16"
-                              : recipe.activations.is_plain() ? "float"
-                              : options.activations == "fp8"  ? "fp8"
-                              : recipe.fixes_ranges           ? "int8-static"
-                                                              : "int8"},
-              {"effort", settings.effort.name},
-              {"exclude", recipe.exclude},
-              {"calibration", short_data_name(data.calibration_name)},
-              {"calibration_tokens", data.calibration_tokens}};
-  if (data.calibration_samples) stored["calibration_samples"] = data.calibration_samples;
-  if (!data.calibration_fingerprint.empty()) stored["calibration_fingerprint"] = data.calibration_fingerprint;
-  if (options.size)
-    stored["size"] = options.size;
-  else if (options.bits > 0 || !recipe.weights)
-    stored["bits"] = options.bits > 0 ? options.bits : kDefaultBits;
-  return stored;
-}
-
-// For each token or sample, as far as the shape says.
-int64_t fixed_elements(const Shape& shape) {
-  int64_t count = 1;
-  for (const Dim& dim : shape) count *= dim.known().value_or(1);
-  return count;
-}
-
-// What rounding all weights once costs the CPU, in passes of one token.
-constexpr double kRounding = 300;
-
-// Operations a second in a float product of middling size.
-double measure_float_rate(Compute compute) {
-  constexpr int64_t kRows = 256;
-  constexpr int64_t kWidth = 1024;
-  Graph graph;
-  Value* x = graph.add_input("x", {DType::f32, {kRows, kWidth}});
-  graph.add_output(
-      "y", graph.add(Linear{}, {x, graph.add_constant("", make_constant(Tensor(DType::f32, {kWidth, kWidth})))}));
-  Executor executor(compile(std::move(graph), compute.backend), compute.threads);
-  const Tensor input(DType::f32, {kRows, kWidth});
-  const Stopwatch watch;
-  double operations = 0;
-  for (; watch.seconds() < 0.2; operations += 2.0 * kRows * kWidth * kWidth)
-    executor.run(std::array{TensorView(input)});
-  return operations / watch.seconds();
+uint64_t state_bytes(const Graph& model, int64_t tokens) {
+  uint64_t bytes = 0;
+  for (const Node& node : model.nodes())
+    if (const Attention* attention = node.op.as<Attention>())
+      bytes +=
+          KvCache::pages_for(tokens) * 2 * attention->kv_heads * size_of(attention->state) *
+          PagedAttention::page_part_size(*node.inputs[0]->shape().back().known() / attention->heads, attention->state);
+  return bytes;
 }
 
 }  // namespace
 
 QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
-    : output(output_path(source.bundle(), settings)),
-      requantizes(is_requantizing(source.bundle(), settings.options)),
+    : requantizes(is_requantizing(source.bundle(), settings.options)),
       data(source, settings),
-      quantizer(source.bundle().graph, settings.recipe) {
+      quantizer(source.bundle().graph, settings.recipe),
+      recipe(recipe_text(settings, data, requantizes, !quantizer.filters_with_assumed_patches().empty())),
+      source_(source),
+      settings_(settings) {
   const Bundle& bundle = source.bundle();
   quantizer.check_exclusions();
   if (quantizer.weight_count() == 0 && settings.recipe.exclude.empty())
@@ -104,104 +81,126 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
         "{} has no f32 weights of products, convolutions or tables that planish can round. `planish export` stores it "
         "as it is.",
         bundle.name);
-  Json recipe = recipe_json(settings, data);
-  if (requantizes) recipe["requantized"] = true;
-  if (!quantizer.filters_with_assumed_patches().empty()) recipe["assumed_patches"] = true;
-  ModelFacts facts = bundle.facts;
-  facts.recipe = json_text(recipe);
+  if (const auto& given = settings.given_recipe;
+      given && given->calibration_fingerprint != data.calibration_fingerprint)
+    warn(fmt::format("{} was calibrated on other data ({}), so this file will differ. Give that with --calib",
+                     given->path, given->calibration.empty() ? "none" : printable(given->calibration)));
+  if (const Recipe& wanted = settings.recipe; wanted.slots && wanted.weights) {
+    const Mix mix = quantizer.menu().smallest();
+    if (const auto others =
+            std::ranges::count_if(mix, [&](const auto& entry) { return entry.second != wanted.weights; }))
+      note(fmt::format("{} of {} weights have rows that are no whole blocks of that type, and take the next larger.",
+                       others, mix.size()));
+  }
+  for (const SizeBudget& budget : settings.budgets) {
+    const Path output = output_path(bundle, settings, budget);
+    if (std::ranges::count(targets, output, &QuantizeTarget::output))
+      fail<UsageError>("two budgets would both write {}. Put {{bits}} or {{size}} in the output's name.",
+                       output.string());
+    fit_budget(targets.emplace_back(QuantizeTarget{budget, output, make_file(output)}));
+  }
+}
+
+std::unique_ptr<QuantizedFile> QuantizePlan::make_file(const Path& output) const {
+  ModelFacts facts = source_.bundle().facts;
   if (data.preprocess) facts.preprocess = data.preprocess->text();
-  file = QuantizedFile::make(output, source, std::move(facts), settings, data);
-  fit_budget(bundle, settings);
+  return QuantizedFile::make(output, source_, std::move(facts), settings_, data);
 }
 
-void QuantizePlan::fit_budget(const Bundle& source, const QuantizeSettings& settings) {
-  const QuantizeOptions& options = settings.options;
-  const Graph sketch = quantizer.sketch();
-  const uint64_t smallest = file->bytes_for(sketch);
-  const auto parameters = static_cast<double>(source.facts.parameters);
-  uint64_t budget = options.size ? options.size : static_cast<uint64_t>(options.bits * parameters / 8);
-  if (settings.has_budget()) {
-    const uint64_t enough = smallest + 64;  // the budget is in the manifest, so another one can lengthen that
-    if (budget < smallest)
-      fail<BudgetError>(
-          "{} does not fit in {}: the smallest file is {} bytes, or {:.2f} bits a weight. Raise the budget to that.",
-          source.name, bytes_text(budget), enough, std::ceil(800 * static_cast<double>(enough) / parameters) / 100);
-  } else {
-    // The default is an aim and not a promise, and what the user spared comes on top of it.
-    double bytes_aimed = kDefaultBits * parameters / 8;
-    for (const Value* value : sketch.constants())
-      if (value->type.rank() > 1 && !value->type.encoding.is_packed())
-        bytes_aimed += static_cast<double>(value->constant->bytes()) -
-                       kDefaultBits * static_cast<double>(value->constant->size()) / 8;
-    budget = std::max(smallest, static_cast<uint64_t>(bytes_aimed));
-  }
-  spare_bytes = settings.recipe.weights
-                    ? 0
-                    : std::min(budget - smallest, quantizer.sketch_weight_bytes());  // int8 is under twice int4
-  bytes = smallest + spare_bytes;
+QuantizeTarget QuantizePlan::twin_of(const QuantizeTarget& target) const {
+  return {target.budget, target.output, make_file(target.output), target.bytes};
 }
 
-uint64_t QuantizePlan::memory_bytes(const Graph& model) const {
-  constexpr uint64_t kProgram = 200'000'000;
-  const int64_t widest = quantizer.widest_input();
-  int64_t carried = 0;  // the widest cut but for the last, which is not kept for every sample
-  const std::vector<Block> blocks = find_blocks(model);
-  for (const Block& block : blocks)
-    if (block.input) carried = std::max(carried, fixed_elements(block.input->shape()));
-  const int64_t calibrated = data.calibration_tokens + data.calibration_samples;
-  // A Hessian is held as a sample's share, as the sum, and as its factor.
-  uint64_t statistics = calibrated ? sizeof(float) * (3 * widest * widest + calibrated * carried) : 0;
-  for (const Constant& filter : quantizer.filters_with_assumed_patches())
-    statistics = std::max(statistics, 2 * sizeof(float) * filter->columns() * filter->columns());
-  // Probing keeps each cut with and without errors, and three copies of the logits. Judging keeps two.
-  const int64_t vocabulary = blocks.empty() ? 0 : fixed_elements(blocks.back().output->shape());
-  const int64_t probed = spare_bytes && !data.calibration.probe.empty() ? data.calibration.probe[0].size() : 0;
-  const int64_t probing = probed * (2 * std::ssize(blocks) * carried + 3 * vocabulary);
-  const int64_t judging = data.judged_windows.empty() ? 0 : 2 * kScoredRows * vocabulary;
-  return kProgram + bytes + statistics + sizeof(float) * std::max(probing, judging);
+bool QuantizePlan::needs_sensitivities() const {
+  return std::ranges::any_of(targets, [](const QuantizeTarget& target) { return !target.mix; });
 }
 
-double QuantizePlan::token_passes(const Graph& model, const Recipe& recipe) const {
-  constexpr double kWithHessians = 1.5;
-  constexpr double kWithQuantized = 1.6;
-  constexpr double kSpeedTest = 1000;
-  double tokens = kWithHessians * static_cast<double>(data.calibration_tokens) + kSpeedTest;
-  for (const Window& window : data.judged_windows) tokens += kWithQuantized * static_cast<double>(window.size());
-  if (spare_bytes && !data.calibration.probe.empty()) {
-    const auto probes = static_cast<double>(std::min(recipe.probed_blocks, std::ssize(find_blocks(model))));
-    tokens += kWithHessians * static_cast<double>(token_count(data.calibration.trial_samples)) +
-              static_cast<double>(data.calibration.probe[0].size()) * (4 + 0.7 * probes);
-  }
-  return tokens;
-}
-
-double QuantizePlan::seconds(Engine& source, const Recipe& recipe) const {
-  // In runs of the float model. The patches of a convolution make its Hessian dear.
-  constexpr double kCalibratingRuns = 6;
-  constexpr double kJudgingRuns = 1.6;
-  const Graph& model = source.bundle().graph;
-  const double in_one_pass = 2 * static_cast<double>(quantizer.weight_count());
-  const double in_passes = in_one_pass * token_passes(model, recipe);
-  double operations =
-      in_one_pass * kRounding * (spare_bytes && !data.calibration.probe.empty() ? 2 : 1);  // on the host
-  for (const Constant& filter : quantizer.filters_with_assumed_patches()) {
-    const auto width = static_cast<double>(filter->columns());
-    operations += width * width * (width / 3 + static_cast<double>(filter->rows()));  // the factoring and the sweep
-  }
-  const double host_rate = measure_float_rate({source.host(), source.threads()});
-  const double rate =
-      source.device_name().empty() ? host_rate : measure_float_rate({source.backend(), source.threads()});
-  double total = operations / host_rate + in_passes / rate;
-  const auto time_of = [&](const Sample& sample, double runs) {
-    return runs * std::min(source.time_run(sample), source.time_run(sample));
-  };
-  if (data.calibration_samples)
-    total +=
-        time_of(data.calibration.samples[0], kCalibratingRuns * static_cast<double>(data.calibration.samples.size()));
-  if (!data.judged_samples.empty())
-    total += time_of(joined(std::span(data.judged_samples).first(1), model),
-                     kJudgingRuns * static_cast<double>(data.judged_samples.size()));
+uint64_t QuantizePlan::total_bytes() const {
+  uint64_t total = 0;
+  for (const QuantizeTarget& target : targets) total += target.bytes;
   return total;
+}
+
+uint64_t QuantizePlan::prepare(QuantizeTarget& target, const Mix& mix) const {
+  target.file->set_recipe(
+      completed_recipe(recipe, settings_, target.budget, quantizer.weights(), mix, quantizer.menu()));
+  try {
+    return target.file->bytes_for(quantizer.sketch(mix));
+  } catch (const RoundedOtherwise& error) {
+    fail("{} {}.", error.what(), error.has_other_nodes ? "Start from the float model" : "Change --exclude");
+  }
+}
+
+// An aim and not a promise, and what the user spared comes on top of it.
+uint64_t QuantizePlan::default_bytes(QuantizeTarget& target) const {
+  const WeightChoice& choice = settings_.choice;
+  double bytes = choice.bits * static_cast<double>(source_.bundle().facts.parameters) / 8;
+  if (choice.base) return prepare(target, quantizer.menu().nearest(*choice.base)) + static_cast<uint64_t>(bytes);
+  const Graph sketch = quantizer.sketch(quantizer.menu().smallest());
+  for (const Value* value : sketch.constants())
+    if (value->type.rank() > 1 && !value->type.encoding.is_packed())
+      bytes += static_cast<double>(value->constant->bytes()) -
+               choice.bits * static_cast<double>(value->constant->size()) / 8;
+  return static_cast<uint64_t>(bytes);
+}
+
+uint64_t QuantizePlan::cache_bytes() const {
+  constexpr int64_t kUsualContext = 4096;
+  const Bundle& bundle = source_.bundle();
+  const int64_t tokens =
+      settings_.options.context ? settings_.options.context : std::min(bundle.facts.context, kUsualContext);
+  const uint64_t bytes =
+      state_bytes(quantizer.sketch(quantizer.menu().smallest()), std::min<int64_t>(tokens, INT32_MAX));
+  if (bytes == 0) fail<UsageError>("{} keeps no KV cache that planish can size. Use --size.", bundle.name);
+  source_.check_length(tokens, "--context");
+  return bytes;
+}
+
+void QuantizePlan::fit_budget(QuantizeTarget& target) const {
+  const Bundle& source = source_.bundle();
+  const Menu& menu = quantizer.menu();
+  if (settings_.given_recipe) target.mix = settings_.given_recipe->mix(quantizer.weights(), menu);
+  if (settings_.recipe.weights) target.mix = menu.smallest();
+  const uint64_t smallest = prepare(target, target.mix.value_or(menu.smallest()));
+  const auto parameters = static_cast<double>(source.facts.parameters);
+  const uint64_t memory = settings_.options.memory;
+  const uint64_t cache = memory ? cache_bytes() : 0;
+  const uint64_t budget = memory                            ? memory - std::min(memory, cache)
+                          : target.budget.size              ? target.budget.size
+                          : target.budget.bits > 0          ? static_cast<uint64_t>(target.budget.bits * parameters / 8)
+                          : settings_.has_accuracy_budget() ? UINT64_MAX
+                                                            : std::max(smallest, default_bytes(target));
+  const uint64_t enough = smallest + 64;  // the budget is in the manifest, so another one can lengthen that
+  if (budget < smallest && memory)
+    fail<BudgetError>(
+        "{} does not fit in {}: its KV cache takes {} and the smallest file {}. Allow {} bytes, or lower --context.",
+        source.name, bytes_text(memory), bytes_text(cache), bytes_text(enough), cache + enough);
+  if (budget < smallest)
+    fail<BudgetError>(
+        "{} does not fit in {}: the smallest file is {} bytes, or {:.2f} bits a weight. Raise the budget to that.",
+        source.name, bytes_text(budget), enough, std::ceil(800 * static_cast<double>(enough) / parameters) / 100);
+  target.bytes = smallest;
+  if (target.mix) return;
+  const uint64_t largest = prepare(target, menu.largest());
+  target.bytes = std::min(budget, largest);
+  if (settings_.has_accuracy_budget()) return;
+  if (budget == smallest || budget >= largest) target.mix = budget == smallest ? menu.smallest() : menu.largest();
+  if (budget > largest + largest / 50 && settings_.has_size_budget())
+    note(fmt::format("With all weights at their widest, the file takes only {}.", bytes_text(largest)));
+}
+
+Mix QuantizePlan::best_mix(QuantizeTarget& target, const Sensitivities& sensitivities) const {
+  const Menu& menu = quantizer.menu();
+  const uint64_t least = menu.bytes(menu.smallest());
+  // Each type has a header of its own length.
+  for (uint64_t spare = target.bytes - prepare(target, menu.smallest()); spare > 0;) {
+    Mix mix = menu.best_within(least + spare, sensitivities);
+    const uint64_t bytes = prepare(target, mix);
+    if (bytes <= target.bytes) return mix;
+    spare = menu.bytes(mix) - least;
+    spare -= std::min(spare, bytes - target.bytes);
+  }
+  return menu.smallest();
 }
 
 }  // namespace planish

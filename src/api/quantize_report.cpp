@@ -52,15 +52,23 @@ void write_sample(Engine& engine, QuantizeReport& report, QuantizeReport::Side& 
                     .text;
 }
 
-void compare_language_models(Engine& result, Engine& source, const QuantizeData& data, QuantizeReport& report) {
-  if (data.judged_windows.empty()) {
-    report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
-  } else {
-    const int64_t pages = KvCache::pages_for(std::ssize(data.judged_windows[0]));
-    result.prepare_generation();  // first, since a GPU may not hold both
-    report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
-                                  data.judged_windows, 0, source.threads())[0];
-    report.verdict = verdict_for(report.scores->kl->value);
+void score_language_model(Engine& result, Engine& source, const JudgedData& data, QuantizeReport& report) {
+  report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
+  if (data.windows.empty()) return;
+  const int64_t pages = KvCache::pages_for(std::ssize(data.windows[0]));
+  result.prepare_generation();  // first, since a GPU may not hold both
+  report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
+                                data.windows, 0, source.threads())[0];
+  report.verdict = verdict_for(report.scores->kl->value);
+  if (!data.scores_source) return;
+  report.result.accuracy = report.scores->accuracy;
+  report.source.accuracy =
+      score_windows(std::array{source.make_decoder(pages).get()}, nullptr, data.windows, 0, source.threads())[0]
+          .accuracy;
+}
+
+void try_language_models(Engine& result, Engine& source, QuantizeReport& report) {
+  if (report.scores) {
     try {
       write_sample(source, report, report.source);
       write_sample(result, report, report.result);
@@ -102,26 +110,27 @@ void time_runs(Engine& result, Engine& source, const Sample& sample, QuantizeRep
   report.result.latency_ms = 1e3 * percentile(times[1], 0.5);
 }
 
-void compare_networks(Engine& result, Engine& source, const QuantizeData& data, QuantizeReport& report) {
-  const Graph& model = source.bundle().graph;
+void score_network(Engine& result, Engine& source, const JudgedData& data, QuantizeReport& report) {
   report.verdict = "not measured: give samples with --data to see what it cost";
-  if (!data.judged_samples.empty()) {
-    SampleJudge judge(std::array{&result}, &source, data.named_classes);
-    for (Progress progress("Measuring accuracy", data.judged_samples.size());
-         const Example& example : data.judged_samples) {
-      judge.add(example);
-      progress.advance();
-    }
-    if (!judge.label_fault().empty()) warn("labels are left out: " + judge.label_fault());
-    report.scores = judge.scores()[0];
-    report.result.accuracy = report.scores->accuracy;
-    report.source.accuracy = judge.scores()[1].accuracy;
-    report.result.spearman = report.scores->spearman;
-    report.source.spearman = judge.scores()[1].spearman;
-    report.verdict = verdict_for(*report.scores);
+  if (data.samples.empty()) return;
+  SampleJudge judge(std::array{&result}, &source, data.named_classes);
+  for (Progress progress("Measuring accuracy", data.samples.size()); const Example& example : data.samples) {
+    judge.add(example);
+    progress.advance();
   }
+  if (!judge.label_fault().empty()) warn("labels are left out: " + judge.label_fault());
+  report.scores = judge.scores()[0];
+  report.result.accuracy = report.scores->accuracy;
+  report.source.accuracy = judge.scores()[1].accuracy;
+  report.result.spearman = report.scores->spearman;
+  report.source.spearman = judge.scores()[1].spearman;
+  report.verdict = verdict_for(*report.scores);
+}
+
+void time_networks(Engine& result, Engine& source, const JudgedData& data, QuantizeReport& report) {
+  const Graph& model = source.bundle().graph;
   const std::optional<Sample> sample =
-      data.judged_samples.empty() ? blank_sample(model) : joined(std::span(data.judged_samples).first(1), model);
+      data.samples.empty() ? blank_sample(model) : joined(std::span(data.samples).first(1), model);
   try {
     if (sample) time_runs(result, source, *sample, report);
   } catch (const Error& error) {  // zeros need not suit a model
@@ -132,10 +141,10 @@ void compare_networks(Engine& result, Engine& source, const QuantizeData& data, 
     report.verdict += "; it runs slower than the source";
 }
 
-std::map<std::string, double> type_shares(const Bundle& bundle) {
+std::map<std::string, double> shares_of_counts(const std::map<std::string, int64_t>& counts) {
   std::map<std::string, double> shares;
   double total = 0;
-  for (const auto& [type, count] : weight_types_of(bundle)) total += shares[type] = static_cast<double>(count);
+  for (const auto& [type, count] : counts) total += shares[type] = static_cast<double>(count);
   for (auto& entry : shares) entry.second /= total;
   return shares;
 }
@@ -146,19 +155,26 @@ double bits_per_weight(uint64_t bytes, const Bundle& bundle) {
   return 8 * static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bundle.facts.parameters, 1));
 }
 
-std::vector<QuantizeReport::Layer> layers_of(const Graph& graph, const std::map<std::string, double>& errors) {
+std::vector<QuantizeReport::Layer> layers_of(const Graph& graph, const std::map<std::string, double>& errors,
+                                             const QuantizedFile& file) {
   std::vector<QuantizeReport::Layer> layers;
   for (const Value* value : graph.constants()) {
     const EncodedTensor& weight = *value->constant;
     if (value->type.rank() < 2 || !is_float(value->type.dtype) || value->name.empty() || weight.size() == 0) continue;
-    layers.push_back({value->name, type_name_of(*value), weight.size(),
+    layers.push_back({value->name, file.type_name(*value), weight.size(),
                       8 * static_cast<double>(weight.bytes()) / static_cast<double>(weight.size())});
     if (errors.contains(value->name)) layers.back().error = errors.at(value->name);
   }
   return layers;
 }
 
-QuantizeReport compare_with_source(Engine& result, Engine& source, const QuantizeData& data) {
+std::map<std::string, double> type_shares(std::span<const QuantizeReport::Layer> layers) {
+  std::map<std::string, int64_t> counts;
+  for (const QuantizeReport::Layer& layer : layers) counts[layer.type] += layer.weights;
+  return shares_of_counts(counts);
+}
+
+QuantizeReport score_against_source(Engine& result, Engine& source, const JudgedData& data) {
   const auto side_of = [&](const Engine& engine) {
     return QuantizeReport::Side{.bytes = engine.bundle().bytes,
                                 .bits_per_weight = bits_per_weight(engine.bundle().bytes, engine.bundle()),
@@ -167,18 +183,21 @@ QuantizeReport compare_with_source(Engine& result, Engine& source, const Quantiz
   QuantizeReport report{.output = result.bundle().name,
                         .source = side_of(source),
                         .result = side_of(result),
-                        .types = type_shares(result.bundle()),
-                        .data = data.judged_name,
-                        .calibration = data.calibration_name,
-                        .calibration_tokens = data.calibration_tokens,
+                        .types = shares_of_counts(weight_types_of(result.bundle())),
+                        .data = data.name,
                         .backend = result.backend_name(),
-                        .threads = source.threads().size(),
-                        .calibration_samples = data.calibration_samples};
-  if (source.is_language_model())
-    compare_language_models(result, source, data, report);
-  else
-    compare_networks(result, source, data, report);
+                        .threads = source.threads().size()};
+  (source.is_language_model() ? score_language_model : score_network)(result, source, data, report);
   if (report.scores) report.scores->model = report.output;
+  return report;
+}
+
+QuantizeReport compare_with_source(Engine& result, Engine& source, const JudgedData& data) {
+  QuantizeReport report = score_against_source(result, source, data);
+  if (source.is_language_model())
+    try_language_models(result, source, report);
+  else
+    time_networks(result, source, data, report);
   return report;
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
 #include "api/engine.h"
+#include "api/quantize_methods.h"
+#include "api/stored_recipe.h"
+#include "api/weight_names.h"
 #include "calib/text_data.h"
-#include "planish/quantize.h"
-#include "quant/recipe.h"
+#include "convert/checkpoint_export.h"
+#include "convert/gguf/export/export.h"
 
 namespace planish {
 
@@ -18,12 +21,14 @@ struct Effort {
   /// In place of windows, for other models than language models.
   int64_t calibration_samples;
   int64_t judged_samples;
+  int beam;
   int64_t window = 512;
 };
 
 /// QuantizeOptions checked, and their text files read, before any model is fetched.
 struct QuantizeSettings {
-  explicit QuantizeSettings(const QuantizeOptions& options);
+  /// `several` may stand for the options' own size or bits.
+  QuantizeSettings(QuantizeOptions given, std::span<const SizeBudget> several);
   /// Fills in the defaults that depend on the model.
   void settle_for(Engine& source);
 
@@ -31,10 +36,20 @@ struct QuantizeSettings {
   RuntimeOptions own_runtime() const;
   bool has_calibration() const { return !options.calibration.empty() || options.calibration_batches; }
   bool has_data() const { return !options.data.empty() || options.data_batches; }
-  bool has_budget() const { return options.size > 0 || options.bits > 0; }
+  bool has_size_budget() const { return budgets[0].size > 0 || budgets[0].bits > 0 || options.memory > 0; }
+  bool has_accuracy_budget() const { return options.max_kl > 0 || options.max_drop > 0; }
+  bool has_budget() const { return has_size_budget() || has_accuracy_budget(); }
 
-  const QuantizeOptions& options;
+  /// With its format filled in.
+  QuantizeOptions options;
+  std::optional<GivenRecipe> given_recipe;
+  /// One for each output; all zeros if that has none.
+  std::vector<SizeBudget> budgets;
+  WeightChoice choice{"", ""};
   Recipe recipe;
+  /// For the format, if it is one of theirs.
+  std::optional<GgufExporter> gguf;
+  std::optional<CheckpointExporter> checkpoint;
   Effort effort;
   /// For ONNX: see compute_in_halves().
   bool computes_in_f16 = false;
@@ -45,8 +60,11 @@ struct QuantizeSettings {
   std::optional<TextData> judged_text;
 
  private:
+  void check_budgets() const;
   void choose_types();
   void choose_onnx_types();
+  void choose_family_types();
+  void choose_methods(Engine& source);
 };
 
 }  // namespace planish

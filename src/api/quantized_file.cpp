@@ -2,6 +2,10 @@
 
 #include "api/stand_in_inputs.h"
 #include "base/temporary_folder.h"
+#include "compiler/precision.h"
+#include "convert/gguf/blocks.h"
+#include "convert/gguf/import.h"
+#include "convert/ollama/modelfile.h"
 #include "convert/onnx/export/export.h"
 #include "convert/onnx/export/lowering.h"
 #include "convert/onnx/import.h"
@@ -16,8 +20,9 @@ class PlanishOutput final : public QuantizedFile {
   PlanishOutput(Path path, ModelFacts facts, const TokenizerFiles& tokenizer)
       : path_(std::move(path)), writer_(std::move(facts), tokenizer) {}
 
+  void set_recipe(std::string json) override { writer_.set_recipe(std::move(json)); }
   uint64_t bytes_for(const Graph& sketch) const override {
-    // The header and the manifest come out a little longer or shorter with each choice of widths.
+    // The manifest of the real graph may pack a little worse.
     constexpr uint64_t kSlackPerConstant = 16;
     return writer_.file_bytes(sketch) + kSlackPerConstant * sketch.constants().size();
   }
@@ -39,6 +44,64 @@ class PlanishOutput final : public QuantizedFile {
   uint64_t promised_ = 0;
 };
 
+class GgufOutput final : public QuantizedFile {
+ public:
+  GgufOutput(Path path, GgufExporter writer) : path_(std::move(path)), writer_(std::move(writer)) {
+    modelfile_text(path_, "");  // checks the name
+  }
+
+  void set_recipe(std::string json) override { writer_.set_recipe(std::move(json)); }
+  uint64_t bytes_for(const Graph& sketch) const override { return writer_.file_bytes(sketch); }
+  void open(uint64_t bytes) override { file_.emplace(path_).require_space(bytes); }
+  void write(Graph& graph) override { writer_.write(graph, *file_); }
+  std::string type_name(const Value& weight) const override {
+    return std::string(find_ggml_type(weight.type.encoding)->name);
+  }
+  Bundle reopen(Contents) const override {
+    Bundle bundle = import_gguf_parts({file_->pending_path()}, {.name = path_}, Contents::everything);
+    round_activations(bundle.graph);
+    return bundle;
+  }
+  void commit(const std::string& measurements) override {
+    writer_.write_measurements(measurements, *file_);
+    writer_.commit(*file_);
+  }
+
+ private:
+  Path path_;
+  GgufExporter writer_;
+  std::optional<OutputFile> file_;
+};
+
+class CheckpointOutput final : public QuantizedFile {
+ public:
+  CheckpointOutput(Path path, CheckpointExporter writer) : path_(std::move(path)), writer_(std::move(writer)) {}
+
+  void set_recipe(std::string json) override { writer_.set_recipe(std::move(json)); }
+  uint64_t bytes_for(const Graph& sketch) const override { return writer_.file_bytes(sketch); }
+  void open(uint64_t bytes) override {
+    require_free_folder(path_);
+    OutputFile(folder_.emplace(path_).path() / "trial").require_space(bytes);
+  }
+  void write(Graph& graph) override {
+    writer_.write(graph, folder_->path() / path_.filename());
+    bytes_ = writer_.file_bytes(graph);
+  }
+  Bundle reopen(Contents) const override {
+    Bundle bundle = load_bundle(folder_->path() / path_.filename(), Contents::everything, {}, Purpose::exactness);
+    bundle.name = path_;
+    bundle.bytes = bytes_;
+    return bundle;
+  }
+  void commit(const std::string&) override { folder_->publish({path_.filename()}); }
+
+ private:
+  Path path_;
+  CheckpointExporter writer_;
+  std::optional<TemporaryFolder> folder_;
+  uint64_t bytes_ = 0;
+};
+
 class OnnxOutput final : public QuantizedFile {
  public:
   OnnxOutput(Path path, Engine& source, ModelFacts facts, const QuantizeSettings& settings, const QuantizeData& data)
@@ -52,6 +115,7 @@ class OnnxOutput final : public QuantizedFile {
       warn("as ONNX, an encoder-decoder runs only on tensors. To generate with it, write a .planish file");
   }
 
+  void set_recipe(std::string json) override { about_.facts.recipe = std::move(json); }
   uint64_t bytes_for(const Graph& sketch) const override {
     return onnx_bytes(with_past_if_needed(sketch.clone()), about_, kOptions);
   }
@@ -110,6 +174,8 @@ class OnnxOutput final : public QuantizedFile {
 
 std::unique_ptr<QuantizedFile> QuantizedFile::make(const Path& path, Engine& source, ModelFacts facts,
                                                    const QuantizeSettings& settings, const QuantizeData& data) {
+  if (settings.gguf) return std::make_unique<GgufOutput>(path, *settings.gguf);
+  if (settings.checkpoint) return std::make_unique<CheckpointOutput>(path, *settings.checkpoint);
   if (settings.recipe.is_for_onnx) return std::make_unique<OnnxOutput>(path, source, std::move(facts), settings, data);
   return std::make_unique<PlanishOutput>(path, std::move(facts), source.bundle().tokenizer);
 }

@@ -12,12 +12,15 @@ class QuantizedFile {
                                              const QuantizeSettings& settings, const QuantizeData& data);
 
   virtual ~QuantizedFile() = default;
+  virtual void set_recipe(std::string json) = 0;
   /// For a graph whose weights need no data.
   virtual uint64_t bytes_for(const Graph& sketch) const = 0;
   /// Throws if there is no room for that much.
   virtual void open(uint64_t bytes) = 0;
   /// May change the graph to what the format holds.
   virtual void write(Graph& graph) = 0;
+  /// The format's own name for the type of a weight.
+  virtual std::string type_name(const Value& weight) const { return type_name_of(weight); }
   virtual Bundle reopen(Contents contents) const = 0;
   /// `measurements` is a JSON object, or empty.
   virtual void commit(const std::string& measurements) = 0;

@@ -35,6 +35,11 @@ class Progress {
 
   /// Throws Interrupted after Ctrl-C.
   void advance(uint64_t amount = 1);
+  /// For work that was finished earlier.
+  void skip(uint64_t amount) {
+    initial_ += amount;
+    done_ += amount;
+  }
 
  private:
   std::string label_;

@@ -36,7 +36,9 @@ struct PromptArguments {
 struct QuantizeArguments {
   std::string model;
   QuantizeOptions options;
-  std::string size;
+  std::vector<double> bits;
+  std::vector<std::string> sizes;
+  std::string memory;
   bool dry_run = false;
   std::string report;
 };

@@ -58,7 +58,10 @@ std::string info_text(const ModelInfo& info, bool list_weights) {
     line("Vocabulary", grouped(info.vocabulary) + (!info.has_tokenizer      ? ", no tokenizer"
                                                    : info.has_chat_template ? ", with a chat template"
                                                                             : ", no chat template"));
-  line("Recipe", info.recipe);
+  if (OrderedJson recipe = OrderedJson::parse(info.recipe, nullptr, false); recipe.is_object()) {
+    recipe.erase("types");  // one for each weight
+    line("Recipe", recipe.dump(-1, ' ', false, OrderedJson::error_handler_t::replace));
+  }
   line("Measured", info.measurements);
   if (!list_weights) return text;
   std::vector<std::vector<std::string>> rows{{"Weight", "Shape", "Type", "Size"}};

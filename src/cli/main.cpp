@@ -172,25 +172,48 @@ class CommandLine {
         ->excludes(draft);
   }
 
+  void add_budget_options(CLI::App* command) {
+    const auto add = [&](const char* flag, auto& value, const char* help) {
+      return command->add_option(flag, value, help)->group("Budgets")->allow_extra_args(false);
+    };
+    const CLI::Validator positive = CLI::PositiveNumber.description("");
+    add("--bits", quantize_.bits,
+        "Bits a weight, over the whole file; 4.75 for a language model. 2,3,4 gives three files")
+        ->delimiter(',')
+        ->check(positive);
+    add("--size", quantize_.sizes, "The whole file, such as 80MB; may be repeated")->type_name("SIZE");
+    add("--memory", quantize_.memory, "The file and the KV cache")->type_name("SIZE");
+    add("--context", quantize_.options.context, "The tokens in that cache; by default the model's, up to 4096")
+        ->check(positive);
+    add("--max-kl", quantize_.options.max_kl, "The smallest file within this KL divergence")->check(positive);
+    add("--max-drop", quantize_.options.max_drop, "The smallest within so many points of accuracy")->check(positive);
+  }
+
   void add_quantize() {
     CLI::App* command =
         add_command("quantize", "Make a model small and fast, and measure what that cost", quantize_.model,
                     "  planish quantize openai-community/gpt2\n"
                     "  planish quantize ./my-model --size 80MB --calib chats.jsonl -o small.planish\n"
+                    "  planish quantize ./my-model --bits 2.5,3,4 -o 'm-{bits}.planish'\n"
+                    "  planish quantize ./my-model --max-kl 0.05\n"
+                    "  planish quantize ./my-model --weights Q4_K_M -o my-model.gguf\n"
                     "  planish quantize resnet.onnx --calib photos --preprocess imagenet.json\n"
                     "  planish quantize bert.onnx --weights int8 -o bert.int8.onnx",
                     [this] { quantize_command(common_, quantize_); });
     QuantizeOptions& options = quantize_.options;
     command->add_option("-o,--output", options.output, "By default NAME.planish")->type_name("FILE");
-    command
-        ->add_option("--bits", options.bits, "Budget in bits a weight, over the whole file; 4.75 for a language model")
-        ->check(CLI::PositiveNumber.description(""));
-    command->add_option("--size", quantize_.size, "Budget for the whole file, such as 80MB")->type_name("SIZE");
-    command->add_option("--weights", options.weights,
-                        "f32, f16, bf16, fp8, int4, int5, int6 or int8; by default a mix for a budget, or int8");
+    add_budget_options(command);
+    command->add_option(
+        "--weights", options.weights,
+        "f32, f16, bf16, fp8, int2 to int8, vq1.5 to vq4, or a GGUF type; int or vptq for a mix of those");
     command->add_option("--activations", options.activations,
                         "float, int8 (scaled in each run), int8-static or fp8 (scaled by --calib), or for ONNX f16");
-    command->add_option("--method", options.method, "gptq (the default where it can calibrate) or rtn (quicker)");
+    command->add_option(
+        "--method", options.method,
+        "A list: gptaq, gptq or rtn (quickest); balance, awq, smoothquant or unscaled; hadamard or unrotated");
+    command->add_option("--recipe", options.recipe, "Do as for this quantized file, or as its JSON says")
+        ->type_name("FILE");
+    command->add_option("--work-dir", options.work_dir, "Keep finished work here, and go on from it")->type_name("DIR");
     command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
     command
         ->add_option("--calib", options.calibration,
@@ -203,7 +226,8 @@ class CommandLine {
     command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
         ->type_name("PATTERN")
         ->allow_extra_args(false);
-    command->add_option("--format", options.format, "planish or onnx; by default from the output's name");
+    command->add_option("--format", options.format,
+                        "planish, gguf, onnx, compressed-tensors or vptq; by default from the output's name");
     command->add_flag("--requantize", options.requantize, "Accept a source that is already quantized");
     CLI::Option* report =
         command->add_option("--report", quantize_.report, "Write a page on before and after, layer by layer")
@@ -294,9 +318,11 @@ class CommandLine {
     CLI::App* command = add_command("export", "Write a model in another format, without rounding it", export_.model,
                                     "  planish export openai-community/gpt2 -o gpt2.onnx",
                                     [this] { export_command(common_, export_); });
-    command->add_option("-o,--output", export_.output, "A .planish, .onnx or TensorRT .engine file")
+    command->add_option("-o,--output", export_.output, "A .planish, .onnx, .gguf or TensorRT .engine file, or a folder")
         ->required()
         ->type_name("FILE");
+    command->add_option("--format", export_.options.format,
+                        "planish, onnx, gguf, engine, compressed-tensors or vptq; by default from the extension");
     command->add_option("--opset", export_.options.opset, "For ONNX; by default 17, or more if the model needs it");
     const char* group = "TensorRT";
     command

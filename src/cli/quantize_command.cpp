@@ -6,21 +6,38 @@
 namespace planish::cli {
 namespace {
 
-void print_estimate(const QuantizeEstimate& estimate, bool json) {
-  if (json)
-    return print_json({{"output", estimate.output},
+// One file's object stands alone.
+void print_results(const std::vector<OrderedJson>& results) {
+  print_json(results.size() == 1 ? results[0] : OrderedJson{{"results", results}});
+}
+
+void print_estimates(const std::vector<QuantizeEstimate>& estimates, bool json) {
+  std::vector<OrderedJson> results;
+  std::string text;
+  for (const QuantizeEstimate& estimate : estimates) {
+    results.push_back({{"output", estimate.output},
                        {"dry_run", true},
                        {"bytes", estimate.bytes},
                        {"source_bytes", estimate.source_bytes},
                        {"bits_per_weight", estimate.bits_per_weight},
                        {"memory_bytes", estimate.memory_bytes},
+                       {"disk_bytes", estimate.disk_bytes},
                        {"seconds", estimate.seconds}});
-  print(
-      fmt::format("Would write {}: {} at most, {:.2f} bits a weight\n"
-                  "Source weights  {}\nMemory          about {}\nTime            about {}, after any download\n",
-                  estimate.output, bytes_text(estimate.bytes), estimate.bits_per_weight,
-                  estimate.source_bytes ? bytes_text(estimate.source_bytes) : "of unknown size",
-                  bytes_text(estimate.memory_bytes), duration_text(estimate.seconds)));
+    text += fmt::format("Would write {}: {} at most, {:.2f} bits a weight\n", estimate.output,
+                        bytes_text(estimate.bytes), estimate.bits_per_weight);
+  }
+  if (json) return print_results(results);
+  const QuantizeEstimate& all = estimates[0];
+  print(text + fmt::format("Source weights  {}\nMemory          about {}\nDisk            about {}\n"
+                           "Time            about {}, after any download\n",
+                           all.source_bytes ? bytes_text(all.source_bytes) : "of unknown size",
+                           bytes_text(all.memory_bytes), bytes_text(all.disk_bytes), duration_text(all.seconds)));
+}
+
+uint64_t positive_bytes(const std::string& text, const char* flag) {
+  const uint64_t bytes = parse_bytes(text);
+  if (bytes == 0) fail<UsageError>("{} must be more than 0 bytes.", flag);
+  return bytes;
 }
 
 OrderedJson report_json(const QuantizeReport& report, const QuantizeArguments& arguments) {
@@ -111,20 +128,24 @@ std::string card_text(const QuantizeReport& report) {
 
 void quantize_command(const Common& common, QuantizeArguments arguments) {
   arguments.options.runtime = common.runtime;
-  if (!arguments.size.empty()) arguments.options.size = parse_bytes(arguments.size);
-  if (!arguments.size.empty() && arguments.options.size == 0) fail<UsageError>("--size must be more than 0 bytes.");
-  if (arguments.dry_run) return print_estimate(estimate_quantize(arguments.model, arguments.options), common.json);
+  if (!arguments.memory.empty()) arguments.options.memory = positive_bytes(arguments.memory, "--memory");
+  if (!arguments.bits.empty() && !arguments.sizes.empty()) fail<UsageError>("give one budget: --bits or --size.");
+  std::vector<SizeBudget> budgets;
+  for (const double bits : arguments.bits) budgets.push_back({.bits = bits});
+  for (const std::string& size : arguments.sizes) budgets.push_back({.size = positive_bytes(size, "--size")});
   const QuantizeOptions& options = arguments.options;
+  if (arguments.dry_run) return print_estimates(estimate_quantize(arguments.model, options, budgets), common.json);
   if (!arguments.report.empty())
     check_report_folder(arguments.report, {options.output, options.calibration, options.data});
-  const QuantizeReport report = quantize(arguments.model, options);
-  const OrderedJson json = report_json(report, arguments);
-  if (common.json)
-    print_json(json);
-  else
-    print(card_text(report));
+  std::vector<OrderedJson> results;
+  std::vector<ResultFile> for_report;
+  for (const QuantizeReport& report : quantize(arguments.model, options, budgets)) {
+    if (!common.json) print((results.empty() ? "" : "\n") + card_text(report));
+    for_report.push_back({report.output, results.emplace_back(report_json(report, arguments))});
+  }
+  if (common.json) print_results(results);
   if (arguments.report.empty()) return;
-  const ReportSummary summary = write_report({{"the results", json}}, arguments.report);
+  const ReportSummary summary = write_report(for_report, arguments.report);
   if (!common.json) print(fmt::format("Report      {}\n", summary.files.at(0)));
 }
 

@@ -26,8 +26,7 @@ void round_activations(Graph& graph) {
     if (!node.op.as<Linear>() || !node.inputs[1]->constant || !node.inputs[0]->type.encoding.is_plain()) continue;
     const Encoding& weights = node.inputs[1]->type.encoding;
     // planish's own encodings were made for one scale in 256, and `quantize` stores that.
-    if (!weights.is_packed() || weights.codes == Encoding::Codes::fp8 ||
-        weights == Encoding::integer_weights(weights.bits))
+    if (!weights.is_packed() || weights.codes == Encoding::Codes::fp8 || weights.is_own() || weights.is_vptq())
       continue;
     Value*& input = rounded[node.inputs[0]];
     const Graph::InsertionPoint here(graph, node);

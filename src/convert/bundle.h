@@ -36,6 +36,8 @@ struct ModelFacts {
   /// Of an encoder-decoder: the first token of an answer, and how any sound is framed.
   int64_t decoder_start = 0;
   Framing framing;
+  /// Of a native decoder: config.json, or what stands for it in a GGUF file. Other formats describe the model from it.
+  std::string config;
 };
 
 /// Of a model that came from an ONNX file.

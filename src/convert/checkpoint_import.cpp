@@ -104,6 +104,13 @@ Blueprint blueprint_of(CheckpointFolder& folder, const Config& config, const std
   return describe_sentence_model(config, {find, weights}).value_or(blueprint);
 }
 
+// Without what tells of the source's own rounding, and its local path, which may be private.
+std::string lasting_config(const Config& config) {
+  Json values = config.values();
+  for (const char* key : {"quantization_config", "compression_config", "_name_or_path"}) values.erase(key);
+  return json_text(values);
+}
+
 using WeightEdit = std::function<void(std::map<std::string, Tensor>&)>;
 
 Bundle import_native(CheckpointFolder& folder, const Config& config, const std::string& task, Contents contents,
@@ -113,6 +120,7 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
   const Blueprint blueprint = blueprint_of(folder, config, task, contents);
   Bundle bundle{.name = location.name, .tokenizer = folder.tokenizer()};
   bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context, .head = blueprint.head};
+  if (is_decoder_family(bundle.facts.architecture)) bundle.facts.config = lasting_config(config);
   if (blueprint.head.takes_images()) {
     folder.find("preprocessor_config.json");
     bundle.facts.preprocess = preprocess_of_checkpoint(folder.path());

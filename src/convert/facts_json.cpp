@@ -39,6 +39,7 @@ Json facts_to_json(const ModelFacts& facts) {
   if (const auto& [rate, window, hop] = facts.framing; rate)
     json["framing"] = {{"rate", rate}, {"window", window}, {"hop", hop}};
   if (!facts.recipe.empty()) json["recipe"] = parse_json(facts.recipe, "the recipe");
+  if (!facts.config.empty()) json["config"] = facts.config;
   return json;
 }
 
@@ -55,6 +56,7 @@ ModelFacts facts_from_json(const Json& json) {
     if (!facts.framing.is_usable()) fail("its framing of sound is impossible");
   }
   if (json.contains("recipe")) facts.recipe = json_text(json["recipe"]);
+  facts.config = json.value("config", "");
   return facts;
 }
 

@@ -1,6 +1,5 @@
 #include "convert/planish_file.h"
 
-#include <xxhash.h>
 #include <zstd.h>
 
 #include <set>
@@ -8,6 +7,8 @@
 #include "base/error.h"
 #include "convert/facts_json.h"
 #include "convert/graph_json.h"
+#include "formats/checksum.h"
+#include "ir/vptq_matrix.h"
 
 namespace planish {
 namespace {
@@ -27,6 +28,8 @@ class PartNames {
     if (name.empty() || name.find('/') != std::string::npos || name == "__metadata__" || !used_.insert(name).second)
       name = fmt::format("constants/{}", index);
     std::vector<std::string> names{name};
+    for (size_t part = 1; encoding.is_vptq() && part < VptqMatrix::kParts; ++part)
+      names.push_back(fmt::format("{}/v{}", name, part));
     for (const auto& [role, levels] :
          {std::pair{'s', &encoding.scales}, {'z', &encoding.zero_points}, {'o', &encoding.offsets}})
       for (size_t level = 0; level < levels->size(); ++level)
@@ -58,20 +61,6 @@ std::string decompressed(const Tensor& tensor, std::string_view what) {
 Tensor retyped(const Tensor& tensor, DType dtype) {
   if (size_of(tensor.dtype()) != 1 || size_of(dtype) != 1) fail("a tensor does not have its stated type");
   return {dtype, tensor.shape(), tensor.data(), std::make_shared<Tensor>(tensor)};
-}
-
-// In pieces, so that checking a mapped tensor never keeps much of it resident.
-uint64_t checksum(const Tensor& tensor) {
-  constexpr size_t kPiece = size_t{8} << 20;
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
-  XXH3_64bits_reset(state.get());
-  for (size_t offset = 0; offset < tensor.bytes(); offset += kPiece) {
-    const std::byte* piece = static_cast<const std::byte*>(tensor.data()) + offset;
-    XXH3_64bits_update(state.get(), piece, std::min(kPiece, tensor.bytes() - offset));
-    release_mapped(piece, std::min(kPiece, tensor.bytes() - offset));
-    check_interrupt();
-  }
-  return XXH3_64bits_digest(state.get());
 }
 
 std::map<std::string, std::string> header_metadata(const std::string& measurements) {
@@ -137,7 +126,10 @@ void read_contents(const SafetensorsFile& file, Contents contents, Bundle& bundl
     for (const std::string& part : names.next(stored.index, stored.name, stored.encoding))
       parts.push_back(tensors.take(part));
     if (stored.narrow_dtype) parts[0] = retyped(parts[0], *stored.narrow_dtype);
-    return std::make_shared<const EncodedTensor>(stored.shape, stored.encoding, std::move(parts));
+    const auto constant = std::make_shared<const EncodedTensor>(stored.shape, stored.encoding, std::move(parts));
+    if (stored.encoding.is_vptq() && !VptqMatrix(*constant).has_sound_order())
+      fail("the order of the columns of {} is no permutation", stored.name);
+    return constant;
   });
   tensors.require_all_taken();
 }

@@ -27,6 +27,7 @@ class PlanishWriter {
  public:
   PlanishWriter(ModelFacts facts, const TokenizerFiles& tokenizer);
 
+  void set_recipe(std::string json) { facts_.recipe = std::move(json); }
   /// What write() would write. The graph's constants need no data.
   uint64_t file_bytes(const Graph& graph) const;
   void write(const Graph& graph, OutputFile& file);

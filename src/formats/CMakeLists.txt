@@ -1,1 +1,1 @@
-planish_folder(DEPENDS base LIBRARIES PkgConfig::zip)
+planish_folder(DEPENDS base LIBRARIES PkgConfig::xxhash PkgConfig::zip)

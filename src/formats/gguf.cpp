@@ -1,7 +1,6 @@
 #include "formats/gguf.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <charconv>
 
@@ -13,12 +12,6 @@
 namespace planish {
 namespace {
 
-constexpr std::string_view kGgufMagic = "GGUF";
-constexpr uint32_t kGgufText = 8;
-constexpr uint32_t kGgufArray = 9;
-// By the number of a value's type. The places of texts and arrays are not used.
-constexpr std::array kGgufNumbers{DType::u8, DType::i8, DType::u16, DType::i16, DType::u32, DType::i32, DType::f32,
-                                  DType::u8, DType::u8, DType::u8,  DType::u64, DType::i64, DType::f64};
 constexpr uint64_t kMaxGgufEntries = 1 << 20;
 constexpr uint64_t kMaxGgufArray = 1 << 24;
 constexpr size_t kMaxGgufKeyBytes = 65535;
@@ -155,7 +148,7 @@ GgufFile::GgufFile(const Path& path, std::string name)
   std::vector<GgufPlacement> placements;
   while (placements.size() < tensor_count) placements.push_back(read_gguf_placement(reader));
 
-  const double stated = number("general.alignment", 32);
+  const double stated = number("general.alignment", kGgufAlignment);
   const uint32_t alignment = stated >= 1 && stated <= UINT32_MAX ? static_cast<uint32_t>(stated) : 0;
   if (!std::has_single_bit(alignment)) reader.fail_corrupt("general.alignment is not a power of two");
   const auto position = [&] { return mapping_->bytes().size() - reader.rest().size(); };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -8,9 +9,20 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/file.h"
 
 namespace planish {
+
+inline constexpr std::string_view kGgufMagic = "GGUF";
+inline constexpr uint32_t kGgufText = 8;
+inline constexpr uint32_t kGgufArray = 9;
+/// By the number of a value's type. The places of texts and arrays are not used.
+inline constexpr std::array kGgufNumbers{DType::u8,  DType::i8,  DType::u16, DType::i16, DType::u32,
+                                         DType::i32, DType::f32, DType::u8,  DType::u8,  DType::u8,
+                                         DType::u64, DType::i64, DType::f64};
+/// Unless a file states another.
+inline constexpr int64_t kGgufAlignment = 32;
 
 /// A value of the metadata. One that is no array counts as a list of one. Each reading throws if the kind is another.
 class GgufValue {

@@ -5,21 +5,21 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "ir/code_packing.h"
+#include "ir/overlap_code.h"
+#include "ir/vptq_matrix.h"
 
 namespace planish {
 namespace {
-
-struct PartType {
-  DType dtype;
-  std::vector<int64_t> shape;
-};
 
 std::vector<PartType> part_types(const std::vector<int64_t>& shape, const Encoding& encoding, DType plain_dtype) {
   element_count(shape);  // refuses sizes that would overflow below
   if (encoding.is_plain()) return {{plain_dtype, shape}};
   if (!encoding.is_packed()) return {{encoding.float_type(), shape}};
+  if (encoding.is_vptq()) return VptqMatrix::part_types(shape, encoding.vptq);
   const TensorView whole(nullptr, DType::f32, shape);
   std::vector<PartType> types{{DType::u32, {whole.rows(), ceil_div(whole.columns(), kCodesPerPack) * encoding.bits}}};
+  if (encoding.is_overlap())
+    types[0] = {DType::u8, {whole.rows(), OverlapCode::bytes_in_row(encoding.density, whole.columns())}};
   for (const ScaleLevel& level : encoding.levels())
     types.push_back({level.dtype, {whole.rows(), level.count(whole.columns())}});
   return types;
@@ -106,7 +106,8 @@ uint64_t EncodedTensor::bytes() const {
 Constant EncodedTensor::row_range(int64_t first, int64_t count) const {
   if (first < 0 || count < 0 || count > rows() - first)
     fail("a tensor of shape {} has no {} rows from row {} on", shape_text(shape_), count, first);
-  if (fill_) return picked_rows(consecutive_rows(first, count));
+  if (const Constant cut = encoding_.is_vptq() ? VptqMatrix(*this).row_range(first, count) : nullptr) return cut;
+  if (fill_ || encoding_.is_vptq()) return picked_rows(consecutive_rows(first, count));
   std::vector<Tensor> parts;
   parts.reserve(parts_.size());
   for (const Tensor& part : parts_)
@@ -119,6 +120,11 @@ Constant EncodedTensor::picked_rows(std::vector<int64_t> rows) const {
   for (const int64_t row : rows)
     if (row < 0 || row >= this->rows()) fail("a tensor of shape {} has no row {}", shape_text(shape_), row);
   const std::vector<int64_t> shape{std::ssize(rows), columns()};
+  if (encoding_.is_vptq()) {
+    const Tensor floats(DType::f32, shape);
+    for (int64_t place = 0; const int64_t row : rows) decode_row(row, &floats.values<float>()[place++ * columns()]);
+    return make_constant(floats);
+  }
   if (!encoding_.is_packed()) {
     const Tensor copy =
         codes().data() ? Tensor(codes().dtype(), shape) : Tensor(codes().dtype(), shape, nullptr, nullptr);
@@ -137,7 +143,8 @@ Constant EncodedTensor::picked_rows(std::vector<int64_t> rows) const {
 }
 
 Constant EncodedTensor::reshaped(const std::vector<int64_t>& shape) const {
-  if (element_count(shape) != size() || (encoding_.is_packed() && (shape.empty() || shape.back() != columns())))
+  if (element_count(shape) != size() || (encoding_.is_packed() && (shape.empty() || shape.back() != columns())) ||
+      (encoding_.is_vptq() && shape != shape_))
     fail("cannot reshape {} in {} to {}", shape_text(shape_), encoding_.text(), shape_text(shape));
   auto result = std::make_shared<EncodedTensor>(*this);
   result->shape_ = shape;
@@ -162,11 +169,19 @@ EncodedTensor EncodedTensor::stored() const {
 }
 
 void EncodedTensor::read_codes(int64_t row, uint8_t* codes) const {
+  PLANISH_CHECK(!encoding_.is_vptq());
+  if (encoding_.is_overlap()) {
+    std::vector<float> sums(columns());
+    OverlapCode::of(encoding_.density).decode(reinterpret_cast<const uint8_t*>(row_start(parts_[0], row)), 1, sums);
+    std::ranges::transform(sums, codes, [lowest = encoding_.numbers()[0]](float sum) { return sum - lowest; });
+    return;
+  }
   unpack_codes(reinterpret_cast<const uint32_t*>(row_start(parts_[0], row)), encoding_.bits,
                {codes, static_cast<size_t>(columns())});
 }
 
 void EncodedTensor::write_codes(int64_t row, const uint8_t* codes) const {
+  PLANISH_CHECK(!encoding_.is_overlap() && !encoding_.is_vptq());
   pack_codes({codes, static_cast<size_t>(columns())}, encoding_.bits,
              reinterpret_cast<uint32_t*>(row_start(parts_[0], row)));
 }
@@ -174,6 +189,7 @@ void EncodedTensor::write_codes(int64_t row, const uint8_t* codes) const {
 void EncodedTensor::decode_row(int64_t row, float* out) const {
   const int64_t width = columns();
   if (!encoding_.is_packed()) return read_as_floats(codes(), row * width, width, out);
+  if (encoding_.is_vptq()) return VptqMatrix(*this).decode_row(row, out);
   if (fill_) {
     const EncodedTensor one = blank({1, width}, encoding_);
     copy_rows({&row, 1}, one);

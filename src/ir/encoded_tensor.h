@@ -12,6 +12,11 @@ namespace planish {
 class EncodedTensor;
 using Constant = std::shared_ptr<const EncodedTensor>;
 
+struct PartType {
+  DType dtype;
+  std::vector<int64_t> shape;
+};
+
 /// A constant's contents in the one layout that files hold. Rows are all axes but the last.
 class EncodedTensor {
  public:
@@ -20,7 +25,8 @@ class EncodedTensor {
 
   /// Holds `tensor` as it is. f16 and bf16 count as encodings of f32.
   explicit EncodedTensor(const Tensor& tensor);
-  /// `parts` are the codes and then each of the encoding's levels. Throws unless they fit the shape and the encoding.
+  /// `parts` are the codes and then each of the encoding's levels, or a VptqMatrix's. Throws unless they fit the shape
+  /// and the encoding.
   EncodedTensor(std::vector<int64_t> shape, Encoding encoding, std::vector<Tensor> parts);
   /// Parts of the right sizes, to be filled in.
   static EncodedTensor blank(const std::vector<int64_t>& shape, const Encoding& encoding);
@@ -45,6 +51,7 @@ class EncodedTensor {
   const Tensor& scales(size_t level) const { return parts_[1 + level]; }
   uint64_t bytes() const;
 
+  // These two give floats where they would cut through VPTQ's vectors.
   /// A matrix of some of the rows, in the same encoding. It shares the memory.
   Constant row_range(int64_t first, int64_t count) const;
   /// A matrix of the listed rows, in the same encoding.
@@ -54,7 +61,8 @@ class EncodedTensor {
   /// The same, with parts that can be read even if it was deferred.
   EncodedTensor stored() const;
 
-  /// A row of packed codes as they are stored, one in each byte. Not for a deferred tensor.
+  /// A row of packed codes as they are stored, one in each byte. Not for VPTQ or a deferred tensor. The sums of an
+  /// OverlapCode are read as integer codes, and cannot be written.
   void read_codes(int64_t row, uint8_t* codes) const;
   void write_codes(int64_t row, const uint8_t* codes) const;
   void decode_row(int64_t row, float* out) const;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/narrow_dtypes.h"
+#include "ir/overlap_code.h"
 
 namespace planish {
 namespace {
@@ -25,10 +26,17 @@ Encoding Encoding::floats(DType dtype) {
   return {dtype == DType::f16 ? Codes::f16 : dtype == DType::bf16 ? Codes::bf16 : Codes::plain};
 }
 
+Encoding Encoding::codebook_weights(int density) {
+  return {.codes = Codes::overlap, .bits = OverlapCode::kBits, .scales = {{DType::bf16, 0}}, .density = density};
+}
+
 Encoding Encoding::parse(std::string_view text) {
   constexpr size_t kMaxLevels = 8;
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16})
     if (text == floats(dtype).text()) return floats(dtype);
+  for (int density = OverlapCode::kSparsest; density <= OverlapCode::kDensest; ++density)
+    if (text == codebook_weights(density).text()) return codebook_weights(density);
+  if (const std::optional<VptqForm> form = VptqForm::parse(text)) return of_vptq(*form);
 
   Encoding encoding = packed_codes_named(text.substr(0, text.find_first_of("/-+")));
   bool valid = encoding.is_packed();
@@ -66,16 +74,19 @@ std::span<const float> Encoding::numbers() const {
   }();
   if (codes == Codes::iq4) return kIq4;
   if (codes == Codes::fp8) return fp8;
-  return std::span(kIntegers).subspan(is_integer() ? 128 - (1 << (bits - 1)) : 128, size_t{1} << bits);
+  return std::span(kIntegers).subspan(codes == Codes::natural ? 128 : 128 - (1 << (bits - 1)), size_t{1} << bits);
 }
 
 std::string Encoding::code_name() const {
   if (!is_packed()) return std::string(name_of(float_type()));
+  if (is_overlap()) return fmt::format("vq{}", density / 2.0);
+  if (is_vptq()) return fmt::format("vptq{:.3g}", static_cast<double>(vptq.field_bits()) / vptq.length);
   const char* kind = is_integer() ? "int" : codes == Codes::natural ? "uint" : codes == Codes::iq4 ? "iq" : "fp";
   return fmt::format("{}{}", kind, bits);
 }
 
 std::string Encoding::text() const {
+  if (is_vptq()) return vptq.text();
   std::string text = is_plain() ? "plain" : code_name();
   for (const auto& [role, list] : {std::pair{'/', &scales}, {'-', &zero_points}, {'+', &offsets}})
     for (const ScaleLevel& level : *list) text += fmt::format("{}{}:{}", role, name_of(level.dtype), level.group);

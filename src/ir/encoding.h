@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/dtype.h"
+#include "ir/vptq_form.h"
 
 namespace planish {
 
@@ -30,6 +30,8 @@ struct Encoding {
     natural,  ///< from 0 to 2^bits - 1
     iq4,      ///< GGUF's table of 16 integers, which lie closer together near zero
     fp8,      ///< E4M3 without infinities
+    overlap,  ///< integers that are sums of entries of codebooks; see OverlapCode
+    vptq,     ///< elements of centroids that the tensor holds; see VptqForm
   };
 
   Codes codes = Codes::plain;
@@ -37,7 +39,11 @@ struct Encoding {
   std::vector<ScaleLevel> scales;
   std::vector<ScaleLevel> zero_points;
   std::vector<ScaleLevel> offsets;
+  /// Of an OverlapCode: its nibbles for each 8 numbers.
+  int density = 0;
+  VptqForm vptq;
 
+  static constexpr int kNarrowestWeights = 2;
   static constexpr int64_t kWeightGroup = 32;
   static constexpr int64_t kActivationGroup = 256;
 
@@ -46,6 +52,9 @@ struct Encoding {
   static Encoding integer_weights(int bits) {
     return {Codes::integer, bits, {{DType::i8, kWeightGroup}, {DType::bf16, 0}}};
   }
+  /// `density` / 2 bits a weight, under one scale for the row. It suits rows that look Gaussian.
+  static Encoding codebook_weights(int density);
+  static Encoding of_vptq(const VptqForm& form) { return {.codes = Codes::vptq, .vptq = form}; }
   /// int8 with one scale for as many weights as share one of the activations, so that nothing interrupts the dots.
   static Encoding byte_weights() { return int8_activations(); }
   /// An f16 scale for each 32 weights, as ONNX Runtime's MatMulNBits takes them.
@@ -61,18 +70,22 @@ struct Encoding {
 
   bool is_plain() const { return codes == Codes::plain; }
   bool is_integer() const { return codes == Codes::integer; }
+  bool is_overlap() const { return codes == Codes::overlap; }
+  bool is_vptq() const { return codes == Codes::vptq; }
   /// Whether the codes lie in packs of bits, under levels, rather than in a tensor of ordinary numbers.
   bool is_packed() const { return codes >= Codes::integer; }
   bool is_scaled_integers() const { return is_integer() && !scales.empty() && zero_points.empty() && offsets.empty(); }
+  /// Whether it is integer_weights() or codebook_weights(), which are made for int8_activations().
+  bool is_own() const { return is_overlap() || (bits >= kNarrowestWeights && *this == integer_weights(bits)); }
   /// The scales, the zero points and the offsets, in the order in which they are stored.
   std::vector<ScaleLevel> levels() const;
-  /// What each of the 2^bits stored codes stands for.
+  /// What each of the 2^bits stored codes stands for. Not for VPTQ.
   std::span<const float> numbers() const;
   /// The inverse of floats().
   DType float_type() const {
     return codes == Codes::f16 ? DType::f16 : codes == Codes::bf16 ? DType::bf16 : DType::f32;
   }
-  /// "f32", "bf16", "int4", "uint4", "iq4", "fp8"
+  /// "f32", "bf16", "int4", "uint4", "iq4", "fp8", "vq2.5", "vptq3"
   std::string code_name() const;
   /// "int4/i8:32/bf16:0". A level of zero points follows "-", and one of offsets "+".
   std::string text() const;

@@ -22,6 +22,11 @@ struct DecoderSpec {
   void (*find_text_weights)(Checkpoint&) = nullptr;
 };
 
+/// A module's whole name in transformers.
+inline std::string checkpoint_name(const DecoderSpec& spec, const std::string& module) {
+  return (module == spec.head ? "" : spec.position_embedding.empty() ? "model." : "transformer.") + module;
+}
+
 /// An embedding and a head, which may be one table.
 using Tables = std::pair<Term, Term>;
 Tables tables_of(Modules& modules, const DecoderSpec& spec);

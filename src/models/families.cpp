@@ -61,6 +61,8 @@ void require_task(const Config& config, const std::string& asked, std::string_vi
     fail<UsageError>("planish runs a {} model for {} only. Leave out --task.", config.text("model_type"), only);
 }
 
+bool is_decoder_family(const std::string& model_type) { return describers().contains(model_type); }
+
 DecoderSpec describe_decoder(const Config& config) {
   const auto& families = describers();
   const auto family = families.find(config.text("model_type"));

@@ -27,6 +27,7 @@ bool is_native(const Config& config, const std::string& task);
 /// planish lacks.
 Blueprint describe_model(const Config& config, const std::string& task);
 
+bool is_decoder_family(const std::string& model_type);
 /// For the families that are decoders alone.
 DecoderSpec describe_decoder(const Config& config);
 

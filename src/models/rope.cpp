@@ -13,7 +13,9 @@ constexpr double kTurn = 2 * std::numbers::pi;
 
 // Every scaling slows each frequency by some share of `factor`: 0 keeps it, and 1 divides it by all of that.
 template <class Share>
-void slow_down(RopeSpec& rope, double factor, Share share_of) {
+void slow_down(RopeSpec& rope, RopeOrigin::Scaling scaling, double factor, Share share_of) {
+  rope.origin.scaling = scaling;
+  rope.origin.factor = factor;
   for (size_t index = 0; index < rope.frequencies.size(); ++index) {
     const double share = std::clamp<double>(share_of(index), 0, 1);
     rope.frequencies[index] = static_cast<float>(rope.frequencies[index] * (1 - share + share / factor));
@@ -24,7 +26,7 @@ void apply_llama3(RopeSpec& rope, const Config& settings, double trained_context
   const double low = settings.positive("low_freq_factor");
   const double high = settings.positive("high_freq_factor");
   if (high < low) settings.refuse("high_freq_factor", "it must not be below low_freq_factor");
-  slow_down(rope, settings.positive("factor"), [&](size_t index) {
+  slow_down(rope, RopeOrigin::Scaling::by_frequency, settings.positive("factor"), [&](size_t index) {
     const double turns = trained_context * rope.frequencies[index] / kTurn;
     return turns <= low ? 1 : (high - turns) / (high - low);
   });
@@ -41,7 +43,7 @@ void apply_yarn(RopeSpec& rope, const Config& settings, double theta, double tra
   const double slow = pair_that_turns(settings.positive("beta_slow", 1));
   const double first = std::max(whole ? std::floor(fast) : fast, 0.0);
   const double last = std::min(whole ? std::ceil(slow) : slow, 2 * pairs - 1);
-  slow_down(rope, factor, [&](size_t index) {
+  slow_down(rope, RopeOrigin::Scaling::yarn, factor, [&](size_t index) {
     return (static_cast<double>(index) - first) / (first == last ? 0.001 : last - first);
   });
 
@@ -50,6 +52,9 @@ void apply_yarn(RopeSpec& rope, const Config& settings, double theta, double tra
                            ? sharpening(settings.positive("mscale")) / sharpening(settings.positive("mscale_all_dim"))
                            : sharpening(1);
   rope.scale = static_cast<float>(settings.positive("attention_factor", usual));
+  if (!whole || fast != pair_that_turns(32) || slow != pair_that_turns(1) ||
+      rope.scale != static_cast<float>(sharpening(1)))
+    rope.origin.scaling = RopeOrigin::Scaling::tuned_yarn;
 }
 
 void apply_longrope(RopeSpec& rope, const Config& settings, double trained_context, double context) {
@@ -61,6 +66,7 @@ void apply_longrope(RopeSpec& rope, const Config& settings, double trained_conte
     for (size_t index = 0; index < factors.size(); ++index) frequencies[index] /= static_cast<float>(factors[index]);
     return frequencies;
   };
+  rope.origin.scaling = RopeOrigin::Scaling::by_frequency;
   rope.long_frequencies = slowed("long_factor");
   rope.frequencies = slowed("short_factor");
   rope.short_length = static_cast<int64_t>(trained_context);
@@ -104,12 +110,15 @@ RopeSpec rope_from(const Config& config, const Config& settings, const RopeRules
 
   const std::string original = "original_max_position_embeddings";
   const auto trained_context = static_cast<double>(config.size(original, settings.size(original, context)));
+  rope.origin = {.theta = theta,
+                 .unscaled_frequencies = rope.frequencies,
+                 .trained_context = static_cast<int64_t>(trained_context)};
   const std::string type_key = settings.has("rope_type") ? "rope_type" : "type";
   const std::string type = settings.text(type_key, "default");
   if (type == "longrope" || (rules.is_phi && (type == "su" || type == "yarn")))
     apply_longrope(rope, settings, trained_context, static_cast<double>(context));
   else if (type == "linear")
-    slow_down(rope, settings.positive("factor"), [](size_t) { return 1; });
+    slow_down(rope, RopeOrigin::Scaling::linear, settings.positive("factor"), [](size_t) { return 1; });
   else if (type == "llama3")
     apply_llama3(rope, settings, trained_context);
   else if (type == "yarn")

@@ -7,12 +7,24 @@
 
 namespace planish {
 
+/// What a RopeSpec was worked out from, for formats that store that instead.
+struct RopeOrigin {
+  enum class Scaling : uint8_t { none, linear, yarn, tuned_yarn, by_frequency };
+
+  double theta = 0;
+  std::vector<float> unscaled_frequencies;
+  Scaling scaling = Scaling::none;
+  double factor = 1;
+  int64_t trained_context = 0;
+};
+
 struct RopeSpec {
   std::vector<float> frequencies;
   float scale = 1;
   /// If there are any, these serve a sequence of more than `short_length` tokens.
   std::vector<float> long_frequencies;
   int64_t short_length = 0;
+  RopeOrigin origin;
 };
 
 struct RopeRules {

@@ -66,21 +66,22 @@ bool factorize(float* matrix, int64_t size, ThreadPool& threads) {
 
 Feedback Feedback::none(int64_t width, std::span<const float> powers) {
   Feedback feedback;
-  const float usual = typical(powers);
+  feedback.unit = typical(powers);
   for (int64_t column = 0; column < round_up(width, kGroup); ++column) {
     feedback.order.push_back(column);
-    feedback.costs.push_back(column < std::ssize(powers) ? powers[column] / usual : 1);
+    feedback.costs.push_back(column < std::ssize(powers) ? powers[column] / feedback.unit : 1);
   }
   return feedback;
 }
 
-std::optional<Feedback> Feedback::from_hessian(const Tensor& hessian, ThreadPool& threads) {
+std::optional<Feedback> Feedback::from_hessian(const Tensor& hessian, ThreadPool& threads, Order order) {
   const int64_t width = hessian.shape()[0];
   const int64_t size = round_up(width, kGroup);
   std::vector<float> powers = diagonal_of(hessian);
   const float usual = typical(powers);
   powers.resize(size);
-  Feedback feedback{activation_order(powers), std::vector<float>(size), Tensor(DType::f32, {size, size})};
+  Feedback feedback{activation_order(powers), std::vector<float>(size), Tensor(DType::f32, {size, size}), usual};
+  if (order == Order::as_stored) std::ranges::sort(feedback.order);
 
   // Reversing both axes turns the lower factor that Cholesky gives into the upper one that the sweep needs.
   float* matrix = feedback.gains.values<float>().data();
@@ -102,6 +103,37 @@ std::optional<Feedback> Feedback::from_hessian(const Tensor& hessian, ThreadPool
     for (int64_t k = 0; k < step; ++k) row[k] /= row[step];
   });
   return feedback;
+}
+
+// Each substitution leaves its solution negated, so that the products only ever add.
+void Feedback::solve(std::span<Lanes> vectors) const {
+  const cpu::Isa& isa = cpu::chosen_isa();
+  const int64_t size = std::ssize(order);
+  const float* matrix = gains.values<float>().data();
+  const auto add = [&](int64_t to, float factor, int64_t from) {
+    const Lanes addend = vectors[from];
+    for (int64_t lane = 0; lane < kPanelWidth; ++lane) vectors[to][lane] += factor * addend[lane];
+  };
+  const auto scale = [&](int64_t step, float factor) {
+    for (float& value : vectors[step]) value *= factor;
+  };
+  for (int64_t first = size - kGroup; first >= 0; first -= kGroup) {
+    for (int64_t step = first + kGroup - 1; step >= first; --step) {
+      scale(step, -1);
+      for (int64_t earlier = first; earlier < step; ++earlier) add(earlier, matrix[step * size + earlier], step);
+    }
+    isa.multiply_panel(
+        {matrix + first * size, 1, &vectors[first], first, kGroup, {vectors[0].data(), kPanelWidth}, true, size});
+  }
+  for (int64_t step = 0; step < size; ++step) scale(step, 1 / (costs[step] * unit));
+  for (int64_t first = 0; first < size; first += kGroup) {
+    isa.multiply_panel(
+        {matrix + first * size, size, vectors.data(), kGroup, first, {vectors[first].data(), kPanelWidth}, true});
+    for (int64_t step = first; step < first + kGroup; ++step) {
+      for (int64_t earlier = first; earlier < step; ++earlier) add(step, matrix[step * size + earlier], earlier);
+      scale(step, -1);
+    }
+  }
 }
 
 }  // namespace planish

@@ -5,6 +5,9 @@
 
 namespace planish {
 
+/// Of the name of a constant that holds the factors.
+inline constexpr const char* kInputScaleEnding = ":input_scale";
+
 /// A change of basis that leaves a product as it is and makes both its sides easier to round: activations are
 /// multiplied by a factor for each channel and then rotated, and weights are divided and then rotated alike.
 /// The factors move the size of a few huge channels into the weights, and the rotation evens out what remains.
@@ -20,6 +23,7 @@ class InputTransform {
   int64_t rotation_block() const { return block_; }
 
   void apply_to_weight_row(float* row) const;
+  void apply_to_input_row(float* row) const;
   /// Turns the Hessian of the inputs into that of the transformed inputs.
   void apply_to_hessian(const Tensor& hessian, ThreadPool& threads) const;
 
@@ -31,9 +35,5 @@ class InputTransform {
   std::vector<float> forward_;
   std::vector<float> inverse_;
 };
-
-/// Factors for the weights that read one input, whose columns have the mean squares `powers`. A Conv has a column for
-/// each of `taps` in each channel, and others have 0 taps.
-std::vector<float> balancing_factors(std::span<const Constant> weights, std::span<const float> powers, int64_t taps);
 
 }  // namespace planish

@@ -2,12 +2,7 @@
 
 #include <cmath>
 
-// The lane loops are left to the compiler's vectorizer.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define PLANISH_ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
-#else
-#define PLANISH_ALSO_FOR_AVX2
-#endif
+#include "quant/lane_loops.h"
 
 namespace planish {
 namespace {
@@ -19,7 +14,7 @@ using GroupLanes = std::array<Lanes, kGroup>;
 constexpr float kLargestScale = 127;
 
 // Rounds a group with the given step sizes, and returns the error of each row.
-PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& step_sizes, float levels,
+PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& step_sizes, float lowest, float highest,
                                       GroupLanes& all_codes) {
   GroupLanes targets;
   std::copy_n(problem.targets, kGroup, targets.begin());
@@ -34,7 +29,7 @@ PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& 
     Lanes errors;
 #pragma GCC unroll 1
     for (int lane = 0; lane < kPanelWidth; ++lane) {
-      codes[lane] = nearest_code(targets[step][lane] * inverses[lane], -levels, levels - 1);
+      codes[lane] = nearest_code(targets[step][lane] * inverses[lane], lowest, highest);
       const float miss = targets[step][lane] - codes[lane] * sizes[lane];
       losses[lane] += cost * miss * miss;
       errors[lane] = weights[lane] - codes[lane] * sizes[lane];
@@ -54,6 +49,7 @@ PLANISH_ALSO_FOR_AVX2 Lanes run_steps(const GroupProblem& problem, const Lanes& 
 
 IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, const Encoding& encoding)
     : bits_(encoding.bits),
+      span_(encoding.scales[0].group),
       has_row_scales_(encoding.scales.size() > 1),
       result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, encoding))) {
   // From clipping the largest weight by two steps to leaving room that the feedback may need. A negative scale
@@ -68,7 +64,30 @@ IntegerRounder::IntegerRounder(const std::vector<int64_t>& shape, const Encoding
   }
 }
 
+void IntegerRounder::fix_shared_scales(int64_t row, std::span<const float> weights) const {
+  const auto levels = static_cast<float>(1 << (bits_ - 1));
+  const Tensor& scales = result_->scales(0);
+  for (int64_t index = 0; index < scales.shape()[1]; ++index) {
+    const std::span<const float> some =
+        weights.subspan(index * span_, std::min(span_, std::ssize(weights) - index * span_));
+    const float peak = std::abs(std::ranges::max(some, {}, [](float weight) { return std::abs(weight); }));
+    float least = INFINITY;
+    for (const float trial : {0.8F, 0.85F, 0.9F, 0.95F, 1.0F, 1.05F, 1.1F}) {
+      const Half stored(std::clamp(trial * peak / levels, 0x1p-24F, 65504.0F));
+      const auto scale = static_cast<float>(stored);
+      float loss = 0;
+      for (const float weight : some) {
+        const float miss = weight - scale * nearest_code(weight / scale, -levels, levels - 1);
+        loss += miss * miss;
+      }
+      if (!(loss >= least))
+        std::tie(least, scales.values<Half>()[row * scales.shape()[1] + index]) = std::pair{loss, stored};
+    }
+  }
+}
+
 void IntegerRounder::start_row(int64_t row, std::span<const float> weights) {
+  if (span_ > kGroup) fix_shared_scales(row, weights);
   if (!has_row_scales_) return;
   constexpr float kHeadroom = 1.25F;
   constexpr float kSmallestScale = 1e-30F;  // has a finite reciprocal
@@ -87,6 +106,13 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     convert_elements(&result_->scales(1).values<BFloat16>()[problem.first_row], DType::bf16, row_scales.data(),
                      DType::f32, rows);
 
+  // Some of llama.cpp's kernels negate a byte, which -128 does not survive.
+  const float lowest = bits_ == 8 && !has_row_scales_ ? 1 - levels : -levels;
+  const Tensor& scales = result_->scales(0);
+  const auto scale_index = [&](int64_t lane) {
+    return (problem.first_row + lane) * scales.shape()[1] + problem.columns[0] / span_;
+  };
+
   Lanes peaks{};
   for (int step = 0; step < kGroup; ++step)
     for (int lane = 0; lane < kPanelWidth; ++lane)
@@ -99,24 +125,26 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
   Lanes best_losses;
   best_scales.fill(1);
   best_losses.fill(INFINITY);
-  for (const float trial : trials_) {
-    Lanes scales;
+  for (int64_t lane = 0; span_ > kGroup && lane < rows; ++lane)
+    best_scales[lane] = static_cast<float>(scales.values<Half>()[scale_index(lane)]);
+  for (const float trial : std::span(trials_).first(span_ > kGroup ? 0 : trials_.size())) {
+    Lanes tried;
     for (int lane = 0; lane < kPanelWidth; ++lane) {
       const float wanted = -trial * peaks[lane] / (levels * row_scales[lane]);
-      scales[lane] =
+      tried[lane] =
           std::copysign(has_row_scales_ ? nearest_code(std::abs(wanted), 1, kLargestScale)
                                         : nearest_float(std::clamp(std::abs(wanted), 0x1p-24F, 65504.0F), 10, 0x1p-14F),
                         wanted);
-      sizes[lane] = scales[lane] * row_scales[lane];
+      sizes[lane] = tried[lane] * row_scales[lane];
     }
-    const Lanes losses = run_steps(problem, sizes, levels, codes);
+    const Lanes losses = run_steps(problem, sizes, lowest, levels - 1, codes);
     for (int lane = 0; lane < kPanelWidth; ++lane) {
-      best_scales[lane] = losses[lane] < best_losses[lane] ? scales[lane] : best_scales[lane];
+      best_scales[lane] = losses[lane] < best_losses[lane] ? tried[lane] : best_scales[lane];
       best_losses[lane] = std::min(best_losses[lane], losses[lane]);
     }
   }
   for (int lane = 0; lane < kPanelWidth; ++lane) sizes[lane] = best_scales[lane] * row_scales[lane];
-  run_steps(problem, sizes, levels, codes);
+  run_steps(problem, sizes, lowest, levels - 1, codes);
 
   std::array<std::array<uint32_t, kPanelWidth>, cpu::kStepsPerGroup> quads{};
   for (int step = 0; step < kGroup; ++step) {
@@ -127,15 +155,14 @@ void IntegerRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
                                 << place % 4 * 8;
     }
   }
-  const int64_t groups = result_->scales(0).shape()[1];
-  const Tensor& scales = result_->scales(0);
+  const int64_t groups = ceil_div(result_->columns(), kGroup);
   uint32_t* words = result_->codes().values<uint32_t>().data();
   for (int64_t lane = 0; lane < rows; ++lane) {
     const int64_t index = (problem.first_row + lane) * groups + problem.columns[0] / kGroup;
     if (has_row_scales_)
-      scales.values<int8_t>()[index] = static_cast<int8_t>(best_scales[lane]);
+      scales.values<int8_t>()[scale_index(lane)] = static_cast<int8_t>(best_scales[lane]);
     else
-      scales.values<Half>()[index] = Half(best_scales[lane]);
+      scales.values<Half>()[scale_index(lane)] = Half(best_scales[lane]);
     for (int quad = 0; quad < cpu::kStepsPerGroup; ++quad)
       add_code_quad(words + index * bits_, bits_, quad, quads[quad][lane]);
   }

@@ -9,8 +9,6 @@
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
-#include "quant/allocation.h"
-#include "quant/sensitivity.h"
 #include "quant/statistics.h"
 
 namespace planish {
@@ -39,32 +37,49 @@ void narrow_vectors(Graph& graph) {
   }
 }
 
-}  // namespace
-
-Quantizer::Quantizer(const Graph& model, Recipe recipe) : model_(model.clone()), recipe_(std::move(recipe)) {
-  // A model that was quantized before keeps its transforms, and has its activations encoded afresh.
-  rewrite_nodes(model_, [&](const Node& node) {
-    if (node.op.as<Rotate>()) recipe_.smooth = recipe_.rotate = false;
+// A model that was quantized before keeps its transforms, and has its activations encoded afresh.
+Graph without_rounded_activations(const Graph& model, Recipe& recipe) {
+  Graph graph = model.clone();
+  rewrite_nodes(graph, [&](const Node& node) {
+    if (node.op.as<Rotate>()) std::tie(recipe.scaling, recipe.rotate) = std::pair{Recipe::Scaling::none, false};
     return node.op.as<Encode>() ? Values{node.inputs[0]} : Values{};
   });
-  keep_state_in(DType::f32, model_);
-  flatten_filters(model_);
-  blocks_ = find_blocks(model_);
-  sites_ = find_sites(model_, blocks_, recipe_.exclude);
-  for (const Site& site : sites_) weights_.insert(weights_.end(), site.weights.begin(), site.weights.end());
+  keep_state_in(DType::f32, graph);
+  return graph;
+}
+
+void warn_of_trouble(std::span<const Replacement> replacements) {
+  using enum Replacement::Trouble;
+  for (const auto& [trouble, text] :
+       {std::pair{no_samples, "saw no samples, as happens to experts that are seldom chosen"},
+        {bad_hessian, "had no usable statistics"}})
+    if (const auto count = std::ranges::count(replacements, trouble, &Replacement::trouble))
+      warn(fmt::format("{} of {} weights, such as {}, {}, and were rounded plainly", count, replacements.size(),
+                       std::ranges::find(replacements, trouble, &Replacement::trouble)->weight->name, text));
+}
+
+}  // namespace
+
+Quantizer::Quantizer(const Graph& model, Recipe recipe)
+    : recipe_(std::move(recipe)),
+      model_(without_rounded_activations(model, recipe_), recipe_),
+      menu_(model_.sites, recipe_) {
+  for (const Site& site : model_.sites) weights_.insert(weights_.end(), site.weights.begin(), site.weights.end());
 
   Recipe inner = recipe_;
   inner.weights = recipe_.weights.value_or(Encoding::integer_weights(8));
-  inner.fixes_ranges = inner.smooth = false;
+  inner.fixes_ranges = false;
+  inner.tuning.reset();
+  inner.scaling = Recipe::Scaling::none;
   inner.assumes_patches = recipe_.assumes_patches || recipe_.rounding == Recipe::Rounding::gptq;
   inner.rounding = Recipe::Rounding::nearest;
-  for (const Node& node : model_.nodes())
+  for (const Node& node : model_.graph.nodes())
     for (const Subgraph& body : bodies_of(node.op)) bodies_[body] = std::make_unique<Quantizer>(*body, inner);
 }
 
 bool Quantizer::has_weight(const std::string& pattern) const {
   const auto fits = [&](const Value* constant) { return constant->type.rank() > 1 && name_holds(*constant, pattern); };
-  return std::ranges::any_of(model_.constants(), fits) ||
+  return std::ranges::any_of(model_.graph.constants(), fits) ||
          std::ranges::any_of(bodies_, [&](const auto& body) { return body.second->has_weight(pattern); });
 }
 
@@ -75,21 +90,17 @@ void Quantizer::check_exclusions() const {
                        pattern);
 }
 
-Encoding Quantizer::smallest_encoding() const {
-  return recipe_.weights.value_or(Encoding::integer_weights(kWeightBits[0]));
-}
-
-Encoding Quantizer::stored_encoding(const Value& weight, const Encoding& chosen) const {
-  const bool is_table = std::ranges::any_of(weight.users, [](const Node* user) { return user->op.as<Gather>(); });
-  return recipe_.prefers_bytes && chosen == Encoding::integer_weights(8) && !is_table ? Encoding::byte_weights()
-                                                                                      : chosen;
-}
-
-uint64_t Quantizer::sketch_weight_bytes() const {
-  uint64_t bytes = 0;
-  for (const Value* weight : weights_)
-    bytes += EncodedTensor::stored_bytes(weight->constant->shape(), stored_encoding(*weight, smallest_encoding()));
-  return bytes;
+void Quantizer::check_values(ThreadPool& threads) const {
+  const bool to_half = recipe_.weights == Encoding::floats(DType::f16);
+  for (const Value* value : model_.graph.constants()) {
+    if (!belongs_to_layers(*value)) continue;
+    const float largest = largest_magnitude(*value->constant, threads);
+    if (std::isinf(largest)) fail("the tensor {} holds NaN or infinity. Fetch or export the model again.", value->name);
+    if (to_half && largest > kLargestHalf && std::ranges::count(weights_, value))
+      fail("the tensor {} holds {}, which is too large for f16. Use --weights bf16.", value->name, largest);
+    check_interrupt();
+  }
+  for (const auto& body : bodies_) body.second->check_values(threads);
 }
 
 int64_t Quantizer::weight_count() const {
@@ -107,7 +118,7 @@ int64_t Quantizer::widest_input() const {
 
 std::vector<Constant> Quantizer::filters_with_assumed_patches() const {
   std::vector<Constant> filters;
-  for (const Site& site : sites_)
+  for (const Site& site : model_.sites)
     if (site.assumes_patches(recipe_)) filters.push_back(site.weights[0]->constant);
   for (const auto& body : bodies_)
     std::ranges::copy(body.second->filters_with_assumed_patches(), std::back_inserter(filters));
@@ -116,7 +127,7 @@ std::vector<Constant> Quantizer::filters_with_assumed_patches() const {
 
 Graph Quantizer::assemble(std::span<const Replacement> replacements,
                           const std::function<Graph(const Quantizer&)>& convert) const {
-  Graph graph = model_.clone();
+  Graph graph = model_.graph.clone();
   for (Node& node : graph.nodes()) {
     Attributes attributes = node.op.attributes();
     for (auto& entry : attributes)
@@ -125,96 +136,100 @@ Graph Quantizer::assemble(std::span<const Replacement> replacements,
     node.op = node.op.with(attributes);
   }
   substitute(graph, replacements, recipe_);
-  if (recipe_.rounds_to_codes() && !recipe_.is_for_onnx) narrow_vectors(graph);
+  if (recipe_.slots) fold_input_scales(graph);
+  if (recipe_.rounds_to_codes() && !recipe_.is_for_onnx && !recipe_.slots) narrow_vectors(graph);
   if (!recipe_.activations.is_plain() && !recipe_.is_for_onnx) keep_state_in(DType::f16, graph);
   graph.remove_unused();
   return graph;
 }
 
-Graph Quantizer::sketch() const {
+Graph Quantizer::sketch(const Mix& mix) const {
   std::vector<Replacement> replacements;
-  for (const Site& site : sites_) {
-    const std::vector<float> factors(recipe_.smooth ? site.channels() : 0, 1);
+  for (const Site& site : model_.sites) {
+    const std::vector<float> factors(site.may_scale(recipe_) && !recipe_.slots ? site.channels() : 0, 1);
     const auto transform = recipe_.rounds_to_codes() ? site.transform(factors, recipe_) : nullptr;
     for (const Value* weight : site.weights)
-      replacements.push_back({weight->constant,
-                              std::make_shared<EncodedTensor>(EncodedTensor::without_data(
-                                  weight->constant->shape(), stored_encoding(*weight, smallest_encoding()))),
-                              transform});
+      replacements.push_back(
+          {weight,
+           std::make_shared<EncodedTensor>(EncodedTensor::without_data(weight->constant->shape(), mix.at(weight))),
+           transform});
   }
-  Graph graph = assemble(replacements, &Quantizer::sketch);
+  Graph graph = assemble(replacements, [](const Quantizer& body) { return body.sketch(body.menu_.smallest()); });
   if (recipe_.fixes_ranges) fix_ranges(graph, recipe_, {}, nullptr);
   return graph;
 }
 
-std::map<const Value*, int> Quantizer::choose_bits(Calibration& calibration, uint64_t spare_bytes,
-                                                   Compute compute) const {
-  std::map<const Value*, int> bits;
-  for (const Value* weight : weights_) bits[weight] = smallest_encoding().bits;
-  if (recipe_.weights || spare_bytes == 0) return bits;
-
-  Sensitivities sensitivities =
-      calibration.probe.empty() ? assumed_sensitivities(blocks_, sites_)
-                                : measure_sensitivities(model_, blocks_, sites_, std::move(calibration.trial_samples),
-                                                        calibration.probe, recipe_, compute);
-  std::vector<std::vector<Choice>> items;
-  for (const Value* weight : weights_) {
-    std::vector<Choice>& choices = items.emplace_back();
-    for (const int width : kWeightBits)  // each further bit halves the error, and so quarters the loss
-      choices.push_back({EncodedTensor::stored_bytes(weight->constant->shape(), Encoding::integer_weights(width)),
-                         sensitivities[weight] * std::pow(4.0, kProbeBits - width)});
+Sensitivities Quantizer::sensitivities(const Calibration& calibration, Compute compute,
+                                       const WorkFolder* folder) const {
+  constexpr const char* kStep = "sensitivities";
+  if (calibration.probe.empty()) return assumed_sensitivities(model_);
+  Sensitivities found;
+  if (const auto stored = folder ? folder->load(kStep) : std::nullopt) {
+    for (const double* next = stored->front().values<double>().data(); const Value* weight : weights_)
+      found[weight] = *next++;
+    return found;
   }
-  const std::vector<size_t> picks = allocate_budget(items, sketch_weight_bytes() + spare_bytes);
-  for (size_t index = 0; index < picks.size(); ++index) bits[weights_[index]] = kWeightBits[picks[index]];
-  return bits;
+  found = measure_sensitivities(model_, calibration.trial_samples, calibration.probe, recipe_, compute);
+  const Tensor in_order(DType::f64, {std::ssize(weights_)});
+  std::ranges::transform(weights_, in_order.values<double>().begin(),
+                         [&](const Value* weight) { return found.at(weight); });
+  if (folder) folder->save(kStep, {&in_order, 1});
+  return found;
 }
 
-Graph Quantizer::run(Calibration calibration, uint64_t spare_bytes, Compute compute,
-                     std::map<std::string, double>* errors) const {
-  const bool to_half = smallest_encoding().codes == Encoding::Codes::f16;
-  for (const Value* value : model_.constants()) {
-    if (!belongs_to_layers(*value)) continue;
-    const float largest = largest_magnitude(*value->constant, compute.threads);
-    if (std::isinf(largest)) fail("the tensor {} holds NaN or infinity. Fetch or export the model again.", value->name);
-    if (to_half && largest > kLargestHalf && std::ranges::count(weights_, value))
-      fail("the tensor {} holds {}, which is too large for f16. Use --weights bf16.", value->name, largest);
-    check_interrupt();
-  }
-
-  const auto run_body = [&](const Quantizer& body) { return body.run({}, 0, compute, errors); };
+std::vector<Replacement> Quantizer::converted_weights() const {
   std::vector<Replacement> replacements;
-  if (!recipe_.rounds_to_codes()) {
-    const DType dtype = smallest_encoding().float_type();
-    Progress progress("Converting", weight_count());
-    for (const Value* weight : weights_) {
-      const EncodedTensor& source = *weight->constant;
-      replacements.push_back(
-          {weight->constant,
-           make_constant(converted(source.encoding().is_packed() ? source.decoded() : source.codes(), dtype))});
-      source.release();
-      progress.advance(source.size());
-    }
-    return assemble(replacements, run_body);
+  Progress progress("Converting", weight_count());
+  for (const Value* weight : weights_) {
+    const EncodedTensor& source = *weight->constant;
+    replacements.push_back(
+        {weight, make_constant(converted(source.encoding().is_packed() ? source.decoded() : source.codes(),
+                                         recipe_.weights->float_type()))});
+    source.release();
+    progress.advance(source.size());
   }
+  return replacements;
+}
 
-  const std::map<const Value*, int> bits = choose_bits(calibration, spare_bytes, compute);
-  const char* label = calibration.samples.empty() ? "Rounding" : "Calibrating and rounding";
-  std::vector<const Value*> plain;
-  walk_sites(model_, blocks_, sites_, calibration.samples, recipe_, compute, label,
-             [&](const Site& site, const SiteRounding& rounding) {
-               for (const Value* weight : site.weights) {
-                 if (rounding.fell_back()) plain.push_back(weight);
-                 const Encoding chosen = recipe_.weights.value_or(Encoding::integer_weights(bits.at(weight)));
-                 replacements.push_back(rounding.round(*weight, stored_encoding(*weight, chosen)));
-                 if (errors) (*errors)[weight->name] = replacements.back().error;
-               }
-             });
-  if (!plain.empty())
-    warn(fmt::format("{} of {} weights, such as {}, saw no samples or no usable statistics, and were rounded plainly",
-                     plain.size(), weights_.size(), plain[0]->name));
-  Graph graph = assemble(replacements, run_body);
-  if (recipe_.fixes_ranges) fix_ranges(graph, recipe_, calibration.samples, &compute);
-  return graph;
+void Quantizer::tune_result(Graph& graph, const Mix& mix, const std::vector<Sample>& samples, Compute compute,
+                            const WorkFolder* folder) const {
+  const std::string step = "tuning-" + name_of_mix(model_, mix);
+  TuningHooks hooks;
+  if (folder) {
+    hooks.resumed = folder->load_named(step).value_or(TuningState{});
+    hooks.save = [&](const TuningState& state) { folder->save_named(step, state); };
+  }
+  const TuningOutcome outcome = tune(graph, model_.graph, samples, *recipe_.tuning, compute, hooks);
+  if (outcome.loss_before && outcome.loss_after)
+    note(fmt::format(
+        "Tuning improved {} runs of blocks, and then took the loss on held-out samples from {:.4g} to {:.4g}",
+        outcome.improved_blocks, *outcome.loss_before, *outcome.loss_after));
+}
+
+std::vector<QuantizedGraph> Quantizer::run(const std::vector<Sample>& samples, std::span<const Mix> mixes,
+                                           Compute compute, const WorkFolder* folder) const {
+  std::vector<std::vector<Replacement>> all(mixes.size());
+  if (recipe_.rounds_to_codes())
+    round_sites({model_, samples, recipe_, compute, samples.empty() ? "Rounding" : "Calibrating and rounding", folder},
+                mixes, [&](size_t mix, const Replacement& replacement) { all[mix].push_back(replacement); });
+  else
+    std::ranges::fill(all, converted_weights());
+  warn_of_trouble(all[0]);
+
+  std::vector<QuantizedGraph> results;
+  for (const std::vector<Replacement>& replacements : all) {
+    QuantizedGraph& result = results.emplace_back();
+    for (const Replacement& replacement : replacements)
+      if (replacement.transform) result.errors[replacement.weight->name] = replacement.error;
+    result.graph = assemble(replacements, [&](const Quantizer& body) {
+      QuantizedGraph inner = std::move(body.run({}, std::array{body.menu_.smallest()}, compute)[0]);
+      result.errors.merge(inner.errors);
+      return std::move(inner.graph);
+    });
+    if (recipe_.fixes_ranges) fix_ranges(result.graph, recipe_, samples, &compute);
+    if (recipe_.tuning) tune_result(result.graph, mixes[results.size() - 1], samples, compute, folder);
+  }
+  return results;
 }
 
 }  // namespace planish

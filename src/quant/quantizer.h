@@ -1,6 +1,6 @@
 #pragma once
 
-#include "quant/sites.h"
+#include "quant/sensitivity.h"
 
 namespace planish {
 
@@ -13,6 +13,12 @@ struct Calibration {
   Sample probe;
 };
 
+struct QuantizedGraph {
+  Graph graph;
+  /// Replacement::error for the name of each weight that has codes.
+  std::map<std::string, double> errors;
+};
+
 /// Turns a graph into a quantized one, by a recipe. No samples reach into loops and branches, so those get the methods
 /// that need no data.
 class Quantizer {
@@ -21,10 +27,13 @@ class Quantizer {
 
   /// Throws if a pattern that the recipe excludes fits no weight.
   void check_exclusions() const;
-  /// The result at its smallest, with constants that have sizes but no meaningful data. `model` needs none either.
-  Graph sketch() const;
-  /// What the weights that share a budget take in sketch().
-  uint64_t sketch_weight_bytes() const;
+  /// Throws if a constant is not finite, or is too large for its type.
+  void check_values(ThreadPool& threads) const;
+  /// The result, with constants that have sizes but no meaningful data. `model` needs none either.
+  Graph sketch(const Mix& mix) const;
+  /// Those that share a budget, in order.
+  const Values& weights() const { return weights_; }
+  const Menu& menu() const { return menu_; }
   /// Of all that are rounded.
   int64_t weight_count() const;
   /// The largest Hessian, in elements a side.
@@ -32,25 +41,25 @@ class Quantizer {
   /// The weights that are rounded for assumed statistics.
   std::vector<Constant> filters_with_assumed_patches() const;
 
-  /// Without fixed weights in the recipe, spends up to `spare_bytes` more than sketch() takes.
-  /// Throws if a constant is not finite. `errors` gets Replacement::error for the name of each weight that has codes.
-  Graph run(Calibration calibration, uint64_t spare_bytes, Compute compute,
-            std::map<std::string, double>* errors = nullptr) const;
+  /// `folder` may be null, here and below.
+  Sensitivities sensitivities(const Calibration& calibration, Compute compute, const WorkFolder* folder) const;
+  /// One for each mix.
+  std::vector<QuantizedGraph> run(const std::vector<Sample>& samples, std::span<const Mix> mixes, Compute compute,
+                                  const WorkFolder* folder = nullptr) const;
 
  private:
-  Encoding smallest_encoding() const;
-  Encoding stored_encoding(const Value& weight, const Encoding& chosen) const;
-  std::map<const Value*, int> choose_bits(Calibration& calibration, uint64_t spare_bytes, Compute compute) const;
+  std::vector<Replacement> converted_weights() const;
+  void tune_result(Graph& graph, const Mix& mix, const std::vector<Sample>& samples, Compute compute,
+                   const WorkFolder* folder) const;
   bool has_weight(const std::string& pattern) const;
   /// `convert` gives what stands for each body.
   Graph assemble(std::span<const Replacement> replacements,
                  const std::function<Graph(const Quantizer&)>& convert) const;
 
-  Graph model_;
   Recipe recipe_;
-  std::vector<Block> blocks_;
-  std::vector<Site> sites_;
+  SitedModel model_;
   Values weights_;
+  Menu menu_;
   std::map<Subgraph, std::unique_ptr<const Quantizer>> bodies_;
 };
 

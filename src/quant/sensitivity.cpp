@@ -44,7 +44,9 @@ class Prober {
     for (int64_t row = 0; row < TensorView(logits).rows(); ++row) predictions_.emplace_back(row_of(logits, row));
   }
 
-  void try_weight(const Value& weight, const Replacement& replacement) {
+  void try_weight(const Replacement& replacement) {
+    const Value& weight = *replacement.weight;
+    result_[&weight] += 0;
     for (size_t index = 0; index < blocks_.size(); ++index) {
       if (!std::ranges::count(blocks_[index].weighted_nodes, &weight,
                               [](const Node* node) { return weight_of(*node); }))
@@ -138,23 +140,24 @@ class Prober {
 
 }  // namespace
 
-Sensitivities measure_sensitivities(const Graph& model, const std::vector<Block>& blocks,
-                                    const std::vector<Site>& sites, std::vector<Sample> samples, const Sample& probe,
-                                    const Recipe& recipe, Compute compute) {
-  Prober prober(model, blocks, probe, compute);
-  walk_sites(model, blocks, sites, std::move(samples), recipe, compute, "Trying each weight",
-             [&](const Site& site, const SiteRounding& rounding) {
-               for (const Value* weight : site.weights)
-                 prober.try_weight(*weight, rounding.round(*weight, Encoding::integer_weights(kProbeBits)));
-             });
+Sensitivities measure_sensitivities(const SitedModel& model, std::vector<Sample> samples, const Sample& probe,
+                                    Recipe recipe, Compute compute) {
+  recipe.corrects_drift = false;
+  Mix mix;
+  for (const Site& site : model.sites)
+    for (const Value* weight : site.weights) mix[weight] = Encoding::integer_weights(kProbeBits);
+  Prober prober(model.graph, model.blocks, probe, compute);
+  round_sites({model, std::move(samples), recipe, compute, "Trying each weight"}, {&mix, 1},
+              [&](size_t, const Replacement& replacement) { prober.try_weight(replacement); });
   return prober.finish(recipe.probed_blocks);
 }
 
-Sensitivities assumed_sensitivities(const std::vector<Block>& blocks, const std::vector<Site>& sites) {
+Sensitivities assumed_sensitivities(const SitedModel& model) {
+  const size_t blocks = model.blocks.size();
   Sensitivities result;
-  for (const Site& site : sites) {
+  for (const Site& site : model.sites) {
     // Nothing after the last block averages its errors out.
-    const double share = site.block + 1 == blocks.size() ? std::max(1.0, static_cast<double>(blocks.size()) / 4) : 1;
+    const double share = site.block + 1 == blocks ? std::max(1.0, static_cast<double>(blocks) / 4) : 1;
     for (const Value* weight : site.weights) result[weight] = share;
   }
   return result;

@@ -9,20 +9,14 @@
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
+#include "ops/elementwise.h"
 #include "ops/experts.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
-#include "quant/byte_rounder.h"
-#include "quant/integer_rounder.h"
-#include "quant/statistics.h"
 
 namespace planish {
 namespace {
-
-bool is_used_by(const Value& weight, std::string_view op) {
-  return std::ranges::any_of(weight.users, [&](const Node* user) { return user->op.name() == op; });
-}
 
 // A router is small, and an error in it sends a token to another expert.
 bool picks_experts(const Value& weight) {
@@ -35,31 +29,6 @@ bool picks_experts(const Value& weight) {
   return false;
 }
 
-// The shares of a channel's own power and of the usual power that are added to it. The customary share of the mean
-// would let a few huge channels drown the rest.
-struct Damping {
-  float own;
-  float usual;
-};
-constexpr Damping kDamping{0.002F, 0.02F};
-constexpr Damping kTiedDamping{1e-4F, 0.1F};
-
-void damp(const Tensor& hessian, Damping damping) {
-  const std::vector<float> powers = diagonal_of(hessian);
-  const float usual = typical(powers);
-  for (size_t i = 0; i < powers.size(); ++i)
-    hessian.values<float>()[i * (powers.size() + 1)] += damping.own * powers[i] + damping.usual * usual;
-}
-
-// A convolution's weights say little of its work: a network's stages cost about alike, on ever smaller images.
-uint64_t work_in(const Block& block) {
-  constexpr uint64_t kConvWork = 1 << 20;
-  uint64_t count = 0;
-  for (const Node* node : block.weighted_nodes)
-    count += node->op.as<Conv>() ? kConvWork : node->op.as<Linear>() ? weight_of(*node)->constant->size() : 0;
-  return count;
-}
-
 // Rows are padded to a group, so shorter ones than this would grow.
 constexpr int64_t kShortestRoundedRow = 9;
 
@@ -70,6 +39,8 @@ Constant as_filter_matrix(const Tensor& filter) {
   copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
   return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
 }
+
+bool is_norm(const Node* node) { return node && (node->op.as<RmsNorm>() || node->op.as<LayerNorm>()); }
 
 // fix_ranges() may come after.
 Value* encoded(Term x, const Node& product, const Recipe& recipe) {
@@ -87,21 +58,6 @@ Site site_of(Graph& model, size_t block, const Node& node) {
   return {block, model.add(Patches{conv->window}, {node.inputs[0]}), {}, element_count(conv->window.kernel)};
 }
 
-}  // namespace
-
-std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
-  return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors),
-                                          recipe.rotate && !recipe.is_for_onnx && !taps);
-}
-
-bool Site::assumes_patches(const Recipe& recipe) const {
-  return recipe.assumes_patches && taps && weights[0]->constant->columns() <= kWidestUnaskedHessian;
-}
-
-bool name_holds(const Value& weight, const std::string& pattern) {
-  return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
-}
-
 void flatten_filters(Graph& model) {
   std::map<const Value*, Value*> matrices;
   rewrite_nodes(model, [&](const Node& node) -> Values {
@@ -117,14 +73,19 @@ void flatten_filters(Graph& model) {
   });
 }
 
-std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const std::vector<std::string>& exclude) {
+std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const Recipe& recipe) {
+  std::set<std::string_view> in_slots;
+  for (const WeightSlot& slot : recipe.slots ? std::span(*recipe.slots) : std::span<const WeightSlot>())
+    if (slot.options.empty() || slot.options[0].encoding.is_packed() || !recipe.rounds_to_codes())
+      in_slots.insert(slot.weights.begin(), slot.weights.end());
   std::vector<Site> sites;
   std::set<const Value*> seen;
   const auto is_spared = [&](const Value& weight) {
     return weight.constant->columns() < kShortestRoundedRow || model.is_output(&weight) || picks_experts(weight) ||
+           (recipe.slots && !in_slots.contains(weight.name)) ||
            !std::ranges::all_of(
                weight.users, [&](const Node* user) { return weight_of(*user) == &weight; }) ||
-           std::ranges::any_of(exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });
+           std::ranges::any_of(recipe.exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });
   };
   for (size_t block = 0; block < blocks.size(); ++block) {
     for (const Node* node : blocks[block].weighted_nodes) {
@@ -140,9 +101,82 @@ std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, con
   return sites;
 }
 
+void find_stages(const Graph& model, std::vector<Site>& sites) {
+  constexpr int kLastStage = 2;  // each costs a pass over its block
+  std::map<const Value*, Site*> by_weight;
+  for (Site& site : sites)
+    for (const Value* weight : site.weights) by_weight[weight] = &site;
+  std::map<const Value*, std::pair<size_t, int>> first_free;  // the block, and the stage in it
+  for (const Node& node : model.nodes()) {
+    std::pair<size_t, int> next{};
+    for (const Value* input : node.inputs) next = std::max(next, first_free[input]);
+    const auto found = by_weight.find(weight_of(node));
+    if (found != by_weight.end() && (node.op.as<Gather>() != nullptr) == !found->second->input) {
+      Site& site = *found->second;
+      if (next.first == site.block) site.stage = std::min(next.second, kLastStage);
+      next = std::max(next, {site.block, site.stage + 1});
+    }
+    for (const Value* output : node.outputs) first_free[output] = next;
+  }
+}
+
+// The narrower side of the product is the cheaper to watch. A result that joins the residual stream is watched after
+// that, so that it also makes up for the stream's drift.
+Value* anchor_of(const Site& site, const Block& block, std::set<const Value*>& taken) {
+  const auto is_unknown = [](const Dim& dim) { return dim.has_unknown(); };  // such as an expert's rows
+  if (!site.input || site.taps || std::ranges::any_of(site.input->shape(), is_unknown) ||
+      std::ranges::any_of(site.weights, [](const Value* weight) { return weight->users.size() > 1; }))
+    return nullptr;
+  const EncodedTensor& weight = *site.weights[0]->constant;
+  if (site.weights.size() > 1 || weight.rows() > weight.columns()) return site.input;
+  Value* result = site.weights[0]->users[0]->outputs[0];
+  const Node* next = result->users.size() == 1 ? result->users[0] : nullptr;
+  const bool joins = next && next->op.name() == Add::kName && std::ranges::count(next->inputs, block.input) &&
+                     block.input->shape() == result->shape() && taken.insert(block.input).second;
+  return joins ? next->outputs[0] : result;
+}
+
+}  // namespace
+
+std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
+  return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors),
+                                          recipe.rotate && !recipe.is_for_onnx && !taps);
+}
+
+bool Site::may_scale(const Recipe& recipe) const {
+  if (recipe.scaling == Recipe::Scaling::none) return false;
+  return !recipe.slots ||
+         (input && is_norm(input->producer) && input->users.size() == weights.size() && !is_also_table());
+}
+
+bool Site::assumes_patches(const Recipe& recipe) const {
+  return recipe.assumes_patches && taps && weights[0]->constant->columns() <= kWidestUnaskedHessian;
+}
+
+bool Site::is_also_table() const {
+  return std::ranges::any_of(weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
+}
+
+bool name_holds(const Value& weight, const std::string& pattern) {
+  return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
+}
+
+bool is_used_by(const Value& weight, std::string_view op) {
+  return std::ranges::any_of(weight.users, [&](const Node* user) { return user->op.name() == op; });
+}
+
+SitedModel::SitedModel(Graph model, const Recipe& recipe) : graph(std::move(model)) {
+  flatten_filters(graph);
+  blocks = find_blocks(graph);
+  sites = find_sites(graph, blocks, recipe);
+  find_stages(graph, sites);
+  std::set<const Value*> taken;
+  for (Site& site : sites) site.anchor = anchor_of(site, blocks[site.block], taken);
+}
+
 void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe) {
   std::map<Constant, const Replacement*> by_source;
-  for (const Replacement& replacement : replacements) by_source[replacement.source] = &replacement;
+  for (const Replacement& replacement : replacements) by_source[replacement.weight->constant] = &replacement;
   std::map<Constant, Value*> added;
   const auto constant = [&](const std::string& name, const Constant& data) {
     Value*& value = added[data];
@@ -157,7 +191,7 @@ void substitute(Graph& graph, std::span<const Replacement> replacements, const R
     const InputTransform* transform = found->second->transform.get();
     const auto scaled = [&](Term x) {
       if (!transform || !transform->factors()) return x;
-      const Term factors = constant(source->name + ":input_scale", transform->factors());
+      const Term factors = constant(source->name + kInputScaleEnding, transform->factors());
       if (!node.op.as<Conv>()) return x * factors;
       Shape by_channel(x.rank() - 1, 1);
       by_channel[0] = x.shape()[1];
@@ -175,75 +209,21 @@ void substitute(Graph& graph, std::span<const Replacement> replacements, const R
   });
 }
 
-SiteRounding::SiteRounding(const Site& site, const Tensor& hessian, const Recipe& recipe, ThreadPool& threads)
-    : threads_(threads) {
-  const bool is_finite = std::ranges::all_of(hessian.values<float>(), [](float entry) { return std::isfinite(entry); });
-  const bool has_statistics = hessian.size() > 0 && is_finite;
-  std::vector<Constant> weights;
-  for (const Value* weight : site.weights) weights.push_back(weight->constant);
-
-  if (has_statistics) {
-    // Errors that cancel in a product do not when a row of a tied table is read alone.
-    const bool is_also_table =
-        std::ranges::any_of(site.weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
-    damp(hessian, is_also_table ? kTiedDamping : kDamping);
-  }
-  std::vector<float> factors;
-  if (has_statistics && recipe.smooth) factors = balancing_factors(weights, diagonal_of(hessian), site.taps);
-  transform_ = site.transform(std::move(factors), recipe);
-  // Other pictures wake features that these did not.
-  constexpr float kAssumedShare = 0.1F;
-  if (has_statistics && site.taps)
-    add_assumed_patches(hessian, site.taps, kAssumedShare * typical(diagonal_of(hessian)));
-  if (has_statistics) transform_->apply_to_hessian(hessian, threads);
-  feedback_ = Feedback::none(weights[0]->columns(), has_statistics ? diagonal_of(hessian) : std::vector<float>{});
-  if (site.assumes_patches(recipe))
-    feedback_ = Feedback::from_hessian(assumed_patch_hessian(site.taps, site.channels()), threads).value_or(feedback_);
-  if (recipe.rounding != Recipe::Rounding::gptq || hessian.size() == 0) return;
-
-  for (const float more : {0.01F, 0.1F, 1.0F}) {
-    if (std::optional<Feedback> feedback = is_finite ? Feedback::from_hessian(hessian, threads) : std::nullopt) {
-      feedback_ = std::move(*feedback);
-      return;
+void fold_input_scales(Graph& graph) {
+  rewrite_nodes(graph, [&](const Node& node) -> Values {
+    if (node.op.name() != Mul::kName || !node.inputs[1]->name.ends_with(kInputScaleEnding)) return {};
+    const Node& norm = *node.inputs[0]->producer;
+    const Tensor factors = node.inputs[1]->constant->decoded();
+    Values operands = norm.inputs;
+    for (Value*& vector : std::span(operands).subspan(1)) {
+      if (!vector) continue;
+      const Tensor numbers = TensorView(vector->constant->decoded()).copy();
+      std::ranges::transform(numbers.values<float>(), factors.values<float>(), numbers.values<float>().begin(),
+                             std::multiplies{});
+      vector = graph.add_constant(vector->name, make_constant(numbers));
     }
-    if (is_finite) damp(hessian, {more, more});
-  }
-  fell_back_ = true;
-}
-
-Replacement SiteRounding::round(const Value& weight, const Encoding& encoding) const {
-  const auto round_by = [&](auto rounder) {
-    const double error = sweep(*weight.constant, *transform_, feedback_, rounder, threads_);
-    return Replacement{weight.constant, rounder.result(), transform_, error};
-  };
-  const std::vector<int64_t>& shape = weight.constant->shape();
-  return encoding.scales[0].dtype == DType::f32 ? round_by(ByteRounder(shape, encoding))
-                                                : round_by(IntegerRounder(shape, encoding));
-}
-
-void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,
-                std::vector<Sample> samples, const Recipe& recipe, Compute compute, const std::string& label,
-                const std::function<void(const Site&, const SiteRounding&)>& visit) {
-  const size_t sample_count = samples.size();
-  // The head is not run, and a visit costs about as much as two samples.
-  const auto sample_work = [&](const Block& block) { return block.is_last ? 0 : work_in(block); };
-  uint64_t total = 0;
-  for (const Block& block : blocks) total += sample_work(block) * sample_count + 2 * work_in(block);
-  Progress progress(label, total);
-
-  BlockWalk walk(model, std::move(samples), compute);
-  auto site = sites.begin();
-  for (size_t index = 0; index < blocks.size(); ++index) {
-    Values taps;
-    for (auto next = site; next != sites.end() && next->block == index; ++next)
-      if (next->input) taps.push_back(next->input);
-    std::vector<Tensor> hessians(taps.size());
-    if (sample_count) hessians = walk.advance(blocks[index], taps, progress, sample_work(blocks[index]));
-    for (auto hessian = hessians.begin(); site != sites.end() && site->block == index; ++site)
-      visit(*site,
-            SiteRounding(*site, site->input ? std::exchange(*hessian++, {}) : Tensor(), recipe, compute.threads));
-    progress.advance(2 * work_in(blocks[index]));
-  }
+    return graph.add_node(norm.op, operands);
+  });
 }
 
 }  // namespace planish

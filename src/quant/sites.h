@@ -1,9 +1,6 @@
 #pragma once
 
-#include <functional>
-
 #include "calib/block_walk.h"
-#include "quant/feedback.h"
 #include "quant/input_transform.h"
 #include "quant/recipe.h"
 
@@ -17,53 +14,55 @@ struct Site {
   Values weights;
   /// Of a Conv's window; 0 for other weights.
   int64_t taps = 0;
+  /// Its input depends on the weights of its block's earlier stages. A deep block's last stage holds all the rest.
+  int stage = 0;
+  /// The value whose drift its weights can make up for: their input, or one weight's result. May be null.
+  Value* anchor = nullptr;
 
   /// `factors` may be empty.
   std::shared_ptr<const InputTransform> transform(std::vector<float> factors, const Recipe& recipe) const;
+  bool may_scale(const Recipe& recipe) const;
   bool assumes_patches(const Recipe& recipe) const;
+  bool is_also_table() const;
   int64_t channels() const { return weights[0]->constant->columns() / std::max<int64_t>(taps, 1); }
 };
 
 /// For a shell pattern.
 bool name_holds(const Value& weight, const std::string& pattern);
 
-/// Gives each Conv that can be quantized its weight as a matrix.
-void flatten_filters(Graph& model);
+bool is_used_by(const Value& weight, std::string_view op);
 
-/// Every weight that is worth rounding, and that `exclude` does not spare, lies in one site. They are in order of their
-/// blocks. Adds nodes for the patches, which nothing reads.
-std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const std::vector<std::string>& exclude);
+/// A graph, cut up for rounding.
+struct SitedModel {
+  /// Gives each Conv that can be quantized its weight as a matrix, and adds nodes for the patches, which nothing reads.
+  SitedModel(Graph model, const Recipe& recipe);
+
+  std::span<const Site> sites_in(size_t block) const {
+    return std::ranges::equal_range(sites, block, {}, &Site::block);
+  }
+
+  Graph graph;
+  std::vector<Block> blocks;
+  /// Every weight that is worth rounding, and that the recipe does not spare, lies in one. They are in order of their
+  /// blocks.
+  std::vector<Site> sites;
+};
 
 struct Replacement {
-  Constant source;
+  /// Why a weight was rounded plainly, though GPTQ was wanted.
+  enum class Trouble : uint8_t { none, no_samples, bad_hessian };
+
+  const Value* weight;
   Constant rounded;
   std::shared_ptr<const InputTransform> transform;  ///< May be null.
-  double error = 0;                                 ///< As sweep() gives it.
+  double error = 0;                                 ///< SweepErrors::relative
+  Trouble trouble = Trouble::none;
 };
 
 /// Puts the rounded weights into `graph`, with the nodes that transform and encode their inputs.
 void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe);
 
-/// All that is needed to round the weights of a site.
-class SiteRounding {
- public:
-  /// `hessian` is empty without calibration data, and is used up.
-  SiteRounding(const Site& site, const Tensor& hessian, const Recipe& recipe, ThreadPool& threads);
-
-  Replacement round(const Value& weight, const Encoding& encoding) const;
-  /// Whether GPTQ was wanted, but the statistics allowed only plain rounding.
-  bool fell_back() const { return fell_back_; }
-
- private:
-  ThreadPool& threads_;
-  std::shared_ptr<const InputTransform> transform_;
-  Feedback feedback_;
-  bool fell_back_ = false;
-};
-
-/// Takes the samples, of which there may be none, through the model, and calls `visit` at each site.
-void walk_sites(const Graph& model, const std::vector<Block>& blocks, const std::vector<Site>& sites,
-                std::vector<Sample> samples, const Recipe& recipe, Compute compute, const std::string& label,
-                const std::function<void(const Site&, const SiteRounding&)>& visit);
+/// Moves the factors that substitute() put after norms into their gains and biases.
+void fold_input_scales(Graph& graph);
 
 }  // namespace planish

@@ -2,26 +2,25 @@
 
 #include <bit>
 
-#include "backends/cpu/layouts.h"
-#include "quant/feedback.h"
-#include "quant/input_transform.h"
+#include "quant/correction.h"
 
 namespace planish {
 
-/// Rows do not affect each other, so the sweep takes a panel of them side by side.
-using Lanes = std::array<float, cpu::kPanelWidth>;
-
-/// One group of columns in one panel of rows. Arrays go by step; see Feedback.
+/// One group of columns in one panel of rows. Arrays go by step, and on through the later groups; see Feedback.
 struct GroupProblem {
   int64_t first_row;
   const int64_t* columns;
   const Lanes* weights;
-  /// The weights with the errors of earlier groups passed on.
+  /// The weights with the errors of earlier groups passed on, for this group and the next alone.
   const Lanes* targets;
   const float* costs;
   /// gains[j * gain_stride + k] passes the error of step k on to step j. Null for none.
   const float* gains;
   int64_t gain_stride;
+  /// With this group's.
+  int64_t steps_left = 0;
+  /// One thread takes a panel through all its groups.
+  int thread = 0;
 };
 
 /// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
@@ -48,9 +47,15 @@ class Rounder {
   virtual void round_group(const GroupProblem& problem, Lanes* rounded) = 0;
 };
 
-/// The one error-feedback sweep: rounds the transformed `weight` group by group. Returns the RMS of its errors over
-/// that of the weight.
-double sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback, Rounder& rounder,
-             ThreadPool& threads);
+struct SweepErrors {
+  /// The RMS of the errors over that of the weights.
+  double relative = 0;
+  /// The squared error of the outputs, in the Feedback's unit.
+  double loss = 0;
+};
+
+/// The one error-feedback sweep: rounds the transformed `weight` group by group.
+SweepErrors sweep(const EncodedTensor& weight, const InputTransform& transform, const Feedback& feedback,
+                  Rounder& rounder, ThreadPool& threads, const Correction* correction = nullptr);
 
 }  // namespace planish

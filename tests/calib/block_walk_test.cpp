@@ -20,7 +20,7 @@ TEST(BlockWalk, GivesTheStatisticsOfWholeRuns) {
   BlockWalk walk(model, samples, {cpu, test_threads()});
   const std::vector<Block> blocks = find_blocks(model);
   Progress progress("", 0);
-  walk.advance(blocks[0], {}, progress, 0);
+  walk.run(blocks[0], {}, progress, 0);
   for (const Block& block : std::span(blocks).subspan(1)) {
     Value* tap = block.weighted_nodes.back()->inputs[0];
     Graph whole = model.slice({}, {{"tap", tap}});
@@ -30,7 +30,7 @@ TEST(BlockWalk, GivesTheStatisticsOfWholeRuns) {
     std::vector<float> expected = values_of(run_as_defined(whole, samples[0])[1]);
     std::ranges::transform(expected, values_of(run_as_defined(whole, samples[1])[1]), expected.begin(),
                            [](float first, float second) { return (first + second) / 15; });
-    EXPECT_LE(relative_gap(values_of(walk.advance(block, {tap}, progress, 0)[0]), expected), 1e-4F);
+    EXPECT_LE(relative_gap(values_of(walk.run(block, {.taps = {{tap}}}, progress, 0)[0].hessian), expected), 1e-4F);
   }
 }
 

@@ -34,6 +34,14 @@ TEST(GgmlBlocks, DecodeBitForBitAsTheGgufPackageDoes) {
   EXPECT_EQ(count, 15);
 }
 
+TEST(GgmlBlocks, AreWrittenAsTheyWereRead) {
+  for (const GgmlType& type : ggml_types()) {
+    const Tensor bytes = block_noise(type.number, {9, 768});
+    const Tensor again = ggml_from_constant(constant_from_ggml(type.number, {9, 768}, bytes)->stored());
+    EXPECT_TRUE(std::ranges::equal(again.values<uint8_t>(), bytes.values<uint8_t>())) << type.name;
+  }
+}
+
 TEST(GgmlBlocks, RefuseOtherTypesAndSizes) {
   const Tensor bytes = block_noise(2, {2, 32});
   EXPECT_THAT(error_of([&] { constant_from_ggml(16, {1, 256}, bytes); }), HasSubstr("weights in IQ2_XXS"));

@@ -1,6 +1,7 @@
 #include "quant/quantizer.h"
 
 #include "backends/cpu/cpu_backend.h"
+#include "quant/accuracy_search.h"
 #include "quant/allocation.h"
 #include "support/graphs.h"
 
@@ -29,6 +30,28 @@ TEST(Allocation, FindsTheBestOfAllPicks) {
   }
 }
 
+TEST(AccuracySearch, EndsSoonAndNearTheLimit) {
+  for (int round = 0; round < 200; ++round) {
+    const double slope = std::exp2(static_cast<double>(test_random()() % 100) / 10 - 5);
+    const double power = 0.8 + static_cast<double>(test_random()() % 5) / 10;
+    const auto harm = [&](double loss) { return slope * std::pow(loss, power); };
+    AccuracySearch search(1, 1, {1e-4, 1e4});
+    double best = 0;
+    int tries = 0;
+    for (; const std::optional<double> loss = search.next(); ++tries)
+      if (search.tell(*loss, {harm(*loss), 0.02 * harm(*loss)})) best = harm(*loss);
+    EXPECT_LE(tries, AccuracySearch::kMostTries);
+    EXPECT_THAT(best, testing::AllOf(testing::Gt(0.5), testing::Le(1))) << slope << " " << power;
+  }
+}
+
+TEST(AccuracySearch, TriesTheFinestBeforeItGivesUp) {
+  AccuracySearch search(1, 1, {1e-9, 1e4});
+  double last = 0;
+  while (const std::optional<double> loss = search.next()) EXPECT_FALSE(search.tell(last = *loss, {2, 0}));
+  EXPECT_EQ(last, 1e-9);
+}
+
 TEST(Quantizer, SpendsBitsWhereTheyMatterInAnyGraph) {
   TestGraph g;
   const Term x{&g.graph, g.graph.add_input("x", {DType::f32, {Dim::symbol("rows"), 64}})};
@@ -41,8 +64,12 @@ TEST(Quantizer, SpendsBitsWhereTheyMatterInAnyGraph) {
 
   CpuBackend cpu(test_threads());
   const Calibration data{{{random_tensor({300, 64})}}, {{random_tensor({300, 64})}}, {random_tensor({50, 64})}};
-  const Graph result = Quantizer(g.graph, {.activations = Encoding::int8_activations()})
-                           .run(data, 2 * 64 * 64 / 8, {cpu, test_threads()});
+  const Quantizer quantizer(g.graph, {.activations = Encoding::int8_activations()});
+  const Menu& menu = quantizer.menu();
+  const Compute compute{cpu, test_threads()};
+  const Mix mix =
+      menu.best_within(menu.bytes(menu.smallest()) + 2 * 64 * 64 / 8, quantizer.sensitivities(data, compute, nullptr));
+  const Graph result = std::move(quantizer.run(data.samples, {&mix, 1}, compute)[0].graph);
   verify(result);
   std::map<std::string, int> bits;
   for (const Value* value : result.constants())

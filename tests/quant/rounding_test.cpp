@@ -1,8 +1,13 @@
 #include <numeric>
 
+#include "convert/gguf/blocks.h"
+#include "ir/overlap_code.h"
 #include "quant/byte_rounder.h"
+#include "quant/channel_scaling.h"
 #include "quant/integer_rounder.h"
-#include "quant/sites.h"
+#include "quant/rounders.h"
+#include "quant/site_rounding.h"
+#include "quant/vptq_rounder.h"
 #include "support/graphs.h"
 
 namespace planish {
@@ -18,10 +23,8 @@ Tensor correlated_hessian(int64_t width) {
   return hessian;
 }
 
-template <class AnyRounder>
-double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, AnyRounder rounder) {
-  sweep(weight, InputTransform(weight.columns(), {}, false), feedback, rounder, test_threads());
-  std::vector<float> errors = values_of(rounder.result()->decoded());
+double output_error(const EncodedTensor& weight, const EncodedTensor& rounded, const Tensor& hessian) {
+  std::vector<float> errors = values_of(rounded.decoded());
   std::ranges::transform(errors, values_of(weight.codes()), errors.begin(), std::minus{});
   const int64_t width = weight.columns();
   double sum = 0;
@@ -29,6 +32,12 @@ double output_error(const EncodedTensor& weight, const Feedback& feedback, const
     for (int64_t j = 0; j < width; ++j)
       sum += errors[i] * hessian.values<float>()[i % width * width + j] * errors[i / width * width + j];
   return sum;
+}
+
+template <class AnyRounder>
+double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, AnyRounder rounder) {
+  sweep(weight, InputTransform(weight.columns(), {}, false), feedback, rounder, test_threads());
+  return output_error(weight, *rounder.result(), hessian);
 }
 
 double output_error(const EncodedTensor& weight, const Feedback& feedback, const Tensor& hessian, int bits) {
@@ -94,7 +103,7 @@ TEST(Sweep, TheErrorThatItGivesIsThatOfTheStoredCodes) {
   const Constant weight = random_weight(21, 100);
   const auto check = [&](auto rounder, double most) {
     const double given =
-        sweep(*weight, InputTransform(100, {}, false), Feedback::none(100, {}), rounder, test_threads());
+        sweep(*weight, InputTransform(100, {}, false), Feedback::none(100, {}), rounder, test_threads()).relative;
     double error = 0;
     double power = 0;
     for (size_t i = 0; const float stored : values_of(rounder.result()->decoded())) {
@@ -108,6 +117,59 @@ TEST(Sweep, TheErrorThatItGivesIsThatOfTheStoredCodes) {
   check(IntegerRounder(weight->shape(), Encoding::weights_in_blocks(4)), 0.09);
   check(ByteRounder(weight->shape(), Encoding::rows_of(Encoding::Codes::integer)), 0.01);
   check(ByteRounder(weight->shape(), Encoding::rows_of(Encoding::Codes::fp8)), 0.03);  // a step is at most an eighth
+}
+
+TEST(Sweep, EveryRounderTakesFeedbackAndKnowsItsLoss) {
+  constexpr int64_t kWidth = 256;
+  const Constant weight = random_weight(37, kWidth);
+  const Tensor hessian = correlated_hessian(kWidth);
+  const InputTransform none(kWidth, {}, false);
+  const Feedback feedback =
+      Feedback::from_hessian(hessian, test_threads(), Feedback::Order::as_stored).value_or(Feedback{});
+  std::vector encodings{Encoding::parse("int4/f16:128"), Encoding::integer_weights(3), Encoding::codebook_weights(5),
+                        Encoding::codebook_weights(8), Encoding::of_vptq({4, 6, 6, 1, 2, 4, 3, true, true})};
+  for (const GgmlType& type : ggml_types())
+    if (type.encoding.is_packed()) encodings.push_back(type.encoding);
+  for (const Encoding& encoding : encodings) {
+    const RoundedWeight with = round_weight(*weight, encoding, {none, feedback, test_threads()});
+    const RoundedWeight without = round_weight(*weight, encoding, {none, Feedback::none(kWidth, {}), test_threads()});
+    const double error = output_error(*weight, *with.weight, hessian);
+    EXPECT_LT(error, 0.5 * output_error(*weight, *without.weight, hessian)) << encoding.text();
+    EXPECT_NEAR(with.errors.loss * feedback.unit / error, 1, 1e-3) << encoding.text();
+    if (find_ggml_type(encoding)) ggml_from_constant(*with.weight);  // throws if a scale does not fit
+  }
+}
+
+TEST(Sweep, CodebooksBeatTheBestScalarQuantizers) {
+  // Those of 2, 3 and 4 bits for a Gaussian (Max, 1960). No code can go below 4^-bits.
+  for (const auto& [bits, scalar] : {std::pair{2, 0.1175}, {3, 0.03454}, {4, 0.009497}})
+    EXPECT_THAT(gaussian_error(Encoding::codebook_weights(2 * bits)),
+                testing::AllOf(testing::Gt(std::pow(4, -bits)), testing::Lt(0.72 * scalar)));
+}
+
+TEST(Sweep, VptqComesAsCloseAsTheMenuAssumes) {
+  const Constant weight = random_weight(512, 256);
+  for (const VptqForm& form : {VptqForm{.length = 4, .bits = 8, .normalizes = true},
+                               {.length = 4, .bits = 8, .residual_bits = 4, .normalizes = true},
+                               {.length = 2, .bits = 8, .normalizes = true}}) {
+    const double error = round_weight(*weight, Encoding::of_vptq(form),
+                                      {InputTransform(256, {}, false), Feedback::none(256, {}), test_threads()})
+                             .errors.relative;
+    EXPECT_NEAR(error * error / vptq_error(form), 1, 0.3) << form.text();
+  }
+}
+
+TEST(Feedback, SolvesForTheHessian) {
+  constexpr int64_t kWidth = 64;
+  const Tensor hessian = correlated_hessian(kWidth);
+  const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
+  std::vector<Lanes> columns(kWidth);
+  for (int64_t step = 0; step < kWidth; ++step)
+    std::copy_n(&hessian.values<float>()[feedback.order[step] * kWidth], cpu::kPanelWidth, columns[step].begin());
+  feedback.solve(columns);
+  for (int64_t step = 0; step < kWidth; ++step)
+    for (int64_t lane = 0; lane < cpu::kPanelWidth; ++lane)
+      EXPECT_NEAR(columns[step][lane], feedback.order[step] == lane, 1e-3);
 }
 
 TEST(BalancingFactors, LeaveAConvolutionsQuietChannelsAlone) {
@@ -133,8 +195,9 @@ TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
   for (const float bad : {NAN, INFINITY, 1e9F}) {
     const Tensor hessian = correlated_hessian(32);
     hessian.values<float>()[1] = hessian.values<float>()[32] = bad;
-    const SiteRounding rounding({.weights = {weight}}, hessian, {.smooth = false, .rotate = false}, test_threads());
-    EXPECT_TRUE(rounding.fell_back());
+    const SiteRounding rounding({.weights = {weight}}, {.hessian = hessian, .rows = 1}, false,
+                                {.scaling = Recipe::Scaling::none, .rotate = false}, test_threads());
+    EXPECT_EQ(rounding.round(*weight, Encoding::integer_weights(8)).trouble, Replacement::Trouble::bad_hessian);
     EXPECT_LT(relative_gap(values_of(rounding.round(*weight, Encoding::integer_weights(8)).rounded->decoded()),
                            values_of(weight->constant->codes())),
               0.01F);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
+#include "ir/vptq_matrix.h"
 #include "ops/attention.h"
 #include "ops/builder.h"
 #include "ops/layers.h"
@@ -54,7 +56,10 @@ inline Constant random_weight(int64_t rows, int64_t columns, const Encoding& enc
   if (!encoding.is_packed())
     return make_constant(converted(random_tensor({rows, columns}, size), encoding.float_type()));
   const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({rows, columns}, encoding));
-  for (uint32_t& word : weight->codes().values<uint32_t>()) word = test_random()();
+  if (encoding.is_overlap())
+    for (uint8_t& byte : weight->codes().values<uint8_t>()) byte = test_random()();
+  else
+    for (uint32_t& word : weight->codes().values<uint32_t>()) word = test_random()();
   if (encoding.codes == Encoding::Codes::fp8)
     for (uint32_t& word : weight->codes().values<uint32_t>())
       word ^= (((word & 0x7f7f7f7fU) + 0x01010101U) & 0x80808080U) >> 7;
@@ -67,6 +72,20 @@ inline Constant random_weight(int64_t rows, int64_t columns, const Encoding& enc
     const Tensor entries = random_tensor(part.shape(), size / static_cast<float>(32 << encoding.bits));
     convert_elements(entries.data(), DType::f32, part.data(), part.dtype(), part.size());
   }
+  return weight;
+}
+
+inline Constant random_vptq_weight(int64_t rows, int64_t columns, const VptqForm& form) {
+  const auto weight = std::make_shared<EncodedTensor>(EncodedTensor::blank({rows, columns}, Encoding::of_vptq(form)));
+  for (const Tensor& part : weight->parts()) {
+    if (is_float(part.dtype()))
+      convert_elements(random_tensor(part.shape()).data(), DType::f32, part.data(), part.dtype(), part.size());
+    else
+      std::generate_n(static_cast<uint8_t*>(part.data()), part.bytes(), std::ref(test_random()));
+  }
+  const std::span<uint16_t> order = weight->parts()[VptqMatrix::kOrder].values<uint16_t>();
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, test_random());
   return weight;
 }
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cpu/layouts.h"
+#include "backends/cpu/overlap_layouts.h"
 #include "ops/layers.h"
 
 namespace planish::cpu {
@@ -113,6 +113,10 @@ struct IntegerLoops {
   /// Leaves out the intercepts.
   void (*multiply_general_block)(const Int8Product&, const GeneralStrip& block, const Spans&);
   void (*multiply_byte_block)(const Int8Product&, const ByteBlock&);
+  /// For one row, which has tables for each block. These three leave out the scale of each output too.
+  void (*look_up_overlap_strip)(const OverlapStrip&, int64_t groups, const OverlapTables*, float* y);
+  void (*expand_overlap_block)(const OverlapStrip&, int64_t first_group, int64_t groups, ExpandedBlock&);
+  void (*multiply_expanded_block)(const Int8Product&, const ExpandedBlock&);
   /// Multiplies in registers, as fast as it can be done. Returns the number of operations.
   double (*spin)(int64_t turns);
 };
@@ -137,6 +141,10 @@ struct Isa {
   // These leave out the scale of each output, which the caller applies with the bias.
   void (*dot_integer_strip)(const IntegerStrip&, const float* x, float* y);
   void (*expand_integer_strip)(const IntegerStrip&, float* strip);
+  void (*widen_expanded_block)(const ExpandedBlock&, int64_t groups, float* strip);
+  /// The last nibbles of a block reach into the `next`, which is null at the end of a row.
+  void (*build_overlap_tables)(const ActivationBlock&, const ActivationBlock* next, int64_t groups, int density,
+                               OverlapTables&);
   void (*finish)(ConstRows sums, int64_t rows, int64_t width, const Finish&, FloatRows y);
 
   /// As the Encode operator does, with one scale for the block or for each group. A NaN or an infinity gives a NaN

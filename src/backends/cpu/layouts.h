@@ -51,12 +51,10 @@ struct IntegerStrip {
   }
 
   /// Calls `body` with the width as a constant.
-  template <class Body>
+  template <int kBits = 8, class Body>
   void with_bits(const Body& body) const {
-    if (bits == 4) return body(std::integral_constant<int, 4>{});
-    if (bits == 5) return body(std::integral_constant<int, 5>{});
-    if (bits == 6) return body(std::integral_constant<int, 6>{});
-    body(std::integral_constant<int, 8>{});
+    if (bits == kBits) return body(std::integral_constant<int, kBits>{});
+    if constexpr (kBits > Encoding::kNarrowestWeights) with_bits<kBits - 1>(body);
   }
 };
 

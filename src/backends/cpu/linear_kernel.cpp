@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kRowsPerPass = 264;
 // sum_blocks() takes so many at once.
 constexpr int64_t kStagedRows = 4;
+// Up to this many rows look overlapping codes up, and more share their expansion.
+constexpr int64_t kMostLookedUpRows = 4;
 
 class LinearKernel final : public Kernel {
  public:
@@ -26,6 +28,7 @@ class LinearKernel final : public Kernel {
     for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
       const WeightMatrix& weight = products_.emplace_back(*node.inputs[operand], context);
       codes.insert(weight.code_name());
+      if (weight.density() && !std::ranges::count(densities_, weight.density())) densities_.push_back(weight.density());
       if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group()));
     }
     // Only the loops for bytes take the code -128, which has no negative.
@@ -66,6 +69,7 @@ class LinearKernel final : public Kernel {
     for (; pass.first_row < rows; pass.first_row += pass_rows) {
       pass.rows = std::min(pass_rows, rows - pass.first_row);
       if (!is_in_place(pass)) stage_pass(pass);
+      if (pass.tables) build_tables(pass);
       call.threads.for_each(ceil_div(pass.rows, tasks.rows_each) * shares, [&](int64_t task, int thread) {
         run_task(pass, tasks, task / shares * tasks.rows_each, task % shares, thread);
       });
@@ -80,7 +84,8 @@ class LinearKernel final : public Kernel {
     Int8Rows codes{};
     FloatRows floats{};  // a row for each input row, or with int8 for each thread
     Scratch::PerThread<float> sums{}, gates{};
-    Rounding given{};  // if the scale is an operand
+    OverlapTables* tables = nullptr;  // by density, row and block
+    Rounding given{};                 // if the scale is an operand
     // With a zero point: each product's bias, less what that point adds to its sums.
     Scratch::PerThread<float> biases{};
     // If rows are dropped: where each kept one lies, and results on their way there.
@@ -134,6 +139,8 @@ class LinearKernel final : public Kernel {
     pass.floats.stride = padded_depth_ + kPanelWidth;  // the extra keeps rows out of one cache set
     pass.floats.data = scratch.take<float>((uses_int8() ? threads : rows) * pass.floats.stride);
     if (uses_int8()) pass.codes = {scratch.take<ActivationBlock>(rows * products_[0].blocks()), rows, form_};
+    if (uses_int8() && !densities_.empty() && rows <= kMostLookedUpRows)
+      pass.tables = scratch.take<OverlapTables>(std::ssize(densities_) * rows * products_[0].blocks());
     pass.sums = scratch.take_each<float>(threads, WeightMatrix::scratch_floats(rows));
     pass.gates = scratch.take_each<float>(threads, op_.gated ? rows * WeightMatrix::kMaxWidth : 0);
     size_t widest = 0;
@@ -176,6 +183,25 @@ class LinearKernel final : public Kernel {
     });
   }
 
+  void build_tables(const Pass& pass) const {
+    constexpr int64_t kCost = 32 * kBlock;
+    const WeightMatrix& weight = products_[0];
+    const int64_t blocks = weight.blocks();
+    for_each_row(pass.call->threads, std::ssize(densities_) * pass.rows * blocks, kCost, [&](int64_t index, int) {
+      const int64_t block = index % blocks;
+      const int64_t row = index / blocks % pass.rows;
+      isa_.build_overlap_tables(pass.codes.at(row, block),
+                                block + 1 < blocks ? &pass.codes.at(row, block + 1) : nullptr, weight.groups_in(block),
+                                densities_[index / blocks / pass.rows], pass.tables[index]);
+    });
+  }
+
+  const OverlapTables* tables_for(const Pass& pass, const WeightMatrix& weight, int64_t row) const {
+    if (!pass.tables || !weight.density()) return nullptr;
+    const int64_t set = std::ranges::find(densities_, weight.density()) - densities_.begin();
+    return pass.tables + (set * pass.rows + row) * weight.blocks();
+  }
+
   void stage(const Pass& pass, int64_t row, int thread) const {
     const float* x = pass.operand(FusedLinear::kInput) + pass.place_of(row) * depth_;
     float* staged = pass.floats.row(uses_int8() ? thread : row);
@@ -215,13 +241,14 @@ class LinearKernel final : public Kernel {
     const int64_t first = share * tasks.width_each;
     const int64_t width = std::min(tasks.width_each, outputs - first);
     const ConstRows given = ConstRows{pass.operand(FusedLinear::kInput), depth_}.from(pass.first_row);
-    const StagedRows x = StagedRows{pass.rows, pass.codes, is_in_place(pass) ? given : ConstRows(pass.floats)}.part(
+    StagedRows x = StagedRows{pass.rows, pass.codes, is_in_place(pass) ? given : ConstRows(pass.floats)}.part(
         row, std::min(tasks.rows_each, pass.rows - row));
     const auto multiply = [&](size_t product, Finish finish, FloatRows out) {
       const size_t operand = FusedLinear::kFirstWeight + 2 * product;
       finish.bias = ConstRows{row_sums_.empty() ? pass.operand(operand + 1) : pass.biases[static_cast<int>(product)]}
                         .from(0, first)
                         .data;
+      x.tables = tables_for(pass, products_[product], row);
       products_[product].multiply(x, pass.call->inputs[operand], first, width, finish, out, pass.sums[thread]);
     };
 
@@ -248,6 +275,7 @@ class LinearKernel final : public Kernel {
   int64_t depth_;
   int64_t padded_depth_;
   std::vector<WeightMatrix> products_;
+  std::vector<int> densities_;
   BlockForm form_ = BlockForm::bytes;
   bool reads_in_place_ = false;
   bool rounds_floats_ = false;

@@ -86,8 +86,8 @@ void flip_signs(std::span<uint32_t> words) {
 }
 
 int64_t strip_bytes_for(const EncodedTensor& weight) {
-  if (!PackedWeight::has_integer_strips(weight.encoding()))
-    return strip_format(weight.encoding(), weight.columns()).bytes;
+  if (weight.encoding().is_overlap()) return weight.codes().shape()[1] * kStripWidth;
+  if (!weight.encoding().is_own()) return strip_format(weight.encoding(), weight.columns()).bytes;
   return ceil_div(weight.columns(), 2 * kGroup) * IntegerStrip::pair_bytes(weight.encoding().bits);
 }
 
@@ -107,24 +107,19 @@ bool PackedWeight::takes_int8(const Encoding& encoding) {
   return can_hold(encoding) && encoding.codes != Encoding::Codes::fp8;
 }
 
-bool PackedWeight::has_integer_strips(const Encoding& encoding) {
-  const int bits = encoding.bits;
-  return (bits == 4 || bits == 5 || bits == 6 || bits == 8) && encoding == Encoding::integer_weights(bits);
-}
-
 size_t PackedWeight::bytes_for(const EncodedTensor& weight) {
   return ceil_div(weight.rows(), kStripWidth) * strip_bytes_for(weight);
 }
 
 PackedWeight::PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byte> memory, ThreadPool& threads)
     : encoding_(weight.encoding()),
-      has_integer_strips_(has_integer_strips(encoding_)),
+      is_own_(encoding_.is_own()),
       columns_(weight.columns()),
       groups_(ceil_div(columns_, kGroup)),
       format_(strip_format(encoding_, columns_)),
       strip_bytes_(strip_bytes_for(weight)),
       memory_(std::move(memory)),
-      row_scales_(has_integer_strips_ ? weight.rows() : 0),
+      row_scales_(is_own_ ? weight.rows() : 0),
       byte_starts_(is_scaled_bytes(encoding_) ? round_up(weight.rows(), kStripWidth) * blocks() : 0),
       byte_powers_(byte_starts_.size() / kStripWidth) {
   const int64_t strips = ceil_div(weight.rows(), kStripWidth);
@@ -133,7 +128,9 @@ PackedWeight::PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byt
     threads.for_each(std::min(batch, strips - first), [&](int64_t task, int) {
       const int64_t row = (first + task) * kStripWidth;
       const EncodedTensor rows = weight.row_range(row, std::min(kStripWidth, weight.rows() - row))->stored();
-      has_integer_strips_ ? pack_integer_strip(rows, first + task) : pack_general_strip(rows, first + task);
+      if (is_general()) return pack_general_strip(rows, first + task);
+      density() ? pack_overlap_strip(rows, first + task) : pack_integer_strip(rows, first + task);
+      convert_elements(rows.parts().back().data(), DType::bf16, &row_scales_[row], DType::f32, rows.rows());
     });
     weight.release();
   }
@@ -153,7 +150,35 @@ void PackedWeight::pack_integer_strip(const EncodedTensor& rows, int64_t index) 
   }
   interleave_words(rows.codes().values<uint32_t>().data(), lanes, std::ssize(places),
                    [by_word = places.data()](int64_t word) { return by_word[word]; });
-  convert_elements(rows.scales(1).data(), DType::bf16, &row_scales_[index * kStripWidth], DType::f32, lanes);
+}
+
+void PackedWeight::pack_overlap_strip(const EncodedTensor& rows, int64_t index) {
+  using Sixteen = uint8_t __attribute__((vector_size(16)));
+  const int64_t bytes = rows.codes().shape()[1];
+  const uint8_t* from = rows.codes().values<uint8_t>().data();
+  uint8_t* to = start_of(index);
+  // Interleaving the upper half of a square of 16 with the lower, four times over, transposes it.
+  const int64_t whole_lanes = rows.rows() / 16 * 16;
+  const int64_t whole_bytes = bytes / 16 * 16;
+  for (int64_t lane = 0; lane < whole_lanes; lane += 16) {
+    for (int64_t byte = 0; byte < whole_bytes; byte += 16) {
+      std::array<Sixteen, 16> square;
+      for (int i = 0; i < 16; ++i) std::memcpy(&square[i], from + (lane + i) * bytes + byte, 16);
+      for (int round = 0; round < 4; ++round) {
+        const std::array<Sixteen, 16> v = square;
+        for (int i = 0; i < 8; ++i) {
+          square[2 * i] =
+              __builtin_shufflevector(v[i], v[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+          square[2 * i + 1] =
+              __builtin_shufflevector(v[i], v[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+        }
+      }
+      for (int i = 0; i < 16; ++i) std::memcpy(to + (byte + i) * kStripWidth + lane, &square[i], 16);
+    }
+  }
+  for (int64_t lane = 0; lane < rows.rows(); ++lane)
+    for (int64_t byte = lane < whole_lanes ? whole_bytes : 0; byte < bytes; ++byte)
+      to[byte * kStripWidth + lane] = from[lane * bytes + byte];
 }
 
 void PackedWeight::pack_general_strip(const EncodedTensor& rows, int64_t index) {
@@ -242,6 +267,13 @@ void PackedWeight::decode_general_row(int64_t row, float* out) const {
 
 void PackedWeight::decode_row(int64_t row, float* out) const {
   if (is_general()) return decode_general_row(row, out);
+  if (density()) {
+    const OverlapStrip strip = overlap_strip(row / kStripWidth);
+    const std::span sums(out, columns_);
+    strip.code.decode(strip.data + row % kStripWidth, kStripWidth, sums);
+    for (float& sum : sums) sum *= row_scales_[row];
+    return;
+  }
   const int bits = encoding_.bits;
   const IntegerStrip from = integer_strip(row / kStripWidth, 0, groups_);
   const int64_t lane = row % kStripWidth;

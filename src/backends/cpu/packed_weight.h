@@ -9,17 +9,19 @@
 
 namespace planish::cpu {
 
-/// A matrix of packed codes as strips: IntegerStrips for planish's own grouped encodings, and otherwise GeneralStrips.
+/// A matrix of packed codes as strips: IntegerStrips or OverlapStrips for planish's own encodings, and otherwise
+/// GeneralStrips.
 class PackedWeight {
  public:
   static bool can_hold(const Encoding& encoding);
   static bool takes_int8(const Encoding& encoding);
-  static bool has_integer_strips(const Encoding& encoding);
   static size_t bytes_for(const EncodedTensor& weight);
   /// Fills `memory`, and releases the source's mapped pages as it goes.
   PackedWeight(const EncodedTensor& weight, std::shared_ptr<std::byte> memory, ThreadPool& threads);
 
-  bool is_general() const { return !has_integer_strips_; }
+  bool is_general() const { return !is_own_; }
+  /// 0 unless it has OverlapStrips.
+  int density() const { return encoding_.density; }
   const StripFormat& format() const { return format_; }
   int64_t strip_bytes() const { return strip_bytes_; }
   /// The groups from `first` to before `end` of a strip. For an IntegerStrip, `first` is even.
@@ -29,25 +31,27 @@ class PackedWeight {
   IntegerStrip integer_strip(int64_t index, int64_t first, int64_t end) const {
     return {start_of(index) + IntegerStrip::scales_offset(encoding_.bits, first), encoding_.bits, end - first};
   }
+  OverlapStrip overlap_strip(int64_t index) const { return {OverlapCode::of(density()), start_of(index)}; }
   /// Whether these loops can multiply it exactly as ByteBlocks.
   bool has_byte_blocks(const IntegerLoops& loops) const {
     return !byte_starts_.empty() && !(loops.saturates_pairs && has_large_pair_);
   }
   ByteBlock byte_block(int64_t strip, int64_t block) const;
-  /// What IntegerStrips leave out. Null for general ones.
-  const float* row_scales() const { return has_integer_strips_ ? row_scales_.data() : nullptr; }
+  /// What the strips leave out. Null for general ones.
+  const float* row_scales() const { return is_own_ ? row_scales_.data() : nullptr; }
   void decode_row(int64_t row, float* out) const;
 
  private:
   uint8_t* start_of(int64_t strip) const { return reinterpret_cast<uint8_t*>(memory_.get()) + strip * strip_bytes_; }
   int64_t blocks() const { return ceil_div(groups_, kGroupsPerBlock); }
   void pack_integer_strip(const EncodedTensor& rows, int64_t index);
+  void pack_overlap_strip(const EncodedTensor& rows, int64_t index);
   void pack_general_strip(const EncodedTensor& rows, int64_t index);
   void sum_bytes(int64_t index, int64_t lanes);
   void decode_general_row(int64_t row, float* out) const;
 
   Encoding encoding_;
-  bool has_integer_strips_;
+  bool is_own_;
   int64_t columns_;
   int64_t groups_;
   StripFormat format_;

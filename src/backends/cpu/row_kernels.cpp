@@ -142,8 +142,8 @@ std::unique_ptr<Kernel> make_column_gather(const Node& node, const KernelContext
 
 bool gathers_float_rows(const Node& node) {
   const Value& table = *node.inputs[0];
-  const bool is_readable =
-      !table.constant || !table.type.encoding.is_packed() || PackedWeight::can_hold(table.type.encoding);
+  const bool is_readable = !table.constant || !table.type.encoding.is_packed() || table.type.encoding.is_vptq() ||
+                           PackedWeight::can_hold(table.type.encoding);
   return table.type.dtype == DType::f32 && is_readable &&
          checked_axis(node.op.as<Gather>()->axis, table.type.rank()) == table.type.rank() - 2;
 }
@@ -151,14 +151,16 @@ bool gathers_float_rows(const Node& node) {
 std::unique_ptr<Kernel> make_gather(const Node& node, const KernelContext& context) {
   const Value& source = *node.inputs[0];
   // A tied embedding is packed for the output head, and reading that copy keeps the mapped one out of memory.
-  const bool is_packed = source.constant && source.type.encoding.is_packed();
-  return by_rows(node, [packed = is_packed ? context.weights.get(source.constant) : nullptr](const Row& row) {
+  const Constant vptq = source.type.encoding.is_vptq() ? source.constant : nullptr;
+  const bool is_packed = source.constant && source.type.encoding.is_packed() && !vptq;
+  return by_rows(node, [vptq, packed = is_packed ? context.weights.get(source.constant) : nullptr](const Row& row) {
     const TensorView& table = row.inputs[0];
     const int64_t length = table.shape[table.shape.size() - 2];
     const int64_t count = row.inputs[1].size();
     const int64_t index =
         row.index / count * length + Gather::resolve(row.inputs[1].as<int64_t>()[row.index % count], length);
     if (packed) return packed->decode_row(index, row.out());
+    if (vptq) return vptq->decode_row(index, row.out());
     convert_elements(table.as<std::byte>() + index * row.width * size_of(table.dtype), table.dtype, row.out(),
                      DType::f32, row.width);
   });

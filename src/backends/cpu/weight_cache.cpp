@@ -45,6 +45,13 @@ std::shared_ptr<const PackedWeight> PackedWeights::get(const Constant& weight) {
   return packed;
 }
 
+std::shared_ptr<const VptqWeight> PackedWeights::vptq(const Constant& weight) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const VptqWeight> packed = vptq_[weight].lock();
+  if (!packed) vptq_[weight] = packed = std::make_shared<VptqWeight>(*weight);
+  return packed;
+}
+
 std::shared_ptr<std::byte> PackedWeights::take_memory(size_t bytes) {
   if (bytes > kLargestSlab / 4) return allocate(bytes);
   std::shared_ptr<std::byte> slab = slab_.lock();

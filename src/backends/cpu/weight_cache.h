@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backends/cpu/packed_weight.h"
+#include "backends/cpu/vptq_weight.h"
 
 namespace planish::cpu {
 
@@ -12,6 +13,7 @@ class PackedWeights {
  public:
   PackedWeights(const Isa& isa, ThreadPool& threads) : isa_(isa), threads_(threads) {}
   std::shared_ptr<const PackedWeight> get(const Constant& weight);
+  std::shared_ptr<const VptqWeight> vptq(const Constant& weight);
   std::shared_ptr<const FloatStrips> floats(const Constant& weight, int tile = 0);
   /// Null once all models' packed floats take a quarter of the machine's memory. The rest stays mapped.
   std::shared_ptr<const FloatStrips> floats_if_room(const Constant& weight);
@@ -26,6 +28,7 @@ class PackedWeights {
   ThreadPool& threads_;
   std::recursive_mutex mutex_;
   ByConstant<PackedWeight> packed_;
+  ByConstant<VptqWeight> vptq_;
   std::map<int, ByConstant<FloatStrips>> floats_;  // by tile
   // Small weights share a slab, so that they too lie on huge pages.
   std::weak_ptr<std::byte> slab_;

@@ -15,7 +15,11 @@ constexpr int64_t kStreamingRows = 16;
 constexpr int64_t kFloatPieceDepth = 128;
 constexpr int64_t kSharedActivationBytes = 384 << 10;
 
-bool holds_packed_codes(const Value& weight) { return weight.constant && weight.type.encoding.is_packed(); }
+bool holds_vptq(const Value& weight) { return weight.constant && weight.type.encoding.is_vptq(); }
+
+bool holds_packed_codes(const Value& weight) {
+  return weight.constant && weight.type.encoding.is_packed() && !holds_vptq(weight);
+}
 
 std::shared_ptr<const FloatStrips> float_strips_of(const Value& weight, PackedWeights& weights) {
   if (!weight.constant || !weight.type.encoding.is_plain()) return nullptr;
@@ -38,7 +42,7 @@ bool WeightMatrix::can_hold(const Value& weight) {
 
 bool WeightMatrix::takes_int8(const Value& weight, bool scales_by_group) {
   return weight.constant && PackedWeight::takes_int8(weight.type.encoding) &&
-         !(scales_by_group && PackedWeight::has_integer_strips(weight.type.encoding));
+         !(scales_by_group && weight.type.encoding.is_own());
 }
 
 WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
@@ -48,7 +52,8 @@ WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
       code_name_((weight.constant ? weight.type.encoding : Encoding{}).code_name()),
       bytes_(static_cast<double>(weight.constant ? weight.constant->bytes() : outputs_ * depth_ * sizeof(float))),
       packed_(holds_packed_codes(weight) ? context.weights.get(weight.constant) : nullptr),
-      floats_(float_strips_of(weight, context.weights)) {}
+      floats_(float_strips_of(weight, context.weights)),
+      vptq_(holds_vptq(weight) ? context.weights.vptq(weight.constant) : nullptr) {}
 
 BlockForm WeightMatrix::block_form(bool scales_by_group) const {
   if (!scales_by_group && packed_->has_byte_blocks(isa_.integers)) return BlockForm::bytes;
@@ -86,7 +91,7 @@ void WeightMatrix::multiply(const StagedRows& x, const TensorView& weight, int64
     multiply_int8(x, width, {first, sums, ended, finish, out});
   else if (floats_)
     multiply_strips(x, width, {first, sums, ended, finish, out});
-  else if (x.all_rows <= kDirectRows)
+  else if (x.all_rows <= kDirectRows && !density())
     multiply_directly(x, weight, first, width, sums);
   else
     multiply_expanded(x, weight, first, width, sums, scratch);
@@ -137,6 +142,9 @@ Lookahead WeightMatrix::codes_of(const Piece& piece) const {
   const int64_t first = piece.first / kGroup;
   const int64_t count = ceil_div(piece.end, kGroup) - first;
   const int bits = packed_->format().bits;
+  if (density())
+    return {packed_->overlap_strip(piece.strip).line_of_group(first),
+            OverlapStrip::lines_in(density(), count) * kStripWidth};
   if (!packed_->is_general())
     return {packed_->integer_strip(piece.strip, first, first).data, IntegerStrip::pair_bytes(bits) * count / 2};
   return {reinterpret_cast<const uint8_t*>(packed_->general_strip(piece.strip, 0, 0).words(first)),
@@ -144,7 +152,14 @@ Lookahead WeightMatrix::codes_of(const Piece& piece) const {
 }
 
 void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targets& to) const {
-  if (x.rows == 1 && !packed_->is_general()) {
+  if (x.tables) {
+    for (int64_t column = 0; column < width; column += kStripWidth)
+      for (int64_t row = 0; row < x.rows; ++row)
+        isa_.integers.look_up_overlap_strip(packed_->overlap_strip((to.first + column) / kStripWidth), groups(),
+                                            x.tables + row * blocks(), to.sums.row(row) + column);
+    return;
+  }
+  if (x.rows == 1 && !packed_->is_general() && !density()) {
     for (int64_t column = 0; column < width; column += kStripWidth)
       isa_.integers.stream_integer_strip(
           x.codes, packed_->integer_strip((to.first + column) / kStripWidth, 0, groups()), to.sums.data + column);
@@ -157,7 +172,9 @@ void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targe
     Int8Product product{&x.codes.at(0, block),   x.codes.zero_point,   x.rows,
                         piece.end - piece.first, result_of(piece, to), codes_of(streams ? piece : next)};
     if (streams) product.ahead.data += kStreamBytesAhead;
-    if (!packed_->is_general())
+    if (density())
+      multiply_overlap(product, piece);
+    else if (!packed_->is_general())
       isa_.integers.multiply_integer_block(product,
                                            packed_->integer_strip(piece.strip, piece.first / kGroup, groups()));
     else if (x.codes.form == BlockForm::bytes)
@@ -165,6 +182,17 @@ void WeightMatrix::multiply_int8(const StagedRows& x, int64_t width, const Targe
     else
       multiply_general(product, piece);
   });
+}
+
+void WeightMatrix::expand_overlap(const Piece& piece, ExpandedBlock& block) const {
+  isa_.integers.expand_overlap_block(packed_->overlap_strip(piece.strip), piece.first / kGroup,
+                                     ceil_div(piece.end - piece.first, kGroup), block);
+}
+
+void WeightMatrix::multiply_overlap(const Int8Product& product, const Piece& piece) const {
+  ExpandedBlock block;
+  expand_overlap(piece, block);
+  isa_.integers.multiply_expanded_block(product, block);
 }
 
 void WeightMatrix::multiply_general(const Int8Product& product, const Piece& piece) const {
@@ -210,7 +238,8 @@ FloatWeightRows WeightMatrix::float_rows(const TensorView& weight, int64_t outpu
 
 void WeightMatrix::multiply_directly(const StagedRows& x, const TensorView& weight, int64_t first, int64_t width,
                                      FloatRows sums) const {
-  for (int64_t column = 0; column < width; column += packed_ ? kStripWidth : kPanelWidth) {
+  for (int64_t row = 0; vptq_ && row < x.rows; ++row) vptq_->multiply(x.floats.row(row), first, width, sums.row(row));
+  for (int64_t column = 0; !vptq_ && column < width; column += packed_ ? kStripWidth : kPanelWidth) {
     const int64_t strip = (first + column) / kStripWidth;
     for (int64_t row = 0; row < x.rows; ++row) {
       float* y = sums.row(row) + column;
@@ -230,10 +259,16 @@ void WeightMatrix::multiply_expanded(const StagedRows& x, const TensorView& weig
     const int64_t output = piece.strip * kStripWidth;
     const int64_t depth = piece.end - piece.first;
     const int64_t end_group = ceil_div(piece.end, kGroup);
-    if (!packed_) {
+    if (vptq_) {
+      vptq_->expand(output, piece.first, piece.end, strip);
+    } else if (!packed_) {
       for (int64_t lane = 0; lane < kStripWidth; lane += kPanelWidth)
         isa_.pack_float_panel(float_rows(weight, std::min(output + lane, outputs_), piece.first, depth),
                               {strip + lane, kStripWidth});
+    } else if (density()) {
+      ExpandedBlock block;
+      expand_overlap(piece, block);
+      isa_.widen_expanded_block(block, ceil_div(depth, kGroup), strip);
     } else if (packed_->is_general()) {
       isa_.expand_general_strip(packed_->general_strip(piece.strip, piece.first / kGroup, end_group), strip);
     } else {

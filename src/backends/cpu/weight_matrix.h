@@ -12,6 +12,8 @@ struct StagedRows {
   ConstRows floats{};
   /// In the whole product. It picks the loop, so that sums do not depend on how threads share the rows.
   int64_t all_rows = 0;
+  /// For each row, those of each block. With them, a weight of their density is looked up rather than expanded.
+  const OverlapTables* tables = nullptr;
 
   StagedRows part(int64_t first, int64_t count) const {
     StagedRows some{count, codes, floats.from(first), rows};
@@ -39,7 +41,9 @@ class WeightMatrix {
   int64_t blocks() const { return ceil_div(depth_, kBlock); }
   int64_t groups_in(int64_t block) const { return std::min(kGroupsPerBlock, groups() - block * kGroupsPerBlock); }
   int64_t strips() const { return ceil_div(outputs_, kStripWidth); }
-  bool is_float() const { return !packed_; }
+  bool is_float() const { return !packed_ && !vptq_; }
+  /// Of its OverlapCode, or 0.
+  int density() const { return packed_ ? packed_->density() : 0; }
   const std::string& code_name() const { return code_name_; }
   /// The least that it needs of int8 activations. A later form will do too.
   BlockForm block_form(bool scales_by_group) const;
@@ -79,6 +83,8 @@ class WeightMatrix {
   template <class Body>
   void for_pieces(int64_t first, int64_t width, int64_t piece_depth, int64_t bytes_per_input, const Body& body) const;
   void multiply_int8(const StagedRows& x, int64_t width, const Targets& to) const;
+  void multiply_overlap(const Int8Product& product, const Piece& piece) const;
+  void expand_overlap(const Piece& piece, ExpandedBlock& block) const;
   void multiply_general(const Int8Product& product, const Piece& piece) const;
   Lookahead codes_of(const Piece& piece) const;
   void multiply_strips(const StagedRows& x, int64_t width, const Targets& to) const;
@@ -93,9 +99,10 @@ class WeightMatrix {
   int64_t depth_;
   std::string code_name_;
   double bytes_;
-  // With neither, float weights are read where they lie.
+  // With none, float weights are read where they lie.
   std::shared_ptr<const PackedWeight> packed_;
   std::shared_ptr<const FloatStrips> floats_;
+  std::shared_ptr<const VptqWeight> vptq_;
 };
 
 /// How the rows and the strips of a product are shared among tasks.

@@ -12,7 +12,9 @@ const Constant* product_weight(const Node& node, Gpu& gpu) {
   const EncodedTensor& weight = *node.inputs[1]->constant;
   const bool needs_cudnn = node.op.as<Conv>() && node.inputs[1]->type.rank() > 2;
   if (needs_cudnn && !gpu.convolution_obstacle().empty()) return nullptr;
-  return !weight.encoding().is_packed() || TileLayout::of(weight) ? &node.inputs[1]->constant : nullptr;
+  return !weight.encoding().is_packed() || weight.encoding().is_vptq() || TileLayout::of(weight)
+             ? &node.inputs[1]->constant
+             : nullptr;
 }
 
 /// What the node keeps on the card from run to run.

@@ -1,6 +1,7 @@
 #include "backends/cuda/device_weights.h"
 
 #include "base/error.h"
+#include "ir/vptq_matrix.h"
 
 namespace planish::cuda {
 namespace {
@@ -17,7 +18,7 @@ std::span<Element> task_of(std::span<Element> all, int64_t task) {
 }  // namespace
 
 DeviceWeights::Form DeviceWeights::form_to_multiply(const EncodedTensor& weight) {
-  if (weight.encoding().is_packed()) return Form::tiles;
+  if (weight.encoding().is_packed()) return weight.encoding().is_vptq() ? Form::stored : Form::tiles;
   return weight.encoding().float_type() == DType::bf16 ? Form::f16 : Form::stored;
 }
 
@@ -38,6 +39,22 @@ std::vector<size_t> DeviceWeights::part_offsets(const EncodedTensor& tensor) {
   std::vector<size_t> offsets{0};
   for (const Tensor& part : tensor.parts()) offsets.push_back(offsets.back() + round_up(part.bytes(), 16));
   return offsets;
+}
+
+VptqParts DeviceWeights::vptq_parts(const EncodedTensor& tensor, const std::byte* stored) {
+  const std::vector<size_t> offsets = part_offsets(tensor);
+  const auto part = [&](VptqMatrix::Part which) -> const void* { return stored + offsets[which]; };
+  return {tensor.encoding().vptq,
+          tensor.rows(),
+          static_cast<int>(tensor.columns()),
+          static_cast<const uint32_t*>(part(VptqMatrix::kIndices)),
+          part(VptqMatrix::kCentroids),
+          part(VptqMatrix::kResiduals),
+          static_cast<const uint16_t*>(part(VptqMatrix::kOutlierIndices)),
+          part(VptqMatrix::kOutlierCentroids),
+          static_cast<const uint16_t*>(part(VptqMatrix::kOrder)),
+          part(VptqMatrix::kScales),
+          part(VptqMatrix::kOffsets)};
 }
 
 uint64_t DeviceWeights::bytes_of(const EncodedTensor& tensor, Form form) {

@@ -30,6 +30,8 @@ class DeviceWeights {
   uint64_t bytes_to_add(const Constant& constant, Form form) const;
   uint64_t bytes_held() const;
 
+  /// `stored` is what get() gave for that form.
+  static VptqParts vptq_parts(const EncodedTensor& tensor, const std::byte* stored);
   /// With one more entry, for the end.
   static std::vector<size_t> part_offsets(const EncodedTensor& tensor);
 

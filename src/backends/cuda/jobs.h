@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "compiler/device.h"
+#include "ir/vptq_form.h"
 #include "planish/tensor.h"
 
 // The arguments of each kernel. Pointers are to device memory, and sizes and strides count elements.
@@ -235,18 +236,23 @@ struct RowsJob {
 /// Packed codes in the order in which warps read them. A tile has 32 outputs and 128 inputs, and those of a strip of
 /// outputs follow each other. Lane 4g + t of a warp owns, of the outputs g + 8r, the inputs 32c + 8t to 32c + 8t + 7,
 /// for r and c from 0 to 3. That is one pack of codes for each r. A tile is words [bits][lane][r].
+/// With overlapping codes the lane owns the inputs 32t to 32t + 31, and its words are their nibbles. The level of an
+/// output is then the 8 inputs' nibbles before the tile, whose lowest bit says that there are any.
 struct Tiles {
   static constexpr int kOutputs = 32;
   static constexpr int kInputs = 128;
-  enum class Codes : uint8_t { integer, table, fp8 };
+  enum class Codes : uint8_t { integer, table, fp8, overlap };
 
   struct Format {
     Codes codes = Codes::integer;
-    int bits = 0;  ///< 2 to 6, or 8.
+    int bits = 0;  ///< 2 to 6, or 8: the words of a pack.
     /// 0: the levels of a tile are bytes [g][r][c], each an integer scale plus 128. Otherwise they are
     /// [spans][g][r] pairs of an f16 scale and offset, for 1, 4 or 8 spans.
     int spans = 0;
     std::array<uint32_t, 4> table{};  ///< 16 numbers plus 128.
+    int density = 0;
+    /// See overlap_words().
+    const uint32_t* books = nullptr;
 
     bool operator==(const Format&) const = default;
   };
@@ -329,12 +335,52 @@ struct TableJob {
   DType dtype = DType::f32;  ///< Where there are no bits.
   int bits = 0;
   const float* numbers = nullptr;
+  /// For overlapping codes, in place of the numbers.
+  int density = 0;
+  const uint32_t* books = nullptr;
   std::array<Level, kMaxLevels> levels{};
   int64_t table_rows = 0;
   int width = 0;
   const int64_t* indices = nullptr;
   int64_t count = 0;
   float* out = nullptr;
+};
+
+/// The parts of a VptqMatrix, in their order.
+struct VptqParts {
+  VptqForm form;
+  int64_t rows = 0;
+  int width = 0;
+  const uint32_t* indices = nullptr;
+  const void* centroids = nullptr;
+  const void* residuals = nullptr;
+  const uint16_t* outlier_indices = nullptr;
+  const void* outlier_centroids = nullptr;
+  const uint16_t* order = nullptr;
+  const void* scales = nullptr;
+  const void* offsets = nullptr;
+};
+
+/// Writes [count, stride] in a float type: the listed rows or, with no list, those from `first` on.
+struct VptqExpandJob {
+  VptqParts matrix;
+  const int64_t* listed = nullptr;
+  int64_t first = 0;
+  int64_t count = 0;
+  DType to = DType::f32;
+  void* out = nullptr;
+  int64_t stride = 0;
+};
+
+/// Multiplies few rows [rows, x_stride] of a float type by the whole matrix, looking each vector up.
+struct VptqProductJob {
+  VptqParts matrix;
+  DType dtype;
+  const void* x;
+  int rows;
+  int64_t x_stride;
+  float* sums;
+  int64_t stride;
 };
 
 /// out [batch, rows, columns] = a [rows, depth] times b [depth, columns], through cuBLASLt. Sums are f32, or i32 for
@@ -487,7 +533,7 @@ struct DrawJob {
 
 using Job = std::variant<MapJob, ChooseJob, PositionsJob, RopeJob, CopyJob, GatherJob, PadJob, ReduceJob, SoftmaxJob,
                          TopJob, HistogramJob, RouteJob, MixJob, EncodeJob, EncodeGivenJob, RowsJob, TileProductJob,
-                         ExpandJob, FinishJob, TableJob, GemmJob, AttentionJob, PoolJob, PatchesJob,
-                         TransposedConvolutionJob, ResizeJob, ConvolutionJob, DrawJob>;
+                         ExpandJob, FinishJob, TableJob, VptqExpandJob, VptqProductJob, GemmJob, AttentionJob, PoolJob,
+                         PatchesJob, TransposedConvolutionJob, ResizeJob, ConvolutionJob, DrawJob>;
 
 }  // namespace planish::cuda

@@ -10,6 +10,8 @@ namespace {
 
 /// Up to here, reading the codes again for each 16 rows moves fewer bytes than expanding them.
 constexpr int64_t kMostUnpackingRows = 64;
+/// VPTQ's product reads them again for each row.
+constexpr int64_t kMostVptqRows = 4;
 // These bound the scratch memory, whatever the number of rows and outputs.
 constexpr int64_t kMostRowsAtOnce = 2048;
 constexpr int64_t kMostOutputsAtOnce = 16384;
@@ -18,7 +20,10 @@ constexpr int64_t kMostExpandedWeights = 1 << 27;
 struct DeviceMatrix {
   std::shared_ptr<const std::byte> memory;
   int64_t outputs;
-  std::optional<TileLayout> layout;  ///< Nothing for floats.
+  // Floats have neither.
+  std::optional<TileLayout> layout;
+  std::optional<VptqParts> vptq;
+  std::shared_ptr<const std::byte> books;
 
   Tiles tiles(int64_t first, int64_t count) const {
     const auto* codes = reinterpret_cast<const uint32_t*>(memory.get());
@@ -57,15 +62,28 @@ class LinearKernel final : public Kernel {
       const Constant& weight = node.inputs[operand]->constant;
       DeviceWeights::Form form = DeviceWeights::form_to_multiply(*weight);
       if (form == DeviceWeights::Form::f16 && keeps_bf16) form = DeviceWeights::Form::stored;
-      matrices_.push_back({context.weights.get(weight, form), weight->rows(), TileLayout::of(*weight)});
-      if (form == DeviceWeights::Form::stored) dtype_ = weight->encoding().float_type();
+      DeviceMatrix& matrix = matrices_.emplace_back(
+          DeviceMatrix{context.weights.get(weight, form), weight->rows(), TileLayout::of(*weight)});
+      if (weight->encoding().is_overlap()) {
+        matrix.books = context.weights.get(overlap_words(weight->encoding().density), DeviceWeights::Form::stored);
+        matrix.layout->format.books = reinterpret_cast<const uint32_t*>(matrix.books.get());
+      }
+      if (weight->encoding().is_vptq())
+        matrix.vptq = DeviceWeights::vptq_parts(*weight, matrix.memory.get());
+      else if (form == DeviceWeights::Form::stored)
+        dtype_ = weight->encoding().float_type();
+      has_vptq_ |= matrix.vptq.has_value();
       has_tiles_ |= form == DeviceWeights::Form::tiles;
-      if (const std::optional<TileLayout>& layout = matrices_.back().layout) {
+      if (const std::optional<TileLayout>& layout = matrix.layout) {
         const int blocks = TileProductJob::blocks_in_multiprocessor(layout->format.bits, layout->format.spans == 0);
         resident_blocks_ = std::min(resident_blocks_, blocks * context.gpu.multiprocessors);
       }
       weight_bytes_ += static_cast<double>(weight->bytes());
     }
+    const auto has_bf16_centroids = [](const DeviceMatrix& each) {
+      return each.vptq && each.vptq->form.dtype == DType::bf16;
+    };
+    if (context.gpu.has_bf16() && std::ranges::all_of(matrices_, has_bf16_centroids)) dtype_ = DType::bf16;
     stride_ = round_up(depth_, has_tiles_ ? Tiles::kInputs : dtype_ == DType::f32 ? 1 : 8);
     has_row_scale_ = !op_.input_encoding.is_plain() && op_.input_encoding.scales[0].count(depth_) == 1;
     dtype_for_many_ = codes_dtype(context.gpu).value_or(dtype_);
@@ -138,7 +156,7 @@ class LinearKernel final : public Kernel {
     const bool is_few = rows <= kMostUnpackingRows;
     Pass pass{first_row, rows, is_few && has_tiles_, is_few ? dtype_ : dtype_for_many_,
               round_up(most_outputs(), Tiles::kOutputs)};
-    if (!is_few)
+    if (!is_few || (has_vptq_ && rows > kMostVptqRows))
       pass.slab = std::min({pass.slab, kMostOutputsAtOnce, round_up(ceil_div(kMostExpandedWeights, stride_), 256)});
     for (size_t first = 0; first < matrices_.size(); first += kMaxSiblings) {
       int64_t width = 0;
@@ -151,7 +169,8 @@ class LinearKernel final : public Kernel {
       pass.prepared = scratch.take<std::byte>(rows * stride_ * bytes_in(pass.dtype));
       pass.row_scales = scratch.take<float>(rows);
       pass.sums = scratch.take<float>(pass.splits * rows * pass.sums_stride);
-      pass.expanded = scratch.take<std::byte>(has_tiles_ && !is_few ? pass.slab * stride_ * bytes_in(pass.dtype) : 0);
+      const bool expands = (has_tiles_ && !is_few) || (has_vptq_ && rows > kMostVptqRows);
+      pass.expanded = scratch.take<std::byte>(expands ? pass.slab * stride_ * bytes_in(pass.dtype) : 0);
       return pass;
     });
   }
@@ -200,6 +219,12 @@ class LinearKernel final : public Kernel {
       job.b = {pass.expanded, stride_, true};
       job.columns = int64_t{tiles.strips} * Tiles::kOutputs;
       job.depth = stride_;
+    } else if (matrix.vptq) {
+      if (pass.rows <= kMostVptqRows)
+        return launch(call, VptqProductJob{*matrix.vptq, pass.dtype, x, static_cast<int>(pass.rows), stride_, sums,
+                                           pass.sums_stride});
+      launch(call, VptqExpandJob{*matrix.vptq, nullptr, first, count, pass.dtype, pass.expanded, stride_});
+      job.b = {pass.expanded, stride_, true};
     } else {
       job.b = {matrix.memory.get() + first * depth_ * bytes_in(pass.dtype), depth_, true};
     }
@@ -265,6 +290,7 @@ class LinearKernel final : public Kernel {
   DType dtype_for_many_;
   int64_t stride_;
   bool has_tiles_ = false;
+  bool has_vptq_ = false;
   int resident_blocks_ = INT32_MAX;
   bool has_row_scale_;
   double weight_bytes_ = 0;

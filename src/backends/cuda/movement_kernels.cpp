@@ -103,11 +103,16 @@ class TableKernel final : public Kernel {
             .bits = encoding.bits,
             .table_rows = table->rows(),
             .width = static_cast<int>(table->columns())};
-    if (!encoding.is_packed()) return;
+    if (encoding.is_vptq()) vptq_ = DeviceWeights::vptq_parts(*table, parts_.get());
+    if (!encoding.is_packed() || vptq_) return;
     const std::vector<float> numbers(encoding.numbers().begin(), encoding.numbers().end());
-    numbers_ = weights.get(make_constant(make_tensor(DType::f32, {std::ssize(numbers)}, numbers)),
-                           DeviceWeights::Form::stored);
+    numbers_ =
+        weights.get(encoding.is_overlap() ? overlap_words(encoding.density)
+                                          : make_constant(make_tensor(DType::f32, {std::ssize(numbers)}, numbers)),
+                    DeviceWeights::Form::stored);
     job_.numbers = reinterpret_cast<const float*>(numbers_.get());
+    job_.books = reinterpret_cast<const uint32_t*>(numbers_.get());
+    job_.density = encoding.density;
     using enum TableJob::Level::Role;
     const std::vector<size_t> offsets = DeviceWeights::part_offsets(*table);
     size_t index = 0;
@@ -126,6 +131,7 @@ class TableKernel final : public Kernel {
     job.indices = call.inputs[1].as<int64_t>();
     job.count = call.inputs[1].size();
     job.out = call.outputs[0].as<float>();
+    if (vptq_) return launch(call, VptqExpandJob{*vptq_, job.indices, 0, job.count, DType::f32, job.out, job.width});
     launch(call, job);
   }
   Work work(const KernelCall& call) const override {
@@ -133,6 +139,7 @@ class TableKernel final : public Kernel {
   }
 
  private:
+  std::optional<VptqParts> vptq_;
   std::string name_;
   std::shared_ptr<const std::byte> parts_;
   std::shared_ptr<const std::byte> numbers_;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/code_packing.h"
+#include "ir/overlap_code.h"
 
 namespace planish::cuda {
 namespace {
@@ -38,10 +39,31 @@ std::vector<float> product_by_span(const EncodedTensor& rows, int64_t row, std::
 
 }  // namespace
 
+const Constant& overlap_words(int density) {
+  static const auto all = [] {
+    std::array<Constant, OverlapCode::kDensest + 1> by_density;
+    for (int each = OverlapCode::kSparsest; each <= OverlapCode::kDensest; ++each) {
+      const OverlapCode& code = OverlapCode::of(each);
+      const Tensor words(DType::u32, {each, 2, OverlapCode::kEntries, 2});
+      for (int phase = 0; phase < each; ++phase)
+        for (int entry = 0; entry < OverlapCode::kEntries; ++entry)
+          for (int column = code.start(phase); const int8_t tap : code.book(phase)[entry]) {
+            words.values<uint32_t>()[((2 * phase + column / 8) * OverlapCode::kEntries + entry) * 2 + column / 4 % 2] +=
+                static_cast<uint32_t>(int{tap}) << column % 4 * 8;
+            ++column;
+          }
+      by_density.at(each) = make_constant(words);
+    }
+    return by_density;
+  }();
+  return all.at(density);
+}
+
 std::optional<TileLayout> TileLayout::of(const EncodedTensor& weight) {
   using enum Encoding::Codes;
   const Encoding& encoding = weight.encoding();
-  if (!encoding.is_packed() || weight.shape().size() != 2 || weight.size() == 0) return std::nullopt;
+  if (!encoding.is_packed() || encoding.is_vptq() || weight.shape().size() != 2 || weight.size() == 0)
+    return std::nullopt;
   int64_t span = Tiles::kInputs;
   bool is_grouped = false;
   for (const ScaleLevel& level : encoding.levels()) {
@@ -63,7 +85,30 @@ std::optional<TileLayout> TileLayout::of(const EncodedTensor& weight) {
   layout.steps = ceil_div(weight.columns(), Tiles::kInputs);
   layout.has_bare_codes = !is_grouped && layout.format.spans == 1 && encoding.codes != natural &&
                           encoding.zero_points.empty() && encoding.offsets.empty();
+  if (encoding.is_overlap())
+    layout.format = {
+        .codes = Tiles::Codes::overlap, .bits = (encoding.density + 1) / 2, .spans = 1, .density = encoding.density};
   return layout;
+}
+
+float TileLayout::pack_nibbles(const EncodedTensor& rows, int64_t row, uint32_t* words, uint32_t* levels) const {
+  const int64_t bytes = rows.codes().shape()[1];
+  const int64_t pack_bytes = OverlapCode::bytes_in_row(format.density, kCodesPerPack);
+  const uint8_t* from = rows.codes().values<uint8_t>().data() + row * bytes;
+  for (int64_t pack = 0; pack < bytes / pack_bytes; ++pack) {
+    std::array<uint32_t, OverlapCode::kDensest / 2> own{};
+    std::memcpy(own.data(), from + pack * pack_bytes, pack_bytes);
+    const int64_t lane = row % 8 * 4 + pack % 4;
+    for (int word = 0; word < format.bits; ++word)
+      words[((pack / 4 * format.bits + word) * 32 + lane) * 4 + row / 8] = own.at(word);
+  }
+  for (int64_t step = 1; step < steps; ++step) {
+    const int64_t first = (step * Tiles::kInputs / OverlapCode::kPeriod - 1) * format.density;
+    uint32_t& before = levels[step * Tiles::kOutputs + place_of(row)] = 1;
+    for (int phase = 1; phase < format.density; ++phase)
+      before |= static_cast<uint32_t>(OverlapCode::nibble(from, first + phase)) << 4 * phase;
+  }
+  return entries_of(rows.scales(0), row)[0];
 }
 
 bool TileLayout::pack_codes_of(const EncodedTensor& rows, int64_t row, uint32_t* words) const {
@@ -126,6 +171,10 @@ void TileLayout::pack(const EncodedTensor& rows, uint32_t* codes, uint32_t* leve
   std::fill_n(levels, level_words(), 0);
   std::fill_n(scales, Tiles::kOutputs, 0);
   for (int64_t row = 0; row < rows.rows(); ++row) {
+    if (format.density) {
+      scales[row] = pack_nibbles(rows, row, codes, levels);
+      continue;
+    }
     scales[row] = format.spans ? pack_pairs(rows, row, levels) : pack_byte_scales(rows, row, levels);
     if (!pack_codes_of(rows, row, codes)) scales[row] = NAN;
   }

@@ -30,10 +30,15 @@ class TileLayout {
   void pack(const EncodedTensor& rows, uint32_t* codes, uint32_t* levels, float* scales) const;
 
  private:
+  float pack_nibbles(const EncodedTensor& rows, int64_t row, uint32_t* words, uint32_t* levels) const;
   /// False if a code is NaN.
   bool pack_codes_of(const EncodedTensor& rows, int64_t row, uint32_t* words) const;
   float pack_byte_scales(const EncodedTensor& rows, int64_t row, uint32_t* words) const;
   float pack_pairs(const EncodedTensor& rows, int64_t row, uint32_t* words) const;
 };
+
+/// An OverlapCode's books as u32 [phase][2][entry][2]: what each choice adds to its own period, and to the next. A word
+/// is the sum of four signed bytes, each in its place, so that words can be added.
+const Constant& overlap_words(int density);
 
 }  // namespace planish::cuda

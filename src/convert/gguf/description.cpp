@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "convert/gguf/names.h"
 #include "convert/gguf/weights.h"
 #include "models/families.h"
 
@@ -19,19 +20,17 @@ class ConfigTranslator {
       : file_(file), architecture_(file.at("general.architecture").text()) {}
 
   Json translate() {
-    static const std::map<std::string, std::string> families{
-        {"gemma2", "gemma2"}, {"gemma3", "gemma3_text"}, {"gpt2", "gpt2"},   {"llama", "llama"},       {"phi3", "phi3"},
-        {"qwen2", "qwen2"},   {"qwen2moe", "qwen2_moe"}, {"qwen3", "qwen3"}, {"qwen3moe", "qwen3_moe"}};
+    const std::string family = family_of_gguf_architecture(architecture_);
     if (const std::string kind = file_.text("general.type", "model"); kind != "model")
       file_.at("general.type")
           .refuse(fmt::format("is '{}', and planish reads only whole models in GGUF", printable(kind)));
-    if (!families.contains(architecture_))
+    if (family.empty())
       file_.at("general.architecture")
           .refuse(fmt::format("is '{}'. In GGUF, planish reads gemma2, gemma3, gpt2, llama, phi3, qwen2, qwen2moe, "
                               "qwen3 and qwen3moe. Use the "
                               "model's checkpoint",
                               printable(architecture_)));
-    config_["model_type"] = families.at(architecture_);
+    config_["model_type"] = family;
     add_sizes();
     if (architecture_ != "gpt2") add_rope();
     if (number("expert_count", 0) > 0) add_experts();
@@ -129,9 +128,8 @@ class ConfigTranslator {
 
   void add_gemma() {
     const bool is_second = architecture_ == "gemma2";
-    // The file does not hold the scale of the scores. That of the 27B models, known by their depth, is their own.
-    const bool is_27b = at("block_count").number() == (is_second ? 46 : 62);
-    config_["query_pre_attn_scalar"] = is_27b ? width_ / heads_ : head_size_;
+    config_["query_pre_attn_scalar"] =
+        scales_scores_by_width(architecture_, at("block_count").number()) ? width_ / heads_ : head_size_;
     const auto cap = [&](const char* key, double usual) {
       config_[key] = number(key, usual) == 0 ? Json() : Json(number(key, usual));
     };
@@ -186,6 +184,10 @@ void divide_frequencies(const GgufFile& file, std::optional<RopeSpec>& rope) {
 
 }  // namespace
 
+bool scales_scores_by_width(std::string_view architecture, double layers) {
+  return (architecture == "gemma2" && layers == 46) || (architecture == "gemma3" && layers == 62);
+}
+
 GgufDescription describe_gguf(const GgufFile& file) {
   const Config config = Config::of(ConfigTranslator(file).translate(), file.name() + ", in the terms of config.json");
   DecoderSpec spec = describe_decoder(config);
@@ -197,7 +199,7 @@ GgufDescription describe_gguf(const GgufFile& file) {
   stack.attention.output_bias = has("blk.0.attn_output.bias");
   stack.feed_forward.bias = has("blk.0.ffn_down.bias");
   if (has("rope_freqs.weight")) divide_frequencies(file, stack.attention.rope);
-  return {config.text("model_type"), spec};
+  return {config.text("model_type"), json_text(config.values()), spec};
 }
 
 }  // namespace planish

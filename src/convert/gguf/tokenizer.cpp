@@ -14,20 +14,8 @@
 namespace planish {
 namespace {
 
-constexpr const char* kSpaceMark = "\xE2\x96\x81";
 // Real pieces have at most a few dozen bytes, and finding a piece's merges takes the square of that.
 constexpr size_t kMaxPieceBytes = 256;
-// The values of tokenizer.ggml.token_type that are found in a text before it is cut into words.
-constexpr double kUnknownToken = 2;
-constexpr double kControlToken = 3;
-constexpr double kUserToken = 4;
-
-// Files seldom list these among their end tokens, so llama.cpp knows them by name.
-bool ends_a_turn(std::string_view token) {
-  constexpr std::array<std::string_view, 8> kEnds{"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>",
-                                                  "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<EOT>"};
-  return std::ranges::count(kEnds, token) > 0;
-}
 
 // A large vocabulary is written as text, since a tree of it would take many times the memory.
 class JsonItems {
@@ -116,15 +104,13 @@ class TokenizerTranslator {
       value("pre").refuse(
           fmt::format("is '{}', which planish does not know. Use the model's checkpoint", printable(name)));
     const Json bytes{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-    Json steps = Json::array();
-    for (const char* pattern : splitting->patterns)
-      steps.push_back(
-          {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}, {"invert", false}});
+    Json steps = splitting->steps();
     steps.push_back(bytes);
     root_["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
     root_["decoder"] = bytes;
     model_["ignore_merges"] = adds_start_ = splitting->like_llama3;
     for (const std::string_view merge : value("merges").texts()) {
+      if (merge == kGgufNoMerge) continue;
       const size_t space = merge.find(' ', 1);
       if (space == std::string_view::npos) value("merges").refuse("holds what is no pair. Convert the model again");
       merges_.add_pair(merge.substr(0, space), merge.substr(space + 1));
@@ -137,11 +123,11 @@ class TokenizerTranslator {
     const auto replace = [](const char* from, const char* to) {
       return Json{{"type", "Replace"}, {"pattern", {{"String", from}}}, {"content", to}};
     };
-    Json normalizers = Json::array({replace(" ", kSpaceMark)});
-    Json decoders = Json::array({replace(kSpaceMark, " "), Json{{"type", "ByteFallback"}}, Json{{"type", "Fuse"}}});
+    Json normalizers = Json::array({replace(" ", kGgufSpaceMark)});
+    Json decoders = Json::array({replace(kGgufSpaceMark, " "), Json{{"type", "ByteFallback"}}, Json{{"type", "Fuse"}}});
     // Ollama's converter leaves the key out, and no Gemma has the prefix.
     if (flag("add_space_prefix", !file_.text("general.architecture", "").starts_with("gemma"))) {
-      normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpaceMark}});
+      normalizers.push_back({{"type", "Prepend"}, {"prepend", kGgufSpaceMark}});
       decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
     }
     root_["normalizer"] = {{"type", "Sequence"}, {"normalizers", normalizers}};
@@ -177,9 +163,7 @@ class TokenizerTranslator {
   }
 
   void add_special_tokens() {
-    // Phi-3's swallow the space after them, which the format has no field for.
-    const std::string model = lower_case(file_.text("general.name", ""));
-    const bool is_phi3 = model.find("phi-3") != std::string::npos || model.find("phi3") != std::string::npos;
+    const bool is_phi3 = names_phi3(file_.text("general.name", ""));
     if (const std::optional<int64_t> id = special("bos")) result_.start_tokens.push_back(*id);
     for (const char* name : {"eos", "eot", "eom"})
       if (const std::optional<int64_t> id = special(name)) result_.stop_tokens.push_back(*id);
@@ -250,6 +234,17 @@ class TokenizerTranslator {
 };
 
 }  // namespace
+
+bool ends_a_turn(std::string_view token) {
+  constexpr std::array<std::string_view, 8> kEnds{"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>",
+                                                  "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<EOT>"};
+  return std::ranges::count(kEnds, token) > 0;
+}
+
+bool names_phi3(std::string_view model) {
+  const std::string name = lower_case(model);
+  return name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+}
 
 GgufTokenizer read_gguf_tokenizer(const GgufFile& file) {
   const std::string kind = file.text("tokenizer.ggml.model", "none");

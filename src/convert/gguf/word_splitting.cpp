@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/json.h"
+
 namespace planish {
 namespace {
 
@@ -23,13 +25,20 @@ constexpr const char* kGpt4oWords =
 
 }  // namespace
 
-const WordSplitting* find_word_splitting(std::string_view name) {
+Json WordSplitting::steps() const {
+  Json all = Json::array();
+  for (const char* pattern : patterns)
+    all.push_back({{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}, {"invert", false}});
+  return all;
+}
+
+const std::vector<WordSplitting>& word_splittings() {
   static const std::vector<WordSplitting> known{
       {{"default"}, {R"([\p{P}$+<=>^~|]+)", kGpt2Words, R"(\p{N}+)", "[0-9]{3}"}},
       {{"gpt-2", "phi-2", "mpt", "olmo", "jais", "trillion", "mellum"}, {kGpt2Words}},
       {{"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"}, {R"(\p{N})", kGpt2Words}},
-      {{"llama3", "llama-v3", "llama-bpe", "falcon3"}, {kLlama3Words}, true},
-      {{"dbrx", "smaug-bpe"}, {kLlama3Words}},
+      {{"llama-bpe", "llama3", "llama-v3", "falcon3"}, {kLlama3Words}, true},
+      {{"smaug-bpe", "dbrx"}, {kLlama3Words}},
       {{"qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"}, {kQwen2Words}},
       {{"tekken", "pixtral"}, {kTekkenWords}, true},
       {{"gpt-4o", "llama4"}, {kGpt4oWords}},
@@ -37,6 +46,11 @@ const WordSplitting* find_word_splitting(std::string_view name) {
       {{"deepseek-coder"},
        {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\u0800-\u9FA5\uAC00-\uD7FF]+)", R"(\p{N})"}},
   };
+  return known;
+}
+
+const WordSplitting* find_word_splitting(std::string_view name) {
+  const std::vector<WordSplitting>& known = word_splittings();
   const auto found =
       std::ranges::find_if(known, [&](const auto& row) { return std::ranges::count(row.names, name) > 0; });
   return found == known.end() ? nullptr : &*found;

@@ -27,9 +27,10 @@ QuantizedFormat quantized_format(const Config& settings) {
   for (const char* key : {"load_in_4bit", "load_in_8bit"})
     if (!settings.has("quant_method") && settings.flag(key, false))
       settings.refuse(key, "planish cannot read checkpoints of bitsandbytes. Use the float model");
-  const std::string method = one_of(settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8"});
+  const std::string method = one_of(settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "vptq"});
   if (method == "gptq") return gptq_format(settings);
   if (method == "awq") return awq_format(settings);
+  if (method == "vptq") return vptq_format(settings);
   return method == "fp8" ? fp8_format(settings) : compressed_tensors_format(settings);
 }
 

@@ -20,6 +20,11 @@ QuantizedFormat gptq_format(const Config& settings);
 QuantizedFormat awq_format(const Config& settings);
 QuantizedFormat compressed_tensors_format(const Config& settings);
 QuantizedFormat fp8_format(const Config& settings);
+QuantizedFormat vptq_format(const Config& settings);
+
+class QuantizedModule;
+/// `layer` is the module's entry in config_for_layers.
+Constant take_vptq_weight(QuantizedModule& module, const Config& layer);
 
 /// The setting, which must be one of `known`, in lower case. The first of those is the default.
 std::string one_of(const Config& settings, const std::string& key, const std::vector<std::string>& known);

@@ -19,6 +19,10 @@ void QuantizedModule::refuse(std::string_view why) const {
        checkpoint_->origin(), name_, why);
 }
 
+bool QuantizedModule::has(const std::string& tensor, DType dtype) const {
+  return has(tensor) && checkpoint_->weights().at(key_ + "." + tensor).data->codes().dtype() == dtype;
+}
+
 Tensor QuantizedModule::take(const std::string& tensor, const std::vector<DType>& types,
                              const std::vector<int64_t>& shape) {
   if (!has(tensor)) refuse("lacks the tensor " + tensor);
@@ -60,8 +64,8 @@ std::vector<int64_t> QuantizedModule::column_order(const Tensor& groups, int64_t
   return std::ranges::is_sorted(order) ? std::vector<int64_t>{} : order;
 }
 
-void QuantizedModule::put_weight(const ForeignMatrix& matrix) {
-  checkpoint_->add(key_ + ".weight", {name_ + ".weight", constant_of(matrix), matrix.input});
+void QuantizedModule::put_weight(Constant weight, const LinearInput& input) {
+  checkpoint_->add(key_ + ".weight", {name_ + ".weight", std::move(weight), input});
 }
 
 }  // namespace planish

@@ -13,6 +13,7 @@ class QuantizedModule {
   /// As the file has it.
   const std::string& name() const { return name_; }
   bool has(const std::string& tensor) const { return checkpoint_->has(key_ + "." + tensor); }
+  bool has(const std::string& tensor, DType dtype) const;
   /// It must have one of the types, and the shape, in which -1 is any length but 0. An empty shape is any shape.
   Tensor take(const std::string& tensor, const std::vector<DType>& types, const std::vector<int64_t>& shape = {});
   Tensor take_scales(const std::string& tensor, const std::vector<int64_t>& shape = {});
@@ -24,7 +25,8 @@ class QuantizedModule {
   /// From each column's group, the order that makes the groups runs of `group` columns. Empty if they are already.
   std::vector<int64_t> column_order(const Tensor& groups, int64_t group) const;
 
-  void put_weight(const ForeignMatrix& matrix);
+  void put_weight(const ForeignMatrix& matrix) { put_weight(constant_of(matrix), matrix.input); }
+  void put_weight(Constant weight, const LinearInput& input = {});
   [[noreturn]] void refuse(std::string_view why) const;
 
  private:

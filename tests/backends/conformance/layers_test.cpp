@@ -11,7 +11,7 @@ namespace {
 
 std::vector<Encoding> weight_encodings() {
   std::vector<Encoding> all{{}, Encoding::floats(DType::f16), Encoding::floats(DType::bf16)};
-  for (const int bits : {4, 5, 6, 8}) all.push_back(Encoding::integer_weights(bits));
+  for (const int bits : {2, 3, 4, 5, 6, 7, 8}) all.push_back(Encoding::integer_weights(bits));
   all.push_back(Encoding::byte_weights());
   std::ranges::copy(foreign_encodings(), std::back_inserter(all));
   return all;
@@ -27,9 +27,7 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
            {Encoding{}, Encoding::int8_activations(), Encoding::int8_activations_by_group()}) {
         const bool int8 = !activations.is_plain();
         if (is_cpu() && int8 && !cpu::PackedWeight::takes_int8(encoding)) continue;
-        if (is_cpu() && activations == Encoding::int8_activations_by_group() &&
-            cpu::PackedWeight::has_integer_strips(encoding))
-          continue;
+        if (is_cpu() && activations == Encoding::int8_activations_by_group() && encoding.is_own()) continue;
         TestGraph g;
         const Term x = g.input(random_tensor({rows, depth}));
         const Term weight = g.constant(random_weight(outputs, depth, encoding));
@@ -44,8 +42,8 @@ TEST_P(Conformance, LinearAtEveryEdgeOfItsTiles) {
 }
 
 TEST_P(Conformance, IntegerProductsAreExactAtTheExtremes) {
-  for (const int bits : {4, 5, 6, 8}) {
-    for (const int64_t rows : {2, 8, 19}) {
+  for (const int bits : {2, 3, 4, 5, 6, 7, 8}) {
+    for (const int64_t rows : {1, 2, 8, 19}) {
       // Outputs take the lowest or the highest code with the lowest or the highest scale; rows are all 127 or -127.
       const auto weight =
           std::make_shared<EncodedTensor>(EncodedTensor::blank({4, 256}, Encoding::integer_weights(bits)));

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/isa/general_strips-inl.h"
 #include "backends/cpu/isa/images-inl.h"
+#include "backends/cpu/isa/overlap_tables-inl.h"
 #include "backends/cpu/isa/products-inl.h"
 #include "backends/cpu/isa/rounding-inl.h"
 #include "backends/cpu/isa/rows-inl.h"
@@ -21,6 +22,8 @@ Isa float_loops() {
           .expand_general_strip = expand_general_strip,
           .dot_integer_strip = dot_integer_strip,
           .expand_integer_strip = expand_integer_strip,
+          .widen_expanded_block = widen_expanded_block,
+          .build_overlap_tables = build_overlap_tables,
           .finish = finish_rows,
           .encode_block = encode_block,
           .round_to_codes = round_to_codes,

@@ -3,6 +3,7 @@
 // Products of int8 activations and integer weights, a block at a time: which tiles serve how many rows.
 
 #include "backends/cpu/isa/byte_tiles-inl.h"
+#include "backends/cpu/isa/overlap_lookups-inl.h"
 #include "backends/cpu/isa/run_powers-inl.h"
 
 PLANISH_BEGIN_TARGET
@@ -55,7 +56,7 @@ template <int kBits>
 void multiply_integers(const Int8Product& p, const uint8_t* data) {
   const StoredIntegers<kBits> stored{data};
   if (p.rows <= kStoredRows) return cover<8, 1>(IntegerTiles<StoredIntegers<kBits>>{stored}, p);
-  using Class = std::conditional_t<kBits == 4 && !kInPairs, CodeClass<4, 16, kStepsPerGroup>,
+  using Class = std::conditional_t<kBits <= 4 && !kInPairs, CodeClass<4, 16, kStepsPerGroup>,
                                    UnpackedClass<kBits, kStepsPerGroup>>;
   UnpackedBlock block;
   unpack_codes<Class>(stored, p.groups(), block);
@@ -86,6 +87,10 @@ void multiply_integer_block(const Int8Product& p, const IntegerStrip& block) {
 
 void stream_integer_strip(const Int8Rows& x, const IntegerStrip& strip, float* y) {
   strip.with_bits([&](auto bits) { stream_integers<bits>(x, strip, y); });
+}
+
+void multiply_expanded_block(const Int8Product& p, const ExpandedBlock& block) {
+  cover<kUnpackedRows>(IntegerTiles<ExpandedSums>{{&block}}, p);
 }
 
 template <int kBits, bool kHasTable, int kSteps>
@@ -184,6 +189,9 @@ IntegerLoops integer_loops() {
           .stream_integer_strip = stream_integer_strip,
           .multiply_general_block = multiply_general_block,
           .multiply_byte_block = multiply_byte_block,
+          .look_up_overlap_strip = look_up_overlap_strip,
+          .expand_overlap_block = expand_overlap<>,
+          .multiply_expanded_block = multiply_expanded_block,
           .spin = spin_integers};
 }
 

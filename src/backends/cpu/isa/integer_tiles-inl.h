@@ -63,14 +63,14 @@ template <class Class>
 HWY_INLINE Ints spread_scales(const int8_t* scales) {
   const auto wide = as<Quads>(widened(scales));
   if constexpr (kInPairs) return as<Ints>((wide & 0xffffU) | wide << 16);
-  return as<Ints>(kDots == Dots::mixed_quads && Class::kBits == 4 ? wide & 0xffffU : wide);
+  return as<Ints>(kDots == Dots::mixed_quads && Class::kBits <= 4 ? wide & 0xffffU : wide);
 }
 
 template <class Class>
 HWY_INLINE Ints add_scaled(Ints totals, Ints sums, Ints scales) {
   // A group of 4-bit codes sums to at most 32 * 8 * 127, which fits the low half of its lane.
 #ifdef PLANISH_MM
-  if constexpr (kInPairs || Class::kBits == 4) return add_short_products(totals, sums, scales);
+  if constexpr (kInPairs || Class::kBits <= 4) return add_short_products(totals, sums, scales);
 #endif
   return totals + sums * scales;
 }

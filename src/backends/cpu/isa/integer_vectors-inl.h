@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/isa.h"
 #include "backends/cpu/isa/lookahead.h"
@@ -33,6 +34,8 @@ using Quads = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 using WrappingShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
 using Octets = uint8_t __attribute__((vector_size(kVectorBytes)));
+/// No wider than a strip.
+using Line = uint8_t __attribute__((vector_size(std::min<int>(kVectorBytes, kStripWidth))));
 using Reals = float __attribute__((vector_size(kVectorBytes)));
 
 /// How an instruction set multiplies bytes.

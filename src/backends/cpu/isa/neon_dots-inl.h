@@ -31,6 +31,10 @@ HWY_INLINE Ints table_bytes(Ints table, Ints indices) {
   return as<Ints>(vqtbl1q_u8(as<uint8x16_t>(table), as<uint8x16_t>(indices)));
 }
 
+HWY_INLINE Line looked_up(const void* table, Line indices) {
+  return as<Line>(table_bytes(load<Ints>(table), as<Ints>(indices)));
+}
+
 #ifdef PLANISH_MATRIX_DOTS
 /// Between two rows of four sums, and two squares of two rows and two outputs. It is its own inverse.
 HWY_INLINE void swap_halves(Ints& a, Ints& b) {

@@ -27,6 +27,10 @@ HWY_NOINLINE Ints table_bytes(Ints table, Ints indices) {
   return as<Ints>(found);
 }
 
+HWY_INLINE Line looked_up(const void* table, Line indices) {
+  return as<Line>(table_bytes(load<Ints>(table), as<Ints>(indices)));
+}
+
 }  // namespace
 }  // namespace planish::cpu
 

@@ -47,6 +47,8 @@ void enqueue(const Launcher& launcher, const TableJob& job);
 void enqueue(const Launcher& launcher, const TileProductJob& job);
 void enqueue(const Launcher& launcher, const TopJob& job);
 void enqueue(const Launcher& launcher, const TransposedConvolutionJob& job);
+void enqueue(const Launcher& launcher, const VptqExpandJob& job);
+void enqueue(const Launcher& launcher, const VptqProductJob& job);
 
 // The parts that need tensor cores.
 void enqueue_on_tensor_cores(const Launcher& launcher, const TileProductJob& job);

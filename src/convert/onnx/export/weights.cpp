@@ -54,6 +54,7 @@ class WeightWriter {
   std::string write(bool feeds_product) {
     const Encoding& encoding = weight_->encoding();
     const Index shape = weight_->shape();
+    if (encoding.is_vptq()) fail("the weight {} is in VPTQ, which ONNX lacks. Start from the float model.", name_);
     if (encoding.is_packed() && shape.size() != 2) {
       if (!arrangement_.perm.empty()) fail("the weight {} has packed codes and is no matrix.", name_);
       weight_ = weight_->reshaped({weight_->rows(), weight_->columns()});
@@ -83,7 +84,7 @@ class WeightWriter {
     const Encoding& encoding = weight_->encoding();
     if (!encoding.is_packed()) return weight_->codes().dtype();
     if (encoding.codes == Encoding::Codes::fp8) return DType::f8e4m3fn;
-    if (encoding.codes == Encoding::Codes::iq4) return DType::i8;
+    if (encoding.codes == Encoding::Codes::iq4 || encoding.is_overlap()) return DType::i8;
     if (encoding.bits <= 4 && model_.may_raise_opset) model_.need(DType::i4);
     const bool takes_nibbles = encoding.bits <= 4 && model_.opset >= 21;
     if (encoding.is_integer()) return takes_nibbles ? DType::i4 : DType::i8;

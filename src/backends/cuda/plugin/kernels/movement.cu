@@ -1,17 +1,10 @@
 // Kernels that move elements, and read rows of encoded tables.
 
-#include "backends/cuda/plugin/kernels/numbers.h"
+#include "backends/cuda/plugin/kernels/overlap.h"
 #include "ir/code_packing.h"
 
 namespace planish::cuda {
 namespace {
-
-/// Negative if it is out of range.
-PLANISH_DEVICE int64_t resolved(int64_t index, int64_t length, Fault* fault) {
-  if (index >= -length && index < length) return index < 0 ? index + length : index;
-  *fault = {Fault::kIndexOutOfRange, index, length};
-  return -1;
-}
 
 template <class Word>
 PLANISH_KERNEL(kThreads)
@@ -74,9 +67,25 @@ PLANISH_DEVICE float times_levels(const TableJob& job, TableJob::Level::Role rol
   return otherwise;
 }
 
+PLANISH_DEVICE float overlap_entry(const TableJob& job, int64_t row, int column) {
+  const uint8_t* bytes =
+      static_cast<const uint8_t*>(job.codes) + row * OverlapCode::bytes_in_row(job.density, job.width);
+  const auto nibbles_of = [&](int64_t period) {
+    uint32_t nibbles = 0;
+    for (int phase = 0; phase < job.density; ++phase)
+      nibbles |= static_cast<uint32_t>(OverlapCode::nibble(bytes, period * job.density + phase)) << 4 * phase;
+    return nibbles;
+  };
+  const int period = column / OverlapCode::kPeriod;
+  const Words<2> sums =
+      overlap_period(job.books, job.density, nibbles_of(period), period ? nibbles_of(period - 1) : 0, period > 0);
+  return static_cast<float>((column % 8 < 4 ? sums.at[0] : sums.at[1]) >> column % 4 * 8 & 0xff) - 128;
+}
+
 PLANISH_DEVICE float table_entry(const TableJob& job, int64_t row, int column) {
   using Role = TableJob::Level::Role;
   if (job.bits == 0) return load_float(job.codes, job.dtype, row * job.width + column);
+  if (job.density) return times_levels(job, Role::scale, row, column, overlap_entry(job, row, column), 0);
   const int64_t pack = row * parts_of(job.width, kCodesPerPack) + column / kCodesPerPack;
   const uint32_t quad =
       code_quad(static_cast<const uint32_t*>(job.codes) + pack * job.bits, job.bits, column % kCodesPerPack / 4);

@@ -28,14 +28,14 @@ multiply_few_rows(TileProductJob job) {
   PLANISH_UNROLL
   for (int eight = 0; eight < 2; ++eight) {
     const int64_t row = first_row + Smaller{}(8 * eight + g, rows - 1);  // the sums of a repeated row are dropped
-    x[eight] = static_cast<const uint16_t*>(job.x) + row * job.steps * Tiles::kInputs + 8 * t;
+    x[eight] = static_cast<const uint16_t*>(job.x) + row * job.steps * Tiles::kInputs;
   }
 
   std::array<std::array<std::array<float, 4>, 2>, 2> sums{};  // by 16 outputs, and by 8 rows
   work.for_each_tile<Share>(job, [&](const Share& share, int step) {
     PLANISH_UNROLL
     for (int chunk = 0; chunk < 4; ++chunk) {
-      const int column = step * Tiles::kInputs + 32 * chunk;
+      const int column = step * Tiles::kInputs + Share::column_of(chunk);
       const std::array inputs{load_words<4>(x[0] + column), load_words<4>(x[1] + column)};
       PLANISH_UNROLL
       for (int sixteen = 0; sixteen < 2; ++sixteen) {

@@ -76,6 +76,13 @@ PLANISH_DEVICE std::array<int64_t, kOperands> offsets_at(const Indexing<kOperand
   return offsets;
 }
 
+/// Negative if the index is out of range.
+PLANISH_DEVICE int64_t resolved(int64_t index, int64_t length, Fault* fault) {
+  if (index >= -length && index < length) return index < 0 ? index + length : index;
+  *fault = {Fault::kIndexOutOfRange, index, length};
+  return -1;
+}
+
 PLANISH_DEVICE float of_lane(float number, int lane) { return float_of(word_of_lane(bits_of(number), lane)); }
 PLANISH_DEVICE uint64_t of_lane(uint64_t number, int lane) {
   const uint64_t low = word_of_lane(static_cast<uint32_t>(number), lane);

@@ -10,12 +10,12 @@ PLANISH_KERNEL(kProductThreads, Share::kBlocks)
 multiply_one_row(TileProductJob job) {
   const StripWork work(job);
   if (work.is_idle()) return;
-  const uint16_t* x = static_cast<const uint16_t*>(job.x) + lane_index() % 4 * 8;
+  const uint16_t* x = static_cast<const uint16_t*>(job.x);
   std::array<float, 4> sums{};
   work.for_each_tile<Share>(job, [&](const Share& share, int step) {
     PLANISH_UNROLL
     for (int chunk = 0; chunk < 4; ++chunk) {
-      const Eight inputs = eight_of(load_words<4>(x + step * Tiles::kInputs + 32 * chunk), job.dtype);
+      const Eight inputs = eight_of(load_words<4>(x + step * Tiles::kInputs + Share::column_of(chunk)), job.dtype);
       PLANISH_UNROLL
       for (int output = 0; output < 4; ++output) {
         const Eight weights = eight_of(share.weights(job.format, output, chunk), DType::f16);
@@ -32,18 +32,18 @@ multiply_one_row(TileProductJob job) {
 }
 
 template <class Share>
-PLANISH_KERNEL(kThreads)
+PLANISH_KERNEL(kThreads, 1)
 expand(ExpandJob job) {
   const int64_t width = int64_t{job.steps} * Tiles::kInputs;
   for_each_in_warps(int64_t{job.matrix.strips} * job.steps, [&](int64_t tile) {
     Share share;
     share.load(job.matrix, job.format, tile);
-    const int64_t column = take_coordinate(tile, job.steps) * Tiles::kInputs + lane_index() % 4 * 8;
+    const int64_t column = take_coordinate(tile, job.steps) * Tiles::kInputs;
     const int64_t corner = (tile * Tiles::kOutputs + lane_index() / 4) * width + column;
     PLANISH_UNROLL
     for (int index = 0; index < 16; ++index) {
       const Chunk weights = share.weights(job.format, index / 4, index % 4);
-      const int64_t at = corner + index / 4 * 8 * width + index % 4 * 32;
+      const int64_t at = corner + index / 4 * 8 * width + Share::column_of(index % 4);
       if (job.to == DType::f16)
         store_words(static_cast<uint16_t*>(job.out) + at, weights);
       else

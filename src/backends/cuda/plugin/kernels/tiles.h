@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/plugin/kernels/numbers.h"
+#include "backends/cuda/plugin/kernels/overlap.h"
 #include "ir/code_packing.h"
 
 // Unpacks Tiles in registers.
@@ -10,11 +10,19 @@ namespace planish::cuda {
 /// Eight neighbouring weights of one output, as f16 pairs.
 using Chunk = Words<4>;
 
+/// From 1024 up, the last bit of an f16 is worth 1. So a byte under that exponent becomes a number by a subtraction.
+PLANISH_DEVICE uint32_t centred(uint32_t bytes, uint32_t selector, uint32_t middle) {
+  return f16_subtract(pick_bytes(bytes, 0x64646464U, selector), (0x6400U + middle) * 0x10001U);
+}
+
 /// One lane's share of a tile: four chunks of each of four outputs.
 template <Tiles::Codes kCodes, int kBits, bool kByteScales>
 class TileShare {
  public:
   static constexpr int kBlocks = TileProductJob::blocks_in_multiprocessor(kBits, kByteScales);
+
+  /// The first input of the lane's chunk, in a tile.
+  static PLANISH_DEVICE int column_of(int chunk) { return 32 * chunk + lane_index() % 4 * 8; }
 
   /// `tile` counts along the strips.
   PLANISH_DEVICE void load(const Tiles& matrix, const Tiles::Format& format, int64_t tile) {
@@ -48,11 +56,6 @@ class TileShare {
   }
 
  private:
-  /// From 1024 up, the last bit of an f16 is worth 1. So a byte under that exponent becomes a number by a subtraction.
-  static PLANISH_DEVICE uint32_t centred(uint32_t bytes, uint32_t selector, uint32_t middle) {
-    return f16_subtract(pick_bytes(bytes, 0x64646464U, selector), (0x6400U + middle) * 0x10001U);
-  }
-
   /// An fp8 code comes out smaller by kFp8OverF16, which its scale makes up for.
   static PLANISH_DEVICE uint32_t numbers_of(uint32_t quad, int pair) {
     if constexpr (kCodes == Tiles::Codes::fp8) {
@@ -73,6 +76,54 @@ class TileShare {
   std::array<Words<4>, kByteScales ? 1 : 4> levels_;
 };
 
+/// The same for overlapping codes. A chunk is a period.
+template <int kDensity>
+class OverlapShare {
+ public:
+  static constexpr int kWords = (kDensity + 1) / 2;
+  static constexpr int kBlocks = TileProductJob::blocks_in_multiprocessor(kWords, false);
+
+  static PLANISH_DEVICE int column_of(int chunk) { return lane_index() % 4 * 32 + 8 * chunk; }
+
+  PLANISH_DEVICE void load(const Tiles& matrix, const Tiles::Format&, int64_t tile) {
+    PLANISH_UNROLL
+    for (int word = 0; word < kWords; ++word)
+      codes_[word] = load_words<4>(matrix.codes + ((tile * kWords + word) * kLanes + lane_index()) * 4);
+    before_ = load_words<4>(matrix.levels + (tile * 8 + lane_index() / 4) * 4);
+  }
+
+  /// For all lanes of a warp at once.
+  PLANISH_DEVICE Chunk weights(const Tiles::Format& format, int output, int chunk) const {
+    uint32_t earlier = nibbles_of(output, (chunk + 3) % 4) | 1;  // the first nibble has no tail
+    if (chunk == 0) {
+      earlier = word_of_lane(earlier, (lane_index() + kLanes - 1) % kLanes);
+      if (lane_index() % 4 == 0) earlier = before_.at[output];
+    }
+    const Words<2> bytes = overlap_period(format.books, kDensity, nibbles_of(output, chunk), earlier, earlier & 1);
+    Chunk result;
+    PLANISH_UNROLL
+    for (int pair = 0; pair < 4; ++pair) result.at[pair] = centred(bytes.at[pair / 2], pair % 2 ? 0x4342 : 0x4140, 128);
+    return result;
+  }
+
+ private:
+  PLANISH_DEVICE uint32_t nibbles_of(int output, int chunk) const {
+    const int first = 4 * kDensity * chunk;
+    const uint64_t high = codes_[(first + 4 * kDensity - 1) / 32].at[output];
+    return static_cast<uint32_t>((high << 32 | codes_[first / 32].at[output]) >> first % 32);
+  }
+
+  std::array<Words<4>, kWords> codes_;
+  Words<4> before_;
+};
+
+template <int kDensity = OverlapCode::kDensest, class Body>
+void with_overlap_share(const Tiles::Format& format, const Body& body) {
+  if constexpr (kDensity > OverlapCode::kSparsest)
+    if (format.density < kDensity) return with_overlap_share<kDensity - 1>(format, body);
+  body(OverlapShare<kDensity>{});
+}
+
 template <int kBits, class Body>
 void with_integer_share(const Tiles::Format& format, const Body& body) {
   if (format.bits != kBits) return;
@@ -85,6 +136,7 @@ template <class Body>
 void with_share(const Tiles::Format& format, const Body& body) {
   if (format.codes == Tiles::Codes::table) return body(TileShare<Tiles::Codes::table, 4, false>{});
   if (format.codes == Tiles::Codes::fp8) return body(TileShare<Tiles::Codes::fp8, 8, false>{});
+  if (format.codes == Tiles::Codes::overlap) return with_overlap_share(format, body);
   with_integer_share<2>(format, body);
   with_integer_share<3>(format, body);
   with_integer_share<4>(format, body);

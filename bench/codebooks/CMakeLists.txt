@@ -1,0 +1,2 @@
+add_executable(train_codebooks train.cpp)
+target_link_libraries(train_codebooks PRIVATE planish_quant)

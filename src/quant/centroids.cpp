@@ -1,0 +1,90 @@
+#include "quant/centroids.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+#include "quant/lane_vector.h"
+
+namespace planish {
+namespace {
+
+using cpu::kPanelWidth;
+
+// The nearest has the least |c|^2 / 2 - x.c.
+PLANISH_ALSO_FOR_AVX2 uint32_t nearest_in_panels(std::span<const Lanes> panels, int length, const float* vector) {
+  LaneVector least = INFINITY;
+  LaneVector firsts = 0;
+  float first = 0;
+  for (size_t at = 0; at < panels.size(); at += length + 1, first += kPanelWidth) {
+    LaneVector scores = panels[at];
+    for (int element = 0; element < length; ++element)
+      scores = scores - vector[element] * LaneVector(panels[at + 1 + element]);
+    firsts = if_less(scores, least, first, firsts);
+    least = lesser(scores, least);
+  }
+  const Lanes scores = least.lanes();
+  const auto lane = std::ranges::min_element(scores) - scores.begin();
+  return static_cast<uint32_t>(firsts.lanes()[lane]) + lane;
+}
+
+}  // namespace
+
+Centroids::Centroids(const Tensor& stored, int length, std::span<const float> vectors, std::span<const float> weights,
+                     ThreadPool& threads)
+    : length_(length), count_(stored.size() / length), numbers_(stored.size()) {
+  constexpr int kRounds = 16;
+  constexpr int64_t kVectorsInTask = 1024;
+  std::mt19937 random(1);
+  std::vector<uint32_t> owners(weights.size());
+  std::vector<double> sums(numbers_.size());
+  std::vector<double> totals(count_);
+  for (int round = 0;; ++round) {
+    // One that has no vectors, as all have at first, starts again from any of them.
+    for (int64_t index = 0; index < count_; ++index) {
+      const float* fresh = totals[index] > 0 ? nullptr : &vectors[random() % weights.size() * length];
+      for (int64_t at = index * length; at < (index + 1) * length; ++at)
+        numbers_[at] = fresh ? *fresh++ : static_cast<float>(sums[at] / totals[index]);
+    }
+    if (round == kRounds) break;
+    arrange();
+    threads.for_each(ceil_div(std::ssize(owners), kVectorsInTask), [&](int64_t task, int) {
+      check_interrupt();
+      for (int64_t at = task * kVectorsInTask; at < std::min(std::ssize(owners), (task + 1) * kVectorsInTask); ++at)
+        owners[at] = nearest(&vectors[at * length]);
+    });
+    std::ranges::fill(sums, 0);
+    std::ranges::fill(totals, 0);
+    for (size_t at = 0; at < owners.size(); ++at) {
+      totals[owners[at]] += weights[at];
+      for (int element = 0; element < length; ++element)
+        sums[owners[at] * length + element] += double{weights[at]} * vectors[at * length + element];
+    }
+  }
+  convert_elements(numbers_.data(), DType::f32, stored.data(), stored.dtype(), stored.size());
+  convert_elements(stored.data(), stored.dtype(), numbers_.data(), DType::f32, stored.size());
+  arrange();
+}
+
+void Centroids::arrange() {
+  panels_.assign(ceil_div(count_, kPanelWidth) * (length_ + 1), {});
+  for (int64_t index = 0; index < round_up(count_, kPanelWidth); ++index) {
+    Lanes* panel = &panels_[index / kPanelWidth * (length_ + 1)];
+    float& half_square = panel[0][index % kPanelWidth] = index < count_ ? 0 : INFINITY;
+    for (int element = 0; index < count_ && element < length_; ++element) {
+      const float number = panel[1 + element][index % kPanelWidth] = numbers_[index * length_ + element];
+      half_square += number * number / 2;
+    }
+  }
+}
+
+uint32_t Centroids::nearest(const float* vector) const { return nearest_in_panels(panels_, length_, vector); }
+
+uint32_t Centroids::subtract_nearest(float* vector) const {
+  const uint32_t index = nearest(vector);
+  for (int element = 0; element < length_; ++element) vector[element] -= numbers_[index * length_ + element];
+  return index;
+}
+
+}  // namespace planish

@@ -1,0 +1,48 @@
+#include "quant/stored_replacements.h"
+
+namespace planish {
+namespace {
+
+// Each weight has these figures, its site's factors, and then its parts.
+enum StoredFigure : uint8_t { kError, kTrouble, kRotationBlock, kFigures };
+
+}  // namespace
+
+std::vector<Tensor> tensors_to_store(std::span<const Site> sites, std::span<const Replacement> replacements) {
+  std::vector<Tensor> tensors;
+  for (const Site& site : sites) {
+    for (const Value* weight : site.weights) {
+      const Replacement& each = *std::ranges::find(replacements, weight, &Replacement::weight);
+      const std::vector figures{each.error, static_cast<double>(each.trouble),
+                                static_cast<double>(each.transform->rotation_block())};
+      tensors.push_back(make_tensor(DType::f64, {kFigures}, figures));
+      tensors.push_back(each.transform->factors() ? each.transform->factors()->decoded() : Tensor(DType::f32, {0}));
+      tensors.insert(tensors.end(), each.rounded->parts().begin(), each.rounded->parts().end());
+    }
+  }
+  return tensors;
+}
+
+std::vector<Replacement> stored_replacements(std::span<const Site> sites, const Mix& mix,
+                                             std::span<const Tensor> tensors) {
+  std::vector<Replacement> replacements;
+  for (auto next = tensors.begin(); const Site& site : sites) {
+    std::shared_ptr<const InputTransform> transform;
+    for (const Value* weight : site.weights) {
+      const std::span<const double> figures = next++->values<double>();
+      std::vector<float> factors(next->values<float>().begin(), next->values<float>().end());
+      for (float& factor : factors) factor = std::abs(factor);  // the transform draws the same signs again
+      if (!transform)
+        transform = std::make_shared<InputTransform>(weight->constant->columns(), std::move(factors),
+                                                     figures[kRotationBlock] > 0);
+      const auto parts = ++next;
+      next += std::ssize(EncodedTensor::without_data(weight->constant->shape(), mix.at(weight)).parts());
+      replacements.push_back(
+          {weight, std::make_shared<EncodedTensor>(weight->constant->shape(), mix.at(weight), std::vector(parts, next)),
+           transform, figures[kError], static_cast<Replacement::Trouble>(figures[kTrouble])});
+    }
+  }
+  return replacements;
+}
+
+}  // namespace planish

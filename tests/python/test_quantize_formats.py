@@ -1,0 +1,172 @@
+"""quantize into the formats of other runtimes: GGUF, compressed-tensors and VPTQ."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from gguf.quants import dequantize
+from safetensors.torch import load_file
+from test_gguf import perplexities
+from test_gguf_export import tensors_of
+from test_quantize import QUICK, write_numbers
+from tiny_models import (
+    divergences,
+    edit_json,
+    edit_weights,
+    random_ids,
+    reference_logits,
+    reference_model,
+    save_tiny_model,
+)
+
+import planish as package
+
+IDS = random_ids(2, 24)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("wide"), "llama", hidden_size=256, intermediate_size=96)
+
+
+def matrix_types(path):
+    return {name: tensor.tensor_type.name for name, tensor in tensors_of(path).items() if len(tensor.shape) > 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "for_short_rows", "most"),
+    [
+        ("Q2_K", "IQ4_NL", 0.32),
+        ("Q3_K", "IQ4_NL", 0.17),
+        ("IQ4_XS", "IQ4_NL", 0.08),
+        ("q4_k", "IQ4_NL", 0.08),
+        ("Q5_K", "Q5_0", 0.04),
+        ("Q6_K", "Q8_0", 0.02),
+        ("Q4_0", "Q4_0", 0.09),
+        ("Q8_0", "Q8_0", 0.006),
+        ("F16", "F16", 0.0005),
+    ],
+)
+def test_the_gguf_package_reads_each_type(planish, model, tmp_path, kind, for_short_rows, most):
+    path = tmp_path / "m.gguf"
+    method = [] if kind == "F16" else ["--method", "rtn,unscaled"]
+    report = planish.json("quantize", model, "--weights", kind, *method, "-o", path)
+    types = matrix_types(path)
+    assert types == {name: for_short_rows if "ffn_down" in name else kind.upper() for name in types}
+    assert set(report["types"]) == set(types.values()) and (tmp_path / "m.Modelfile").exists()
+    stored = tensors_of(path)["blk.0.ffn_up.weight"]
+    exact = load_file(model / "model.safetensors")["model.layers.0.mlp.up_proj.weight"].numpy()
+    assert np.linalg.norm(dequantize(stored.data, stored.tensor_type) - exact) < most * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral", "phi3"])
+def test_scales_fold_into_the_norms_of_a_gguf(planish, tmp_path, family):
+    model = save_tiny_model(tmp_path / "model", family, pad_token_id=None)
+    planish("quantize", model, "--weights", "Q8_0", *QUICK, "-o", tmp_path / "m.gguf")
+    planish("export", model, "-o", tmp_path / "float.gguf")
+    before, after = (tensors_of(tmp_path / name)["blk.0.attn_norm.weight"].data for name in ("float.gguf", "m.gguf"))
+    assert not np.allclose(before, after, rtol=0.01)
+    expected = reference_logits(reference_model(model), IDS)
+    assert np.median(divergences(expected, planish.logits(tmp_path / "m.gguf", IDS))) < 1e-3
+
+
+def test_a_gguf_keeps_a_budget_and_its_recipe(planish, model, tmp_path):
+    path = tmp_path / "m.gguf"
+    report = planish.json("quantize", model, "--bits", 4.5, *QUICK, "-o", path)
+    assert 4.41 <= report["bits_per_weight"] <= 4.5 and report["bytes"] == path.stat().st_size
+    assert len(set(matrix_types(path).values())) > 1
+    planish("quantize", model, "--recipe", path, "-o", tmp_path / "again.gguf")
+    assert (tmp_path / "again.gguf").read_bytes() == path.read_bytes()
+    named = planish.json("quantize", model, "--weights", "Q4_K_M", *QUICK, cwd=tmp_path)
+    assert named["output"].endswith("-Q4_K_M.gguf") and named["kl"] < report["kl"]
+
+
+@pytest.mark.full
+def test_llama_cpp_agrees_on_a_mixed_gguf(planish, model, tmp_path):
+    planish("quantize", model, "--bits", 4, *QUICK, "-o", tmp_path / "m.gguf")
+    ours, theirs = perplexities(planish, tmp_path / "m.gguf", write_numbers(tmp_path / "text.txt", 0), 256, 2)
+    assert ours == pytest.approx(theirs, rel=0.01)  # both round activations
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--weights", "int4", "-o", "m.gguf"], "gguf has no weight type"),
+        (["--weights", "Q4_0", "-o", "m.planish"], "*.gguf"),
+        (["--method", "hadamard", "-o", "m.gguf"], "no fast rotation"),
+        (["--activations", "float", "-o", "m.gguf"], "Leave out --activations"),
+        (["--format", "vptq", "-o", "m.planish"], "Name a folder"),
+        (["--format", "compressed-tensors", "--weights", "int3"], "int4, int8 or fp8"),
+        (["--weights", "vptq", "--method", "awq"], "its own columns"),
+    ],
+)
+def test_a_format_limits_the_choices(planish, model, tmp_path, flags, named):
+    assert named in planish.error("quantize", model, *flags, cwd=tmp_path, status=2)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--weights", "int8"], ["--activations", "int8"], ["--weights", "fp8"], ["--bits", 12]]
+)
+def test_transformers_runs_compressed_tensors(planish, model, tmp_path, flags):
+    folder = tmp_path / "out"
+    report = planish.json("quantize", model, "--format", "compressed-tensors", *flags, *QUICK, "-o", folder)
+    assert report["bytes"] == sum(file.stat().st_size for file in folder.iterdir())
+    exact, theirs = (reference_logits(reference_model(each), IDS) for each in (model, folder))
+    # Rounded activations fall to either side of a tie.
+    most = 0.5 * divergences(exact, theirs).mean() if "--activations" in flags else 1e-6
+    assert divergences(theirs, planish.logits(folder, IDS)).mean() < most
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.fixture
+def vptq_folder(planish, model, tmp_path):
+    planish("quantize", model, "--format", "vptq", "--bits", 9, *QUICK, "-o", tmp_path / "vptq")
+    return tmp_path / "vptq"
+
+
+def test_vptq_survives_both_formats(planish, vptq_folder, tmp_path):
+    planish("export", vptq_folder, "-o", tmp_path / "m.planish")
+    planish("export", tmp_path / "m.planish", "--format", "vptq", "-o", tmp_path / "again")
+    assert (tmp_path / "again/model.safetensors").read_bytes() == (vptq_folder / "model.safetensors").read_bytes()
+    np.testing.assert_array_equal(*(planish.logits(each, IDS) for each in (vptq_folder, tmp_path / "m.planish")))
+    assert "VPTQ" in planish.error("export", vptq_folder, "-o", tmp_path / "m.onnx")
+
+
+def test_tuning_improves_vptq(planish, tiny_model, tmp_path):
+    result = planish("quantize", tiny_model, "--weights", "vptq", "--effort", "thorough", "-o", tmp_path / "m.planish")
+    before, after = map(float, result.stderr.split("held-out samples from ")[1].split("\n")[0].split(" to "))
+    assert after < before
+
+
+def test_a_vptq_layer_takes_torch_tensors(vptq_folder):
+    name = "model.layers.0.mlp.up_proj"
+    settings = json.loads((vptq_folder / "config.json").read_text())["quantization_config"]["config_for_layers"][name]
+    stored = load_file(vptq_folder / "model.safetensors")
+    tensors = {key.removeprefix(name + "."): value for key, value in stored.items() if key.startswith(name)}
+    for dtype, gap in (torch.float16, 2**-9), (torch.bfloat16, 2**-6):
+        typed = {key: value.to(dtype) if value.is_floating_point() else value for key, value in tensors.items()}
+        layer = package.VptqLayer(settings, typed)
+        for x in torch.randn(256).to(dtype), torch.randn(2, 5, 256).to(dtype):
+            y, expected = layer(x), x.float() @ layer.expand().float().T
+            assert y.dtype == layer.expand().dtype == dtype and y.shape == expected.shape
+            assert (y - expected).abs().max() < gap * expected.abs().max()
+    with pytest.raises(package.Error, match="lacks the tensor weight_scale"):
+        package.VptqLayer(settings, {key: value for key, value in tensors.items() if key != "weight_scale"})
+
+
+def test_unsound_vptq_is_refused(planish, vptq_folder):
+    name = "model.layers.0.mlp.up_proj"
+    config = json.loads((vptq_folder / "config.json").read_text())["quantization_config"]
+
+    def error(**changes):
+        layers = config["config_for_layers"] | {name: config["config_for_layers"][name] | changes}
+        edit_json(vptq_folder / "config.json", quantization_config=config | {"config_for_layers": layers})
+        return planish.error("inspect", vptq_folder)
+
+    assert "norm_dim" in error(norm_dim=1)
+    assert "powers of two" in error(num_centroids=[-1, 100])
+    assert "add up" in error(group_num=2)
+    edit_weights(vptq_folder, lambda tensors: tensors | {name + ".perm": torch.zeros(256, dtype=torch.int16)})
+    assert "each input once" in error(enable_perm=True)
