@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from common import BenchError, run, run_json
-from language_files import PURE_Q4_0, Q4_0, Q4_K_M, Q8_0, Shape
+from language_files import IQ2_XXS, PURE_Q4_0, Q4_0, Q4_K_M, Q8_0, Shape
 from language_runs import BandwidthProbe, Figures, PeerStart, PlanishRun, PlanishStart, Run
 from language_screening import PROMPT_TOKENS, Screening
 from own_files import own_file
@@ -18,7 +18,8 @@ from peer import Recipe
 from rounds import turns
 
 _SAME_FILE = {"q4_0": Q4_0, "q4_k_m": Q4_K_M, "q8_0": Q8_0}
-CASES = ("4-bit", "batch", "depth", "int8", *_SAME_FILE, "start")
+CASES = ("4-bit", "batch", "depth", "int8", *_SAME_FILE, "start", "codebooks")
+_CODEBOOKS = ("vq2", "vq3")
 _PHASES = ("prompt", "decoding")
 _SEQUENCES = 8
 
@@ -42,6 +43,8 @@ def prepare(args: argparse.Namespace, shape: Shape) -> None:
     recipes = [recipe for case, recipe in _SAME_FILE.items() if case in cases]
     recipes += [Q8_0] if cases & {"int8", "start"} else []
     recipes += [*shape.decoding_recipes, *shape.prompt_recipes] if cases & {"4-bit", "depth"} else []
+    has_codebooks = "codebooks" in cases and shape.times_codebooks
+    recipes += [IQ2_XXS] if has_codebooks else []
     for recipe in (Q4_0, PURE_Q4_0, *recipes):
         shape.peer_file(recipe, args.threads)
     if not args.peers_only:
@@ -49,6 +52,8 @@ def prepare(args: argparse.Namespace, shape: Shape) -> None:
             _quantized(args, shape, "4-bit")
         if cases & {"int8", "start"}:
             _quantized(args, shape, "int8")
+        for kind in ("int4", *_CODEBOOKS) if has_codebooks else ():
+            _quantized(args, shape, kind)
 
 
 def compare(args: argparse.Namespace, shape: Shape) -> list[dict[str, Any]]:
@@ -76,10 +81,10 @@ def compare(args: argparse.Namespace, shape: Shape) -> list[dict[str, Any]]:
 
 
 def _quantized(args: argparse.Namespace, shape: Shape, kind: str) -> Path:
-    # int8 has one encoding whatever the method. In 4 bits the method leaves the size as it is, but can move bits
+    # A named type has one encoding whatever the method. In 4 bits the method leaves the size as it is, but can move bits
     # between matrices, which only means something if the weights are real.
     calibrates = args.gptq and kind == "4-bit" and not shape.is_large
-    flags = ([] if calibrates else ["--method", "rtn"]) + (["--weights", "int8"] if kind == "int8" else [])
+    flags = ([] if calibrates else ["--method", "rtn"]) + ([] if kind == "4-bit" else ["--weights", kind])
 
     def make(output: Path) -> None:
         # The card's figures are not used, so it is given little to judge.
@@ -144,6 +149,12 @@ def _comparisons(args: argparse.Namespace, shape: Shape, screening: Screening) -
             yield from both_phases(f"same {recipe}", peer_file(recipe), peer_file(recipe))
     if "int8" in args.case:
         yield from both_phases("int8", _quantized(args, shape, "int8"), peer_file(Q8_0))
+    for kind in _CODEBOOKS if "codebooks" in args.case and shape.times_codebooks else ():
+        ours, grid = (whole(_quantized(args, shape, each)) for each in (kind, "int4"))
+        for phase in _PHASES:
+            yield Comparison("codebooks", f"{kind}, {phase}", ours, phase, (grid,))
+            if kind == "vq2":
+                yield Comparison("speed", f"{kind}, {phase}", ours, phase, (screening.best(phase, peer_file(IQ2_XXS)),))
     if "start" in args.case:
         yield from starts("4-bit", _quantized(args, shape, "4-bit"), peer_file(PURE_Q4_0))
         yield from starts("int8", _quantized(args, shape, "int8"), peer_file(Q8_0))

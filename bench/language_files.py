@@ -1,7 +1,7 @@
 """The language models that are timed, and their files for each engine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import checkpoints
 import peer
 import random_checkpoints
-from common import CACHE, cached, file_name
+from common import CACHE, cached, file_name, run
 from peer import Recipe
 
 Q4_0, Q4_K_M, Q8_0 = Recipe("Q4_0"), Recipe("Q4_K_M"), Recipe("Q8_0")
 # llama.cpp repacks these three types for AVX2. The pure files have a 4-bit embedding and head, the least to read.
 PURE_Q4_0, _PURE_Q4_K, _PURE_IQ4_NL = (Recipe(kind, pure=True) for kind in ("Q4_0", "Q4_K", "IQ4_NL"))
+IQ2_XXS = Recipe("IQ2_XXS")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Shape:
     context: int
     # Its runs last seconds, so they need no warm-up and fewer tokens.
     is_large: bool = False
+    times_codebooks: bool = False
 
     @property
     def new_tokens(self) -> int:
@@ -47,7 +49,13 @@ class Shape:
 
     def peer_file(self, recipe: Recipe, threads: int) -> Path:
         path = peer.WORK / "speed" / self.name / f"{file_name(recipe)}.gguf"
-        return cached(path, lambda output: peer.quantize(self.gguf(), output, recipe, threads))
+        imatrix = cached(path.with_name("imatrix.gguf"), self._write_imatrix) if recipe == IQ2_XXS else None
+        return cached(path, lambda output: peer.quantize(self.gguf(), output, recipe, threads, imatrix))
+
+    def _write_imatrix(self, output: Path) -> None:
+        """The type insists on one, and its speed does not depend on the text."""
+        text = ["-f", peer.source() / "README.md", "-c", 128, "--chunks", 1]
+        run(peer.tool("llama-imatrix"), "-m", self.gguf(), *text, "--process-output", "--no-ppl", "-o", output)
 
 
 def _real(name: str, model: str, rivals: tuple[Recipe, ...], context: int) -> Shape:
@@ -69,5 +77,5 @@ SHAPES = (
     _real("SmolLM2-135M", checkpoints.SMOLLM2, (_PURE_IQ4_NL,), 8192),
     _real("gpt2", checkpoints.GPT2, (_PURE_Q4_K,), 1024),
     _random("Qwen2.5-0.5B", random_checkpoints.QWEN, ()),
-    _random("TinyLlama-1.1B", random_checkpoints.TINYLLAMA, (_PURE_Q4_K,)),
+    replace(_random("TinyLlama-1.1B", random_checkpoints.TINYLLAMA, (_PURE_Q4_K,)), times_codebooks=True),
 )

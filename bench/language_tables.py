@@ -35,9 +35,9 @@ def _bandwidth(result: Result) -> list[str]:
     return [types, *sizes, _middle(result["planish"], result["token_bytes"] / 1e9), *beside]
 
 
-def _batch(result: Result) -> list[str]:
-    (prompt,) = result["others"]
-    return [_middle(prompt), _middle(result["planish"]), _ratio(result, prompt)]
+def _beside_itself(result: Result) -> list[str]:
+    (other,) = result["others"]
+    return [_middle(other), _middle(result["planish"]), _ratio(result, other)]
 
 
 def _cost(scale: float) -> Callable[[Result], list[str]]:
@@ -57,7 +57,8 @@ _TABLES = {
         ["Types", "File, MB", "MB a token", "GB/s", "The probe's GB/s", "Ratio"],
         _bandwidth,
     ),
-    "batch": ("planish's tokens a second over all sequences", ["Prompt", "Decoding", "Ratio"], _batch),
+    "batch": ("planish's tokens a second over all sequences", ["Prompt", "Decoding", "Ratio"], _beside_itself),
+    "codebooks": ("planish's tokens a second by type", ["int4", "Codebooks", "Ratio"], _beside_itself),
     "start": ("Milliseconds to the first token; lower is better", _COSTS, _cost(1e3)),
     "memory": ("Peak memory in MB; lower is better", _COSTS, _cost(1e-6)),
 }

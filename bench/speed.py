@@ -83,7 +83,7 @@ def main() -> None:
     if shapes:
         if not args.peers_only:
             require_program(args.planish)
-        peer.install("llama-bench", "llama-quantize")
+        peer.install("llama-bench", "llama-imatrix", "llama-quantize")
         peers.append(peer.NAME)
     for model in models:
         networks.prepare(args, model)

@@ -87,6 +87,7 @@ class QuantizeJob {
       note("With --work-dir, a run that is stopped can go on later.");
     source_.vacate_device();
     plan_.quantizer.check_values(threads_);
+    plan_.quantizer.fold_rotations(threads_, folder());
   }
 
   // All that the rounded weights depend on, beside their types.

@@ -71,7 +71,7 @@ class CostModel {
     for (const Value* weight : plan_.quantizer.weights())
       largest_weight = std::max(largest_weight, plan_.quantizer.menu().allowed(*weight).back().bytes);
     const uint64_t largest_file = std::ranges::max_element(plan_.targets, {}, &QuantizeTarget::bytes)->bytes;
-    return kProgram +
+    return kProgram + (keeps_weights ? plan_.quantizer.rotated_bytes() : 0) +
            std::max(statistics + std::max(probing, keeps_weights ? plan_.total_bytes() : files_ * largest_weight),
                     largest_file + std::max(judging, tuning_.bytes ? tuning_.bytes + largest_file : 0));
   }
@@ -166,7 +166,9 @@ QuantizeCosts::QuantizeCosts(const QuantizePlan& plan, Engine& source, const Qua
                      (!settings.options.work_dir.empty() || model.memory_bytes(true) > memory_limit() / 2);
   memory_bytes = model.memory_bytes(!uses_work_folder);
   // A cut is written beside the one before.
-  disk_bytes = plan.total_bytes() + (uses_work_folder ? model.tries() * plan.total_bytes() + 2 * model.cut_bytes() : 0);
+  disk_bytes = plan.total_bytes() + (uses_work_folder ? model.tries() * plan.total_bytes() + 2 * model.cut_bytes() +
+                                                            plan.quantizer.rotated_bytes()
+                                                      : 0);
   seconds = model.seconds();
 }
 

@@ -46,7 +46,9 @@ std::string method_text(const Recipe& recipe) {
   std::string text(kRoundingNames[recipe.corrects_drift ? 2 : recipe.rounding == Recipe::Rounding::gptq ? 1 : 0]);
   if (recipe.scaling != Recipe::Scaling::balanced)
     text += fmt::format(",{}", kScalingNames.at(static_cast<size_t>(recipe.scaling)));
-  return recipe.rotate ? text : text + ",unrotated";
+  if (recipe.rotation != Recipe::Rotation::at_run_time)
+    text += fmt::format(",{}", kRotationNames.at(recipe.rotation == Recipe::Rotation::folded));
+  return text;
 }
 
 }  // namespace planish

@@ -93,12 +93,15 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
       (methods.rounding > Methods::Rounding::rtn || methods.scaling || (has_calibration() && !computes_in_f16)))
     fail<UsageError>("{} weights are rounded to nearest, with no calibration. Leave out --method and --calib.",
                      options.weights);
-  if (options.format != "planish" && methods.rotates == true)
-    fail<UsageError>("{} has no fast rotation. Leave out hadamard.", recipe.is_for_onnx ? "ONNX" : options.format);
-  if (is_vptq && (methods.rotates == true || methods.scaling > Recipe::Scaling::none))
-    fail<UsageError>("VPTQ scales its own columns, and rotates nothing. Leave out those methods.");
+  if (recipe.is_for_onnx && methods.rotates == true) fail<UsageError>("ONNX has no fast rotation. Leave out hadamard.");
+  if (is_vptq && methods.scaling > Recipe::Scaling::none)
+    fail<UsageError>("VPTQ scales its own columns. Leave out that method.");
   recipe.scaling = is_vptq ? Recipe::Scaling::none : methods.scaling.value_or(recipe.scaling);
-  recipe.rotate = methods.rotates.value_or(holds_graph && !is_vptq);
+  const bool rotates = methods.rotates.value_or(!recipe.is_for_onnx);
+  recipe.rotation = !rotates                   ? Recipe::Rotation::none
+                    : holds_graph && !is_vptq  ? Recipe::Rotation::at_run_time
+                    : recipe.rounds_to_codes() ? Recipe::Rotation::folded
+                                               : Recipe::Rotation::none;
   recipe.exclude = options.exclude;
   calibration_text = read_if_text(options.calibration);
   judged_text = read_if_text(options.data);
@@ -212,8 +215,12 @@ void QuantizeSettings::choose_methods(Engine& source) {
                         : is_gptq || !is_language_model ? "normal"
                                                         : "quick",
                         is_gptq);
+  const bool is_narrow = !recipe.weights || recipe.weights->bits < 8;
+  // Folding spreads errors onto loud channels, which only feedback takes back, and rounds floats a second time.
+  if (recipe.rotation == Recipe::Rotation::folded && !methods.rotates && !(is_gptq && is_narrow))
+    recipe.rotation = Recipe::Rotation::none;
   // Eight bits leave no drift that is worth the time.
-  const bool drifts = is_language_model && effort.name != "quick" && (!recipe.weights || recipe.weights->bits < 8);
+  const bool drifts = is_language_model && effort.name != "quick" && is_narrow;
   recipe.corrects_drift = is_gptq && methods.rounding.value_or(drifts ? gptaq : gptq) == gptaq;
   if (is_gptq && effort.name == "thorough" && !recipe.is_for_onnx && !generates_pictures) recipe.tuning.emplace();
   recipe.probed_blocks = effort.probed_blocks;

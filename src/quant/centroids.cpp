@@ -29,6 +29,20 @@ PLANISH_ALSO_FOR_AVX2 uint32_t nearest_in_panels(std::span<const Lanes> panels, 
   return static_cast<uint32_t>(firsts.lanes()[lane]) + lane;
 }
 
+// Draws without putting back. The best codebook's density goes with this power of the weight, and Lloyd's rounds move
+// centroids too little to find that by themselves.
+std::vector<uint32_t> drawn_in_order(std::span<const float> weights, int length) {
+  std::mt19937 random(1);
+  std::vector<double> waits;
+  for (const float weight : weights)
+    waits.push_back(-std::log((static_cast<double>(random()) + 0.5) * 0x1p-32) /
+                    std::pow(weight, length / (length + 2.0)));
+  std::vector<uint32_t> order(weights.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](uint32_t at) { return waits[at]; });
+  return order;
+}
+
 }  // namespace
 
 Centroids::Centroids(const Tensor& stored, int length, std::span<const float> vectors, std::span<const float> weights,
@@ -36,14 +50,15 @@ Centroids::Centroids(const Tensor& stored, int length, std::span<const float> ve
     : length_(length), count_(stored.size() / length), numbers_(stored.size()) {
   constexpr int kRounds = 16;
   constexpr int64_t kVectorsInTask = 1024;
-  std::mt19937 random(1);
+  const std::vector<uint32_t> seeds = drawn_in_order(weights, length);
+  size_t next_seed = 0;
   std::vector<uint32_t> owners(weights.size());
   std::vector<double> sums(numbers_.size());
   std::vector<double> totals(count_);
   for (int round = 0;; ++round) {
-    // One that has no vectors, as all have at first, starts again from any of them.
+    // One that has no vectors, as all have at first, starts again from a fresh one.
     for (int64_t index = 0; index < count_; ++index) {
-      const float* fresh = totals[index] > 0 ? nullptr : &vectors[random() % weights.size() * length];
+      const float* fresh = totals[index] > 0 ? nullptr : &vectors[size_t{seeds[next_seed++ % seeds.size()]} * length];
       for (int64_t at = index * length; at < (index + 1) * length; ++at)
         numbers_[at] = fresh ? *fresh++ : static_cast<float>(sums[at] / totals[index]);
     }

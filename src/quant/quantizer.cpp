@@ -41,7 +41,8 @@ void narrow_vectors(Graph& graph) {
 Graph without_rounded_activations(const Graph& model, Recipe& recipe) {
   Graph graph = model.clone();
   rewrite_nodes(graph, [&](const Node& node) {
-    if (node.op.as<Rotate>()) std::tie(recipe.scaling, recipe.rotate) = std::pair{Recipe::Scaling::none, false};
+    if (node.op.as<Rotate>())
+      std::tie(recipe.scaling, recipe.rotation) = std::pair{Recipe::Scaling::none, Recipe::Rotation::none};
     return node.op.as<Encode>() ? Values{node.inputs[0]} : Values{};
   });
   keep_state_in(DType::f32, graph);
@@ -65,11 +66,14 @@ Quantizer::Quantizer(const Graph& model, Recipe recipe)
       model_(without_rounded_activations(model, recipe_), recipe_),
       menu_(model_.sites, recipe_) {
   for (const Site& site : model_.sites) weights_.insert(weights_.end(), site.weights.begin(), site.weights.end());
+  if (recipe_.rotation == Recipe::Rotation::folded)
+    rotations_ = {model_.graph, [&](const Value& weight) { return is_excluded(weight, recipe_); }};
 
   Recipe inner = recipe_;
   inner.weights = recipe_.weights.value_or(Encoding::integer_weights(8));
   inner.fixes_ranges = false;
   inner.tuning.reset();
+  if (inner.rotation == Recipe::Rotation::folded) inner.rotation = Recipe::Rotation::none;
   inner.scaling = Recipe::Scaling::none;
   inner.assumes_patches = recipe_.assumes_patches || recipe_.rounding == Recipe::Rounding::gptq;
   inner.rounding = Recipe::Rounding::nearest;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "quant/folded_rotation.h"
 #include "quant/sensitivity.h"
 
 namespace planish {
@@ -41,7 +42,11 @@ class Quantizer {
   /// The weights that are rounded for assumed statistics.
   std::vector<Constant> filters_with_assumed_patches() const;
 
-  /// `folder` may be null, here and below.
+  /// Of the weights that fold_rotations() writes anew.
+  uint64_t rotated_bytes() const { return rotations_.bytes(); }
+
+  /// Comes once, before the next two. `folder` may be null, here and below.
+  void fold_rotations(ThreadPool& threads, const WorkFolder* folder) { rotations_.apply(threads, folder); }
   Sensitivities sensitivities(const Calibration& calibration, Compute compute, const WorkFolder* folder) const;
   /// One for each mix.
   std::vector<QuantizedGraph> run(const std::vector<Sample>& samples, std::span<const Mix> mixes, Compute compute,
@@ -60,6 +65,7 @@ class Quantizer {
   SitedModel model_;
   Values weights_;
   Menu menu_;
+  FoldedRotations rotations_;
   std::map<Subgraph, std::unique_ptr<const Quantizer>> bodies_;
 };
 

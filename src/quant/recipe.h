@@ -13,6 +13,8 @@ struct Recipe {
   enum class Rounding : uint8_t { nearest, gptq };
   /// How each input channel's size is shared between the activations and the weights.
   enum class Scaling : uint8_t { none, balanced, awq, smoothquant };
+  /// Hadamard's. At run time it reaches every product, and can follow a scaling; see FoldedRotations for the other.
+  enum class Rotation : uint8_t { none, folded, at_run_time };
 
   /// What a budget may choose from.
   enum class Kinds : uint8_t {
@@ -26,7 +28,7 @@ struct Recipe {
   std::optional<Encoding> weights;
   Kinds kinds = Kinds::wide_integers;
   /// For a format that holds a family's weights and no graph: those that may be rounded, and to what. The result then
-  /// has no other nodes than the source but Encode, so only a norm's gain can scale channels, and nothing rotates them.
+  /// has no other nodes than the source but Encode, so only a norm's gain can scale channels.
   std::optional<std::vector<WeightSlot>> slots;
   /// Whether int8 weights that are multiplied take the faster and coarser Encoding::byte_weights().
   bool prefers_bytes = false;
@@ -38,10 +40,10 @@ struct Recipe {
   bool corrects_drift = false;
   /// Whether a convolution that saw no data is rounded for assumed_patch_hessian(), so that its errors cancel.
   bool assumes_patches = false;
-  /// Keeps to what ONNX's runtimes run well: activations are not rotated, and their stored ranges are symmetric.
+  /// Keeps to what ONNX's runtimes run well: stored ranges of activations are symmetric.
   bool is_for_onnx = false;
   Scaling scaling = Scaling::balanced;
-  bool rotate = true;
+  Rotation rotation = Rotation::at_run_time;
   /// Weights whose names hold one of these shell patterns stay as they are.
   std::vector<std::string> exclude;
   /// How many blocks have their effect on the output measured, rather than interpolated.

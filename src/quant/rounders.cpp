@@ -46,6 +46,25 @@ float best_widening(const EncodedTensor& weight, int density, const SweepSetup& 
   return widening;
 }
 
+// Scales and codebooks that fit the weights are overrun by what feedback adds, so they are fitted again to the sum.
+RoundedWeight round_to_vptq(const EncodedTensor& weight, const Encoding& encoding, const SweepSetup& setup) {
+  constexpr int kMostRefits = 3;
+  constexpr double kWorthwhileShare = 0.8;
+  const auto fitted_to = [&](const EncodedTensor& examples) {
+    VptqRounder rounder(weight.shape(), encoding, examples, setup.feedback, setup.threads);
+    return std::pair{round_by(rounder, weight, setup), rounder.targets()};
+  };
+  auto [best, targets] = fitted_to(weight);
+  for (int refit = 0; refit < kMostRefits && setup.feedback.gains.size(); ++refit) {
+    RoundedWeight next;
+    std::tie(next, targets) = fitted_to(EncodedTensor(targets));
+    const double share = next.errors.loss / best.errors.loss;
+    if (share < 1) best = std::move(next);
+    if (!(share < kWorthwhileShare)) break;
+  }
+  return best;
+}
+
 // By Box and Muller, since the standard library's normal distribution differs from one to the next.
 Tensor gaussian_rows(int64_t rows, int64_t columns) {
   const Tensor numbers(DType::f32, {rows, columns});
@@ -64,7 +83,7 @@ RoundedWeight round_weight(const EncodedTensor& weight, const Encoding& encoding
   if (encoding.is_overlap())
     return round_to_overlap(weight, encoding.density, {setup.beam, best_widening(weight, encoding.density, setup)},
                             setup);
-  if (encoding.is_vptq()) return round_by(VptqRounder(weight, encoding, setup.feedback, setup.threads), weight, setup);
+  if (encoding.is_vptq()) return round_to_vptq(weight, encoding, setup);
   if (encoding.scales[0].dtype == DType::f32) return round_by(ByteRounder(weight.shape(), encoding), weight, setup);
   if (IntegerRounder::takes(encoding)) return round_by(IntegerRounder(weight.shape(), encoding), weight, setup);
   return round_by(BlockRounder(weight.shape(), encoding), weight, setup);

@@ -85,7 +85,7 @@ std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, con
            (recipe.slots && !in_slots.contains(weight.name)) ||
            !std::ranges::all_of(
                weight.users, [&](const Node* user) { return weight_of(*user) == &weight; }) ||
-           std::ranges::any_of(recipe.exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });
+           is_excluded(weight, recipe);
   };
   for (size_t block = 0; block < blocks.size(); ++block) {
     for (const Node* node : blocks[block].weighted_nodes) {
@@ -140,7 +140,7 @@ Value* anchor_of(const Site& site, const Block& block, std::set<const Value*>& t
 
 std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
   return std::make_shared<InputTransform>(weights[0]->constant->columns(), std::move(factors),
-                                          recipe.rotate && !recipe.is_for_onnx && !taps);
+                                          recipe.rotation == Recipe::Rotation::at_run_time && !taps);
 }
 
 bool Site::may_scale(const Recipe& recipe) const {
@@ -159,6 +159,10 @@ bool Site::is_also_table() const {
 
 bool name_holds(const Value& weight, const std::string& pattern) {
   return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
+}
+
+bool is_excluded(const Value& weight, const Recipe& recipe) {
+  return std::ranges::any_of(recipe.exclude, [&](const std::string& pattern) { return name_holds(weight, pattern); });
 }
 
 bool is_used_by(const Value& weight, std::string_view op) {

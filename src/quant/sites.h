@@ -29,6 +29,7 @@ struct Site {
 
 /// For a shell pattern.
 bool name_holds(const Value& weight, const std::string& pattern);
+bool is_excluded(const Value& weight, const Recipe& recipe);
 
 bool is_used_by(const Value& weight, std::string_view op);
 

@@ -21,17 +21,18 @@ std::vector<Encoding> vptq_encodings(const std::vector<int64_t>& shape) {
                                {4, 8, 6},   {4, 8, 8}, {8, 12, 0}, {8, 12, 4}, {8, 12, 8},
                                {8, 12, 12}, {2, 6, 0}, {2, 8, 0},  {2, 10, 0}, {2, 8, 4}};
   constexpr int kColumnsForOutlier = 128;
-  constexpr int kOutlierLength = 4;
   constexpr int kMostOutlierBits = 12;
   const auto outliers = static_cast<int>(shape[1] <= VptqMatrix::kMostPermuted ? shape[1] / kColumnsForOutlier : 0);
-  const int outlier_bits =
-      std::min<int>(std::bit_width<uint64_t>(outliers * shape[0] / kOutlierLength / 2) - 1, kMostOutlierBits);
   std::vector<Encoding> all;
   for (const auto& [length, bits, residual_bits] : kForms) {
     VptqForm form{.length = length, .bits = bits, .residual_bits = residual_bits, .normalizes = true};
-    if (outliers > 0 && outlier_bits * length >= form.field_bits() * kOutlierLength) {
+    // With a centroid for every two to four vectors of the outliers, the costliest columns have their own.
+    const int outlier_length = form.field_bits() > 2 * length ? 2 : 4;
+    const int outlier_bits =
+        std::min<int>(std::bit_width<uint64_t>(outliers * shape[0] / outlier_length / 2) - 1, kMostOutlierBits);
+    if (outliers > 0 && outlier_bits * length >= form.field_bits() * outlier_length) {
       std::tie(form.outliers, form.outlier_length, form.outlier_bits) =
-          std::tuple{outliers, kOutlierLength, outlier_bits};
+          std::tuple{outliers, outlier_length, outlier_bits};
       form.permutes = true;
     }
     all.push_back(Encoding::of_vptq(form));
@@ -48,18 +49,25 @@ double vptq_error(const VptqForm& form) {
   return stage(form.bits) * stage(form.residual_bits);
 }
 
-VptqRounder::VptqRounder(const EncodedTensor& weight, const Encoding& encoding, const Feedback& feedback,
-                         ThreadPool& threads)
-    : result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(weight.shape(), encoding))),
+VptqRounder::VptqRounder(const std::vector<int64_t>& shape, const Encoding& encoding, const EncodedTensor& examples,
+                         const Feedback& feedback, ThreadPool& threads)
+    : result_(std::make_shared<EncodedTensor>(EncodedTensor::blank(shape, encoding))),
       matrix_(*result_),
       costs_(feedback.order.size()) {
   constexpr int64_t kVectorsForCentroid = 64;
+  constexpr int64_t kKeptTargets = 1 << 24;
+  kept_stride_ = ceil_div(result_->size(), kKeptTargets) * cpu::kPanelWidth;
+  const int64_t last_kept = (shape[0] - 1) / kept_stride_;
+  targets_ = Tensor(
+      DType::f32,
+      {last_kept * cpu::kPanelWidth + std::min(cpu::kPanelWidth, shape[0] - last_kept * kept_stride_), shape[1]});
+
   const VptqForm& form = matrix_.form;
   for (size_t step = 0; step < costs_.size(); ++step) costs_[feedback.order[step]] = feedback.costs[step];
-  normalize(weight);
+  normalize(examples);
   place_columns();
 
-  Vectors vectors = sampled(weight, form.length, form.outliers, weight.columns(),
+  Vectors vectors = sampled(examples, form.length, form.outliers, shape[1],
                             kVectorsForCentroid << std::max(form.bits, form.residual_bits));
   centroids_.emplace(matrix_.part(VptqMatrix::kCentroids), form.length, vectors.numbers, vectors.weights, threads);
   if (form.residual_bits) {
@@ -68,7 +76,7 @@ VptqRounder::VptqRounder(const EncodedTensor& weight, const Encoding& encoding, 
     residuals_.emplace(matrix_.part(VptqMatrix::kResiduals), form.length, vectors.numbers, vectors.weights, threads);
   }
   if (form.outliers == 0) return;
-  vectors = sampled(weight, form.outlier_length, 0, form.outliers, kVectorsForCentroid << form.outlier_bits);
+  vectors = sampled(examples, form.outlier_length, 0, form.outliers, kVectorsForCentroid << form.outlier_bits);
   outliers_.emplace(matrix_.part(VptqMatrix::kOutlierCentroids), form.outlier_length, vectors.numbers, vectors.weights,
                     threads);
 }
@@ -156,6 +164,9 @@ void VptqRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     const int64_t column = problem.columns[step];
     rounded[step] = {};
     if (column >= result_->columns()) continue;
+    const int64_t kept_row = problem.first_row / kept_stride_ * cpu::kPanelWidth;
+    for (int64_t lane = 0; problem.first_row % kept_stride_ == 0 && lane < rows; ++lane)
+      targets_.values<float>()[(kept_row + lane) * result_->columns() + column] = targets[step][lane];
     Lanes numbers{};
     for (int64_t lane = 0; lane < rows; ++lane)
       numbers[lane] = (targets[step][lane] - offsets_[column]) / scales_[column];

@@ -16,11 +16,16 @@ double vptq_error(const VptqForm& form);
 class VptqRounder final : public Rounder {
  public:
   /// Normalizes the columns, takes the costliest as outliers, and trains the codebooks with the costs as weights.
-  VptqRounder(const EncodedTensor& weight, const Encoding& encoding, const Feedback& feedback, ThreadPool& threads);
+  /// `examples` are rows like those that it will be asked for.
+  VptqRounder(const std::vector<int64_t>& shape, const Encoding& encoding, const EncodedTensor& examples,
+              const Feedback& feedback, ThreadPool& threads);
 
   void start_row(int64_t, std::span<const float>) override {}
   void round_group(const GroupProblem& problem, Lanes* rounded) override;
   Constant result() const { return result_; }
+  /// What a sweep asked for, which corrections and feedback have moved away from the weights. Of a large matrix, only
+  /// some panels.
+  const Tensor& targets() const { return targets_; }
 
  private:
   struct Vectors {
@@ -37,6 +42,8 @@ class VptqRounder final : public Rounder {
 
   Constant result_;
   VptqMatrix matrix_;
+  Tensor targets_;
+  int64_t kept_stride_;  // in rows
   // By column.
   std::vector<float> costs_;
   std::vector<float> scales_;

@@ -50,7 +50,7 @@ def matrix_types(path):
 )
 def test_the_gguf_package_reads_each_type(planish, model, tmp_path, kind, for_short_rows, most):
     path = tmp_path / "m.gguf"
-    method = [] if kind == "F16" else ["--method", "rtn,unscaled"]
+    method = [] if kind == "F16" else ["--method", "rtn,unscaled,unrotated"]
     report = planish.json("quantize", model, "--weights", kind, *method, "-o", path)
     types = matrix_types(path)
     assert types == {name: for_short_rows if "ffn_down" in name else kind.upper() for name in types}
@@ -69,6 +69,17 @@ def test_scales_fold_into_the_norms_of_a_gguf(planish, tmp_path, family):
     assert not np.allclose(before, after, rtol=0.01)
     expected = reference_logits(reference_model(model), IDS)
     assert np.median(divergences(expected, planish.logits(tmp_path / "m.gguf", IDS))) < 1e-3
+
+
+def test_a_folded_rotation_tames_loud_channels(planish, tmp_path):
+    def shout(tensors):
+        tensors["model.embed_tokens.weight"][:, 5] *= 30
+
+    model = save_tiny_model(tmp_path / "model", "llama", tie_word_embeddings=False)
+    edit_weights(model, shout)
+    flags = ["quantize", model, "--weights", "Q4_0", "-o", tmp_path / "m.gguf", "--method"]
+    plain, turned = (planish.json(*flags, f"rtn,unscaled,{each}")["kl"] for each in ("unrotated", "hadamard"))
+    assert turned < 0.8 * plain
 
 
 def test_a_gguf_keeps_a_budget_and_its_recipe(planish, model, tmp_path):
@@ -94,7 +105,7 @@ def test_llama_cpp_agrees_on_a_mixed_gguf(planish, model, tmp_path):
     [
         (["--weights", "int4", "-o", "m.gguf"], "gguf has no weight type"),
         (["--weights", "Q4_0", "-o", "m.planish"], "*.gguf"),
-        (["--method", "hadamard", "-o", "m.gguf"], "no fast rotation"),
+        (["--method", "hadamard", "-o", "m.onnx"], "no fast rotation"),
         (["--activations", "float", "-o", "m.gguf"], "Leave out --activations"),
         (["--format", "vptq", "-o", "m.planish"], "Name a folder"),
         (["--format", "compressed-tensors", "--weights", "int3"], "int4, int8 or fp8"),

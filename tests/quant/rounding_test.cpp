@@ -159,6 +159,27 @@ TEST(Sweep, VptqComesAsCloseAsTheMenuAssumes) {
   }
 }
 
+TEST(Sweep, VptqKeepsUpWithWhatFeedbackAdds) {
+  // A few inputs are huge and nearly sums of the others, onto which their errors are passed many times over.
+  constexpr int64_t kWidth = 256;
+  constexpr int64_t kLoud = 8;
+  const std::vector<float> mixing = values_of(random_tensor({kLoud, kWidth}, 8));
+  const Tensor hessian(DType::f32, {kWidth, kWidth});
+  const auto share = [&](int64_t input, int64_t cause) {
+    return input < kLoud && cause >= kLoud ? mixing[input * kWidth + cause] : static_cast<float>(input == cause);
+  };
+  for (int64_t at = 0; at < hessian.size(); ++at)
+    for (int64_t cause = 0; cause < kWidth; ++cause)
+      hessian.values<float>()[at] += share(at / kWidth, cause) * share(at % kWidth, cause);
+  const Feedback feedback = Feedback::from_hessian(hessian, test_threads()).value_or(Feedback{});
+  const Constant weight = random_weight(128, kWidth);
+  const InputTransform none(kWidth, {}, false);
+  const Encoding encoding = Encoding::of_vptq({.length = 2, .bits = 6, .normalizes = true});
+  EXPECT_LT(output_error(*weight, *round_weight(*weight, encoding, {none, feedback, test_threads()}).weight, hessian),
+            0.7 * output_error(*weight, feedback, hessian,
+                               VptqRounder(weight->shape(), encoding, *weight, feedback, test_threads())));
+}
+
 TEST(Feedback, SolvesForTheHessian) {
   constexpr int64_t kWidth = 64;
   const Tensor hessian = correlated_hessian(kWidth);
@@ -196,7 +217,7 @@ TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
     const Tensor hessian = correlated_hessian(32);
     hessian.values<float>()[1] = hessian.values<float>()[32] = bad;
     const SiteRounding rounding({.weights = {weight}}, {.hessian = hessian, .rows = 1}, false,
-                                {.scaling = Recipe::Scaling::none, .rotate = false}, test_threads());
+                                {.scaling = Recipe::Scaling::none, .rotation = Recipe::Rotation::none}, test_threads());
     EXPECT_EQ(rounding.round(*weight, Encoding::integer_weights(8)).trouble, Replacement::Trouble::bad_hessian);
     EXPECT_LT(relative_gap(values_of(rounding.round(*weight, Encoding::integer_weights(8)).rounded->decoded()),
                            values_of(weight->constant->codes())),

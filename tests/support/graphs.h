@@ -129,8 +129,8 @@ struct TestGraph {
 
 inline constexpr int64_t kTinyVocabulary = 50;
 
-/// A decoder with a tied table, and with one block for the table, two for each layer and one for the head.
-inline Graph tiny_language_model(int layers = 2, int64_t window = 0) {
+/// A decoder with one block for the table, two for each layer and one for the head.
+inline Graph tiny_language_model(int layers = 2, int64_t window = 0, bool is_tied = true) {
   constexpr int64_t kWidth = 32;
   TestGraph g;
   const Term tokens{&g.graph, g.graph.add_input("ids", {DType::i64, {Dim::symbol("batch"), Dim::symbol("length")}})};
@@ -147,7 +147,8 @@ inline Graph tiny_language_model(int layers = 2, int64_t window = 0) {
     x = x + linear(q.apply(Attention{{4, 2, 0.35F, window}}, k, linear(normed, kWidth / 2, "v")), kWidth, "o");
     x = x + linear(linear(x.apply(RmsNorm{}, g.vector(kWidth)), 40, "up").apply(Activation{"silu"}), kWidth, "down");
   }
-  g.graph.add_output("logits", x.apply(RmsNorm{}, g.vector(kWidth)).apply(Linear{}, table).value);
+  const Term head = is_tied ? table : g.constant(random_weight(kTinyVocabulary, kWidth), "head");
+  g.graph.add_output("logits", x.apply(RmsNorm{}, g.vector(kWidth)).apply(Linear{}, head).value);
   return std::move(g.graph);
 }
 
