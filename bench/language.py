@@ -81,8 +81,8 @@ def compare(args: argparse.Namespace, shape: Shape) -> list[dict[str, Any]]:
 
 
 def _quantized(args: argparse.Namespace, shape: Shape, kind: str) -> Path:
-    # A named type has one encoding whatever the method. In 4 bits the method leaves the size as it is, but can move bits
-    # between matrices, which only means something if the weights are real.
+    # A named type has one encoding whatever the method. In 4 bits the method leaves the size as it is, but can move
+    # bits between matrices, which only means something if the weights are real.
     calibrates = args.gptq and kind == "4-bit" and not shape.is_large
     flags = ([] if calibrates else ["--method", "rtn"]) + ([] if kind == "4-bit" else ["--weights", kind])
 

@@ -10,7 +10,7 @@
 namespace planish {
 namespace {
 
-void expect_last_logits(const char* file, const std::vector<float>& expected) {
+void expect_last_logits(const char* file, const std::vector<float>& expected, int count = 252) {
   // Another instruction set may round an int8 activation the other way, which moves a logit by about a thousandth.
   constexpr float kGap = 0.01F;
   Model model(stored_file(file));
@@ -19,13 +19,19 @@ void expect_last_logits(const char* file, const std::vector<float>& expected) {
   const std::span<const float> last = logits.values<float>().last(model.info().vocabulary).first(expected.size());
   EXPECT_THAT(std::vector(last.begin(), last.end()), testing::Pointwise(testing::FloatNear(kGap), expected));
   EXPECT_EQ(model.detokenize(model.tokenize_chat({{"user", "Hi"}})), "user: Hi\nassistant:");
-  EXPECT_THAT(model.info().recipe, HasSubstr(R"("method":"gptq")"));
-  EXPECT_THAT(model.info().measurements, HasSubstr(R"("count":252)"));
+  EXPECT_THAT(model.info().recipe, HasSubstr(R"("method":"gptq)"));
+  EXPECT_THAT(model.info().measurements, HasSubstr(fmt::format(R"("count":{},)", count)));
 }
 
 TEST(StoredFiles, Format1) {
   expect_last_logits("format1-gpt2.planish", {-0.8722F, -0.2194F, 0.1472F, -1.0072F, -0.1919F, -0.0400F});
   expect_last_logits("format1-qwen3.planish", {-0.0836F, 1.1471F, -0.0761F, 1.2089F, 1.0369F, -0.4318F});
+}
+
+// Every vq type, so that no book can change unnoticed, and VPTQ with and without residuals.
+TEST(StoredFiles, Format1Codebooks) {
+  expect_last_logits("format1-codebooks.planish", {-0.6057F, 0.0337F, -0.6836F, 0.2491F, 0.0162F, 0.8666F}, 1532);
+  expect_last_logits("format1-vptq.planish", {-1.4005F, -0.0230F, -0.5143F, 0.3113F, 0.1728F, 1.2742F}, 1532);
 }
 
 // A static int8 convolution, pooling and a GRU's loop.

@@ -73,13 +73,18 @@ def test_scales_fold_into_the_norms_of_a_gguf(planish, tmp_path, family):
 
 def test_a_folded_rotation_tames_loud_channels(planish, tmp_path):
     def shout(tensors):
-        tensors["model.embed_tokens.weight"][:, 5] *= 30
+        for name, weight in tensors.items():
+            if weight.ndim == 2 and not any(writer in name for writer in ("embed", "o_proj", "down_proj")):
+                weight /= 2
+                weight[:, 5::32] *= 10  # one in each block, whose scale it then sets
 
     model = save_tiny_model(tmp_path / "model", "llama", tie_word_embeddings=False)
     edit_weights(model, shout)
     flags = ["quantize", model, "--weights", "Q4_0", "-o", tmp_path / "m.gguf", "--method"]
     plain, turned = (planish.json(*flags, f"rtn,unscaled,{each}")["kl"] for each in ("unrotated", "hadamard"))
     assert turned < 0.8 * plain
+    planish("quantize", model, "--recipe", tmp_path / "m.gguf", "-o", tmp_path / "again.gguf")
+    assert (tmp_path / "again.gguf").read_bytes() == (tmp_path / "m.gguf").read_bytes()
 
 
 def test_a_gguf_keeps_a_budget_and_its_recipe(planish, model, tmp_path):
