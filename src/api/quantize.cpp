@@ -16,6 +16,8 @@ namespace {
 /// Of the texts that a model is calibrated and judged on.
 constexpr int64_t kLongestWindow = 2048;
 constexpr double kSecondsWorthResuming = 1800;
+const std::map<std::string_view, std::string_view> kOtherReaders{
+    {"gguf", "llama.cpp and Ollama"}, {"compressed-tensors", "transformers and vLLM"}, {"vptq", "the vptq package"}};
 
 // The estimate times a network on its samples, and zeros take as long to multiply as the weights that were not fetched.
 Bundle load_for_estimate(const std::string& model, const QuantizeOptions& options) {
@@ -49,6 +51,7 @@ class QuantizeJob {
     if (settings_.has_accuracy_budget() && !plan_.targets[0].mix) return {search_for_accuracy()};
 
     std::vector<Mix> mixes;
+    mixes.reserve(plan_.targets.size());
     for (QuantizeTarget& target : plan_.targets)
       mixes.push_back(target.mix ? *target.mix : plan_.best_mix(target, sensitivities_));
     std::vector<std::vector<QuantizeReport::Layer>> layers = round_and_write(plan_.targets, mixes);
@@ -83,6 +86,8 @@ class QuantizeJob {
                                                      : "to " + bytes_text(plan_.total_bytes()),
                      source_.hardware(), duration_text(costs.seconds), bytes_text(costs.memory_bytes),
                      bytes_text(costs.disk_bytes)));
+    if (const auto readers = kOtherReaders.find(settings_.options.format); readers != kOtherReaders.end())
+      note(fmt::format("The output is for {}, and planish runs it too.", readers->second));
     if (work_dir.empty() && costs.seconds > kSecondsWorthResuming)
       note("With --work-dir, a run that is stopped can go on later.");
     source_.vacate_device();

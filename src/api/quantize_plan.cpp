@@ -16,6 +16,13 @@ void fill_in(std::string& name, std::string_view field, const std::string& text)
     name.replace(at, field.size(), text);
 }
 
+void require_apart(const Path& work_dir, const Path& output) {
+  const Path way = absolute(work_dir).lexically_normal().lexically_relative(absolute(output).lexically_normal());
+  if (!way.empty() && *way.begin() != "..")
+    fail<UsageError>("--work-dir {} lies in the output {}. Choose a folder beside it.", work_dir.string(),
+                     output.string());
+}
+
 Path output_path(const Bundle& source, const QuantizeSettings& settings, const SizeBudget& budget) {
   const QuantizeOptions& options = settings.options;
   const Recipe& recipe = settings.recipe;
@@ -39,6 +46,9 @@ Path output_path(const Bundle& source, const QuantizeSettings& settings, const S
             budget.size ? fmt::format("{:.2f}", 8 * bytes / parameters) : fmt::format("{}", budget.bits));
     fill_in(name, "{size}", fmt::format("{:.4g}{}", bytes / (bytes < 1e9 ? 1e6 : 1e9), bytes < 1e9 ? "MB" : "GB"));
   }
+  if (name.find("{bits}") != std::string::npos || name.find("{size}") != std::string::npos)
+    fail<UsageError>("only --bits and --size fill in the name {}. Choose a plain one.", name);
+  if (!options.work_dir.empty()) require_apart(options.work_dir, name);
   if (recipe.is_for_onnx) require_not_an_input(onnx_data_path(name), source.files);
   require_not_an_input(name, source.files);
   require_not_an_input(name, {options.calibration, options.data, options.preprocess, options.recipe});
@@ -85,10 +95,10 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
       given && given->calibration_fingerprint != data.calibration_fingerprint)
     warn(fmt::format("{} was calibrated on other data ({}), so this file will differ. Give that with --calib",
                      given->path, given->calibration.empty() ? "none" : printable(given->calibration)));
-  if (const Recipe& wanted = settings.recipe; wanted.slots && wanted.weights) {
-    const Mix mix = quantizer.menu().smallest();
-    if (const auto others =
-            std::ranges::count_if(mix, [&](const auto& entry) { return entry.second != wanted.weights; }))
+  if (const auto wanted = settings.choice.base ? settings.choice.base : settings.recipe.weights;
+      wanted && settings.recipe.slots) {
+    const Mix mix = settings.choice.base ? quantizer.menu().nearest(*wanted) : quantizer.menu().smallest();
+    if (const auto others = std::ranges::count_if(mix, [&](const auto& entry) { return entry.second != wanted; }))
       note(fmt::format("{} of {} weights have rows that are no whole blocks of that type, and take the next larger.",
                        others, mix.size()));
   }
@@ -196,6 +206,8 @@ Mix QuantizePlan::best_mix(QuantizeTarget& target, const Sensitivities& sensitiv
   for (uint64_t spare = target.bytes - prepare(target, menu.smallest()); spare > 0;) {
     Mix mix = menu.best_within(least + spare, sensitivities);
     const uint64_t bytes = prepare(target, mix);
+    if (bytes < target.bytes - target.bytes / 50 && settings_.has_size_budget())
+      note(fmt::format("The file takes only {}, since no step to a wider type fits.", bytes_text(bytes)));
     if (bytes <= target.bytes) return mix;
     spare = menu.bytes(mix) - least;
     spare -= std::min(spare, bytes - target.bytes);

@@ -23,7 +23,7 @@ Effort effort_named(const std::string& name, bool is_gptq) {
   fail<UsageError>("'{}' is not an effort. Choose quick, normal or thorough.", name);
 }
 
-std::string format_to_quantize(const QuantizeOptions& options) {
+std::string format_to_quantize(const QuantizeOptions& options, const std::optional<GivenRecipe>& recipe) {
   const std::string& output = options.output;
   std::string named;
   for (const std::string format : {"planish", "onnx", "gguf"}) {
@@ -36,6 +36,7 @@ std::string format_to_quantize(const QuantizeOptions& options) {
     if (output.ends_with(other))
       fail<UsageError>("quantize cannot write {} files. Name the output *.planish, *.gguf or *.onnx.", other);
   std::string format = options.format;
+  if (format.empty() && named.empty() && recipe) format = recipe->format;
   if (format.empty()) format = output.empty() ? format_implied_by(options.weights) : named;
   if (format.empty()) format = "planish";
   const bool needs_ending = format == "onnx" || format == "gguf";
@@ -68,7 +69,10 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
   if (!options.recipe.empty()) given_recipe.emplace(options);
   if (budgets.empty() || options.bits != 0 || options.size) budgets.push_back({options.bits, options.size});
   check_choices(options);
-  options.format = format_to_quantize(options);
+  options.format = format_to_quantize(options, given_recipe);
+  if (given_recipe && !given_recipe->format.empty() && given_recipe->format != options.format)
+    warn(fmt::format("{} is a recipe for the format {}, so this file will differ", given_recipe->path,
+                     printable(given_recipe->format)));
   choice = WeightChoice(options.weights, options.format);
   options.weights = options.format == "gguf" ? options.weights : lower_case(options.weights);
   recipe.weights = choice.encoding;
@@ -89,8 +93,8 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
     choose_types();
   else
     choose_family_types();
-  if (!recipe.rounds_to_codes() &&
-      (methods.rounding > Methods::Rounding::rtn || methods.scaling || (has_calibration() && !computes_in_f16)))
+  if (!recipe.rounds_to_codes() && (methods.rounding > Methods::Rounding::rtn || methods.scaling ||
+                                    methods.rotates == true || (has_calibration() && !computes_in_f16)))
     fail<UsageError>("{} weights are rounded to nearest, with no calibration. Leave out --method and --calib.",
                      options.weights);
   if (recipe.is_for_onnx && methods.rotates == true) fail<UsageError>("ONNX has no fast rotation. Leave out hadamard.");
@@ -98,10 +102,8 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
     fail<UsageError>("VPTQ scales its own columns. Leave out that method.");
   recipe.scaling = is_vptq ? Recipe::Scaling::none : methods.scaling.value_or(recipe.scaling);
   const bool rotates = methods.rotates.value_or(!recipe.is_for_onnx);
-  recipe.rotation = !rotates                   ? Recipe::Rotation::none
-                    : holds_graph && !is_vptq  ? Recipe::Rotation::at_run_time
-                    : recipe.rounds_to_codes() ? Recipe::Rotation::folded
-                                               : Recipe::Rotation::none;
+  const auto way = holds_graph && !is_vptq ? Recipe::Rotation::at_run_time : Recipe::Rotation::folded;
+  recipe.rotation = rotates ? way : Recipe::Rotation::none;
   recipe.exclude = options.exclude;
   calibration_text = read_if_text(options.calibration);
   judged_text = read_if_text(options.data);
@@ -121,7 +123,10 @@ void QuantizeSettings::check_budgets() const {
   if (budgets.size() > kMostBudgets) fail<UsageError>("one call takes at most {} budgets.", kMostBudgets);
   if (budgets.size() > 1 && recipe.weights)
     fail<UsageError>("--weights gives the same file for each budget. Leave out one or the other.");
-  if (!(options.max_kl >= 0 && options.max_kl <= 100 && options.max_drop >= 0 && options.max_drop <= 100))
+  if (choice.base && has_budget())
+    fail<UsageError>("{} names a size of its own. Leave out either it or the budget.", options.weights);
+  const auto is_in_range = [](double limit) { return limit >= 0 && limit <= 100; };
+  if (!is_in_range(options.max_kl) || !is_in_range(options.max_drop))
     fail<UsageError>("--max-kl and --max-drop must lie between 0 and 100.");
   if (options.context < 0 || (options.context && !options.memory))
     fail<UsageError>("--context is the number of tokens that --memory leaves room for. Give both.");

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "convert/checkpoint_export.h"
 
 namespace planish {
 namespace {
@@ -20,9 +21,10 @@ std::vector<std::string> keys_of(const Values& weights) {
   return keys;
 }
 
-// From a quantized file, or from JSON that is a recipe or holds one, as that of `inspect` does.
+// From a quantized file or folder, or from JSON that is a recipe or holds one, as that of `inspect` does.
 Json read_recipe(const QuantizeOptions& options) {
-  const std::string& path = options.recipe;
+  std::string path = options.recipe;
+  if (std::error_code absent; exists(Path(path) / kCheckpointRecipe, absent)) path = Path(path) / kCheckpointRecipe;
   Json json;
   if (lower_case(path).ends_with(".json")) {
     json = parse_json(read_text_file(path, kMaxJsonBytes), path);
@@ -45,6 +47,7 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
   const Json json = read_recipe(options);
   try {
     constexpr std::array kKnown{"planish",
+                                "format",
                                 "method",
                                 "weights",
                                 "activations",
@@ -67,9 +70,14 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
       if (!std::ranges::count(kKnown, entry.key()))
         fail("the recipe {} has '{}', which this planish does not know. Remove it, or upgrade.", path,
              printable(entry.key()));
-    const auto read = [&](const char* key, auto& field) { field = json.value(key, field); };
+    const auto read = [&](const char* key, auto& field) {
+      if (json.contains(key) && json[key].is_number() && json[key] < 0)
+        fail("the recipe {} has a negative '{}'. Correct or remove it.", path, key);
+      field = json.value(key, field);
+    };
     if (!json.value("assumed_patches", false) || json["method"] != "rtn") read("method", options.method);
     if (json.value("weights", "mixed") != "mixed") read("weights", options.weights);
+    read("format", format);
     read("activations", options.activations);
     read("effort", options.effort);
     read("exclude", options.exclude);
@@ -111,6 +119,7 @@ std::string recipe_text(const QuantizeSettings& settings, const QuantizeData& da
                         bool assumes_patches) {
   const Recipe& recipe = settings.recipe;
   Json stored{{"planish", planish_version()},
+              {"format", settings.options.format},
               {"method", method_text(recipe)},
               {"weights", !settings.options.weights.empty() ? settings.options.weights
                           : recipe.weights                  ? recipe.weights->code_name()

@@ -18,6 +18,7 @@ struct GivenRecipe {
   std::optional<Mix> mix(const Values& weights, const Menu& menu) const;
 
   std::string path;
+  std::string format;
   std::string calibration;
   std::string calibration_fingerprint;
   /// By the weights' names.

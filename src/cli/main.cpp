@@ -176,7 +176,9 @@ class CommandLine {
     const auto add = [&](const char* flag, auto& value, const char* help) {
       return command->add_option(flag, value, help)->group("Budgets")->allow_extra_args(false);
     };
-    const CLI::Validator positive = CLI::PositiveNumber.description("");
+    const auto positive = [](const std::string& text) {
+      return std::string(std::atof(text.c_str()) > 0 ? "" : "give a number above 0");
+    };
     add("--bits", quantize_.bits,
         "Bits a weight, over the whole file; 4.75 for a language model. 2,3,4 gives three files")
         ->delimiter(',')

@@ -131,6 +131,7 @@ void quantize_command(const Common& common, QuantizeArguments arguments) {
   if (!arguments.memory.empty()) arguments.options.memory = positive_bytes(arguments.memory, "--memory");
   if (!arguments.bits.empty() && !arguments.sizes.empty()) fail<UsageError>("give one budget: --bits or --size.");
   std::vector<SizeBudget> budgets;
+  budgets.reserve(arguments.bits.size() + arguments.sizes.size());
   for (const double bits : arguments.bits) budgets.push_back({.bits = bits});
   for (const std::string& size : arguments.sizes) budgets.push_back({.size = positive_bytes(size, "--size")});
   const QuantizeOptions& options = arguments.options;

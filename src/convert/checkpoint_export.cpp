@@ -29,6 +29,10 @@ bool rounds_inputs_by_token(const Value& weight) {
          (own.is_integer() && encoding == Encoding::rows_of(Encoding::Codes::natural));
 }
 
+bool is_in_expert(const std::string& weight, const DecoderSpec& spec) {
+  return spec.stack.mixture && weight.find(spec.stack.mixture->expert_prefix) != std::string::npos;
+}
+
 // `offset` is what the graph has added to a gain.
 CheckpointTensor float_tensor(const std::string& name, const CheckpointModule& module, float offset) {
   const std::vector<int64_t> shape = module.shape();
@@ -50,6 +54,7 @@ struct CheckpointExporter::Plan {
   std::string header;
   std::map<std::string, std::string> small_files;
   bool drops_rounding = false;
+  bool suits_transformers = true;
 
   uint64_t bytes() const {
     uint64_t total = header.size();
@@ -100,7 +105,8 @@ CheckpointExporter::CheckpointExporter(const Bundle& source, std::string_view fo
   }
 }
 
-// The same for the weights that vLLM joins: q, k and v; gate and up; a layer's experts. Empty for one that stays float.
+// The same for the weights that vLLM joins: q, k and v; gate and up. So too for all experts, which transformers decodes
+// with one scheme. Empty for one that stays float.
 std::string CheckpointExporter::slot_of(const std::string& weight, const DecoderWeights& weights) const {
   const DecoderSpec& spec = model_.spec();
   const StackSpec& stack = spec.stack;
@@ -109,8 +115,7 @@ std::string CheckpointExporter::slot_of(const std::string& weight, const Decoder
   const auto ends_with = [&](const std::string& module) { return weight.ends_with("." + module + ".weight"); };
   if (stack.mixture) {
     if (ends_with(stack.mixture->router) || ends_with(stack.mixture->shared_gate)) return "";
-    if (const size_t at = weight.find(stack.mixture->expert_prefix); at != std::string::npos && form_->joins_modules)
-      return weight.substr(0, at);
+    if (is_in_expert(weight, spec) && form_->joins_modules) return "experts";
   }
   const std::string owner = weight.substr(0, weight.rfind('.', weight.rfind('.') - 1));
   const bool is_joined = ends_with("q_proj") || ends_with("k_proj") || ends_with("v_proj") || ends_with("gate_proj") ||
@@ -130,8 +135,11 @@ CheckpointExporter::Plan CheckpointExporter::plan_for(const Graph& graph) const 
   for (const auto& [name, parts] : weights) {
     const std::string stem = name.substr(0, name.rfind('.'));
     const std::string slot = slot_of(name, weights);
-    CheckpointModule module{
-        checkpoint_name(spec, stem), {}, rounds_inputs_by_token(*parts[0]), weights.contains(stem + ".bias")};
+    CheckpointModule module{checkpoint_name(spec, stem),
+                            {},
+                            rounds_inputs_by_token(*parts[0]),
+                            weights.contains(stem + ".bias"),
+                            is_in_expert(name, spec)};
     for (const Value* part : parts) {
       const Encoding& encoding = module.parts.emplace_back(part->constant)->encoding();
       if (part->type.rank() == 1) continue;
@@ -141,7 +149,8 @@ CheckpointExporter::Plan CheckpointExporter::plan_for(const Graph& graph) const 
       if (encoding.is_vptq() && parts.size() > 1) model_.refuse("joined modules, whose parts have their own centroids");
       const Value& first = *first_in_slot.emplace(slot.empty() ? name : slot, part).first->second;
       if (encoding != first.constant->encoding() || rounds_inputs_by_token(*part) != rounds_inputs_by_token(first))
-        model_.refuse_rounding(fmt::format("{} and {} rounded differently, which vLLM joins", first.name, part->name));
+        model_.refuse_rounding(fmt::format("{} and {} rounded differently, which {}", first.name, part->name,
+                                           module.is_expert ? "transformers decodes alike" : "vLLM joins"));
     }
     plan.drops_rounding |= !module.rounds_inputs && input_rounding_of(*parts[0]);
     if (!slot.empty() && module.encoding().is_packed()) {
@@ -162,12 +171,15 @@ CheckpointExporter::Plan CheckpointExporter::plan_for(const Graph& graph) const 
   std::ranges::transform(plan.tensors, entries.begin(), &CheckpointTensor::entry);
   plan.header = safetensors_header(entries, {{"format", "pt"}});
 
+  const auto expert = std::ranges::find_if(coded, &CheckpointModule::is_expert);
+  plan.suits_transformers = !spec.stack.mixture || coded.empty() || !form_->joins_modules ||
+                            (expert != coded.end() && !(expert->rounds_inputs && expert->encoding().is_integer()));
   Json config = parse_json(config_, "config.json");
   config["tie_word_embeddings"] = is_tied;
   if (!coded.empty()) config["quantization_config"] = form_->config(coded, ignored, spec.head);
   plan.small_files = assets_;
   plan.small_files["config.json"] = json_text(config, 2) + "\n";
-  plan.small_files["planish_recipe.json"] = recipe_;
+  plan.small_files[kCheckpointRecipe] = recipe_;
   std::erase_if(plan.small_files, [](const auto& file) { return file.second.empty(); });
   return plan;
 }
@@ -178,6 +190,8 @@ void CheckpointExporter::write(const Graph& graph, const Path& folder) const {
   const Plan plan = plan_for(graph);
   if (plan.drops_rounding)
     warn(fmt::format("{} cannot hold how some activations are rounded, so they stay floats", form_->name));
+  if (!plan.suits_transformers)
+    warn("transformers will not load this: it takes no float or W8A8 experts in a quantized checkpoint");
   std::error_code ignored;  // the first file says what is wrong
   create_directory(folder, ignored);
   OutputFile file(folder / "model.safetensors");

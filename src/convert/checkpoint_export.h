@@ -4,6 +4,9 @@
 
 namespace planish {
 
+/// The file in which a checkpoint's folder keeps its recipe.
+inline constexpr const char* kCheckpointRecipe = "planish_recipe.json";
+
 struct CheckpointForm;
 
 /// Writes a native decoder as a checkpoint in compressed-tensors or VPTQ form, without rounding. Graphs are as

@@ -25,6 +25,7 @@ struct CheckpointModule {
   std::vector<Constant> parts;
   bool rounds_inputs = false;
   bool has_bias = false;
+  bool is_expert = false;
 
   const Encoding& encoding() const { return parts[0]->encoding(); }
   std::vector<int64_t> shape() const {
@@ -36,7 +37,7 @@ struct CheckpointModule {
 
 struct CheckpointForm {
   const char* name;
-  /// Whether q, k and v must be rounded alike, and gate and up, and a layer's experts.
+  /// Whether q, k and v must be rounded alike, and gate and up, and all experts.
   bool joins_modules;
   /// Those that are offered. None if they depend on each weight.
   std::span<const char* const> usual_encodings;

@@ -80,7 +80,12 @@ std::vector<CheckpointTensor> compressed_tensors(const CheckpointModule& module)
 Json compressed_config(std::span<const CheckpointModule> coded, const std::vector<std::string>& ignored,
                        const std::string& head) {
   std::map<Json, std::vector<std::string>> schemes;
-  for (const CheckpointModule& module : coded) schemes[compressed_scheme(module)].push_back(module.name);
+  for (const CheckpointModule& module : coded) {
+    // transformers finds the experts' group by such a pattern.
+    const std::string target = module.is_expert ? R"(re:.*\.experts\..*)" : module.name;
+    std::vector<std::string>& targets = schemes[compressed_scheme(module)];
+    if (!std::ranges::count(targets, target)) targets.push_back(target);
+  }
   Json config{{"quant_method", "compressed-tensors"}, {"quantization_status", "compressed"}, {"ignore", ignored}};
   for (int index = 0; const auto& [scheme, modules] : schemes) {
     Json& group = config["config_groups"][fmt::format("group_{}", index++)] = scheme;

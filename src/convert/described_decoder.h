@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "convert/bundle.h"
+#include "convert/weight_slot.h"
 #include "models/decoder.h"
 
 // For formats that hold a family's settings and weights, and no graph.
@@ -16,21 +17,6 @@ class RoundedOtherwise : public Error {
       : Error(message), has_other_nodes(has_other_nodes) {}
 
   bool has_other_nodes;
-};
-
-/// An encoding that some weights may take, and what they then add to the file.
-struct Offer {
-  Encoding encoding;
-  uint64_t bytes;
-  std::string name;
-};
-
-/// Weights that must share an encoding, and those that they may take.
-struct WeightSlot {
-  /// The names of the graph's constants.
-  std::vector<std::string> weights;
-  /// The smallest first.
-  std::vector<Offer> options;
 };
 
 /// A graph's constants by the names that its DecoderSpec gives them, such as "layers.0.mlp.up_proj.weight". A module

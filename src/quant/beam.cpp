@@ -78,7 +78,8 @@ PLANISH_INLINE void mark_best(const Keys* keys, int paths, int32_t least, int wi
     if (count >= width - width / 4 && count <= capacity_of(width)) return;
     (count < width ? low : high) = spread;
     spread *= std::sqrt(static_cast<float>(width) / static_cast<float>(std::max(count, 1)));
-    if (!(spread > low && spread < high) || (tries > 2 && high < INFINITY)) spread = (low + high) / 2;
+    const bool is_inside = spread > low && spread < high;
+    if (!is_inside || (tries > 2 && high < INFINITY)) spread = (low + high) / 2;
     if (tries > 2 && high == INFINITY) spread = 4 * low;
   }
   // Too many tie.

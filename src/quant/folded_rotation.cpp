@@ -38,8 +38,8 @@ class FoldedRotations::Tracer {
   Tracer(const Value& start, int64_t period, const std::function<bool(const Value&)>& is_spared)
       : period_(period), is_spared_(is_spared), can_turn_(period % Rotate::kMinBlock == 0) {
     reach(&start, nullptr);
-    for (size_t next = 0; next < values_.size(); ++next) {
-      const auto [value, gain] = values_[next];
+    for (size_t next = 0; next < values_.size();) {
+      const auto [value, gain] = values_[next++];
       can_turn_ = value->output_places.empty() && value->producer && can_turn_;
       if (value->producer) follow_back(*value->producer, gain);
       for (const Node* user : value->users) follow_on(*user, *value, gain);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "convert/described_decoder.h"
+#include "convert/weight_slot.h"
 #include "quant/tuning.h"
 
 namespace planish {

@@ -231,7 +231,8 @@ class Tuner {
     for (int64_t step = done; step < stage.steps;) {
       const int64_t sample = sample_at(step, stage);
       descent.take_step(step, chain->gradient(samples_[sample], targets(sample), learned[0]), learned);
-      if (++step == stage.steps || step % std::max<int64_t>(hooks_.steps_between_saves, 1) == 0) {
+      ++step;
+      if (step == stage.steps || step % std::max<int64_t>(hooks_.steps_between_saves, 1) == 0) {
         for (size_t part = 0; part < learned.size(); ++part) state_[kNames[part]] = learned[part];
         save_count("steps_done", step);
       }

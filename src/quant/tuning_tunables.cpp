@@ -148,9 +148,9 @@ class TunableCentroids final : public Tunable {
 
 // Null if nothing of it can be learned.
 std::unique_ptr<const Tunable> tunable_for(const Value& value) {
-  const auto is_operand = [&](size_t operand, auto... kinds) {
+  const auto is_operand = [&](size_t operand, const auto&... kinds) {
     return std::ranges::any_of(value.users, [&](const Node* user) {
-      return (user->op.as<decltype(kinds)>() || ...) && user->inputs[operand] == &value;
+      return (user->op.as<std::remove_cvref_t<decltype(kinds)>>() || ...) && user->inputs[operand] == &value;
     });
   };
   if (value.type.dtype != DType::f32 || value.constant->size() == 0 || !value.output_places.empty()) return nullptr;

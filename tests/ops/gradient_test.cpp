@@ -69,8 +69,8 @@ std::vector<Tensor> gradients_on(Backend& backend, const Graph& forward, std::ve
 }
 
 std::vector<Tensor> gradients_of(const std::vector<Operand>& operands, const Formula& formula, const Tensor& seed) {
-  std::vector<Tensor> inputs;
-  for (const Operand& operand : operands) inputs.push_back(operand.tensor);
+  std::vector<Tensor> inputs(operands.size());
+  std::ranges::transform(operands, inputs.begin(), &Operand::tensor);
   ReferenceBackend reference;
   return gradients_on(reference, graph_of(operands, formula), inputs, seed);
 }
@@ -85,8 +85,8 @@ constexpr int64_t kMostProbes = 24;
 
 void expect_true_gradients(const std::vector<Operand>& operands, const Formula& formula) {
   const Graph forward = graph_of(operands, formula);
-  std::vector<Tensor> inputs;
-  for (const Operand& operand : operands) inputs.push_back(operand.tensor);
+  std::vector<Tensor> inputs(operands.size());
+  std::ranges::transform(operands, inputs.begin(), &Operand::tensor);
   ReferenceBackend reference;
   CpuBackend cpu(test_threads());
   Executor executor(compile(forward.clone(), reference), test_threads());

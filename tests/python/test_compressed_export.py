@@ -70,7 +70,7 @@ def test_families(planish, tmp_path, name):
     source, folder = tmp_path / "source", tmp_path / "out"
     model = compressed_model(source, [{"weights": GROUPS}], family, ["lm_head", "re:.*gate$"], **settings)
     exported(planish, source, folder)
-    if name == "qwen2moe":  # transformers loads no packed experts, even the library's own
+    if name == "qwen2moe":  # the library leaves joined experts as floats, which transformers then cannot load
         assert_same_tensors(folder, source)
     else:
         assert_same_logits(folder, model)

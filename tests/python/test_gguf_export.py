@@ -20,7 +20,7 @@ from gguf_files import program, write_gguf
 from mock_stores import MockStore
 from test_gguf import EXPERTS, FAMILIES, GEMMA, IDS, awkward_text, llama_cpp_tokens, perplexities, rope, save_family
 from tiny_models import END, edit_json, reference_logits, reference_model, save_tiny_model
-from tokenizers import Regex, pre_tokenizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -172,6 +172,13 @@ def test_word_splittings_are_known_by_what_they_do(planish, model, tmp_path, ste
         assert keys_of(export(planish, model, tmp_path / "m.gguf"))["tokenizer.ggml.pre"] == expected
     else:
         assert "cuts it into words" in planish.error("export", model, "-o", tmp_path / "m.gguf")
+
+
+def test_no_normalizer_is_dropped_in_silence(planish, model, tmp_path):
+    edit_tokenizer(model, normalizer=normalizers.NFC())
+    assert "does not compose" in planish("export", model, "-o", tmp_path / "m.gguf").stderr
+    edit_tokenizer(model, normalizer=normalizers.Replace("\u2019", "'"))
+    assert "a Replace step" in planish.error("export", model, "-o", tmp_path / "m.gguf")
 
 
 def test_sentencepiece_keeps_its_tokens(planish, model, tmp_path):

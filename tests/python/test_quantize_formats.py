@@ -7,7 +7,7 @@ import pytest
 import torch
 from gguf.quants import dequantize
 from safetensors.torch import load_file
-from test_gguf import perplexities
+from test_gguf import FAMILIES, perplexities
 from test_gguf_export import tensors_of
 from test_quantize import QUICK, write_numbers
 from tiny_models import (
@@ -134,6 +134,41 @@ def test_transformers_runs_compressed_tensors(planish, model, tmp_path, flags):
     most = 0.5 * divergences(exact, theirs).mean() if "--activations" in flags else 1e-6
     assert divergences(theirs, planish.logits(folder, IDS)).mean() < most
     assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen2moe", "qwen3moe"])
+def test_transformers_decodes_experts_at_any_budget(planish, tmp_path, name):
+    family, settings = FAMILIES[name]
+    model = save_tiny_model(tmp_path / "model", family, **settings | {"intermediate_size": 96})
+    flags = ["quantize", model, "--format", "compressed-tensors", "--method", "rtn"]
+    least, most = (planish.json(*flags, "--weights", kind, "-o", tmp_path / kind)["bytes"] for kind in ("int4", "int8"))
+    for share in 0.2, 0.97:
+        folder = tmp_path / str(share)
+        planish(*flags, "--size", int(least + share * (most - least)), "-o", folder)
+        assert divergences(reference_logits(reference_model(folder), IDS), planish.logits(folder, IDS)).mean() < 1e-6
+    assert "transformers will not load" in planish(*flags, "--activations", "int8", "-o", tmp_path / "w8a8").stderr
+    assert "decodes alike" in planish.error(*flags, "--exclude", "layers.0.*experts", "-o", tmp_path / "some")
+
+
+def test_a_folder_gives_its_recipe_and_format(planish, model, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    planish("quantize", model, "--format", "compressed-tensors", "--bits", 14, *QUICK, "-o", first)
+    planish("quantize", model, "--recipe", first, "-o", second)
+    assert all(file.read_bytes() == (second / file.name).read_bytes() for file in first.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--weights", "Q5_K_M", "--max-kl", 0.5], "names a size of its own"),
+        (["--max-kl", 0.5, "-o", "m-{bits}.gguf"], "only --bits and --size"),
+        (["--max-drop", 0], "a number above 0"),
+        (["--format", "vptq", "-o", "m", "--work-dir", "m/work"], "lies in the output"),
+    ],
+)
+def test_flags_that_cannot_go_together(planish, model, tmp_path, flags, named):
+    assert named in planish.error("quantize", model, *flags, status=2, cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture

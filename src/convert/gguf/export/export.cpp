@@ -88,6 +88,7 @@ std::vector<GgufExporter::Planned> GgufExporter::tensors_of(const Graph& graph) 
   if (is_tied && architecture_ != "qwen2moe") weights.erase(spec.head + ".weight");
 
   std::vector<Planned> tensors;
+  tensors.reserve(rope_divisors_.size() + weights.size());
   for (const auto& [name, divisors] : rope_divisors_) tensors.push_back({name, divisors->shape(), {divisors}, {name}});
   for (const GgufModule& module : gguf_modules(architecture_, spec)) {
     for (const std::string ending : {".weight", ".bias"}) {

@@ -133,6 +133,7 @@ class SettingsWriter {
       int64_t count = 0;
       return std::ranges::all_of(layers, [&](const auto& layer) { return !layer.window == (++count % period == 0); });
     };
+    require(std::ranges::count(layers, 0, &AttentionSpec::window) > 0, "no layer of full attention");
     add_count("attention.sliding_window", widest_window());
     if (is_periodic(usual_period)) return;
     const int64_t period = std::ranges::find(layers, 0, &AttentionSpec::window) - layers.begin() + 1;

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/progress.h"
+#include "base/strings.h"
 #include "convert/gguf/tokenizer.h"
 #include "convert/gguf/word_splitting.h"
 #include "text/normalizer.h"
@@ -39,6 +40,17 @@ std::string word_splitting_of(const DescribedDecoder& model, const TokenizerJson
   return std::string(best->names[0]);
 }
 
+// No probe meets all that a step may change, so these go by name.
+void check_normalizers(const DescribedDecoder& model, const Spec& normalizer) {
+  for (const Spec& step : normalizer.steps("normalizers")) {
+    const std::string type = step.type();
+    if (type == "NFC")
+      warn("llama.cpp does not compose Unicode, so a letter with a separate accent gets other tokens there");
+    else if (type != "Prepend" && (type != "Replace" || step["pattern"]["String"].text_or("") != " "))
+      model.refuse(fmt::format("a tokenizer with a {} step, which llama.cpp lacks", printable(type)));
+  }
+}
+
 bool is_run_of_spaces(std::string_view token) { return replace_all(token, kGgufSpaceMark, "").empty(); }
 
 bool merges_across_words(const StringList& merges) {
@@ -57,6 +69,7 @@ GgufTextStyle gguf_text_style(const DescribedDecoder& model, const TokenizerJson
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"})
     if (!settings[key].text_or("").empty()) model.refuse(fmt::format("a tokenizer with a {}", key));
 
+  check_normalizers(model, root["normalizer"]);
   PieceStorage storage;
   const Piece normalized = Normalizer(root["normalizer"]).apply({kSplittingProbe, true}, storage);
   const std::vector<std::string> words = probe_words(PreTokenizer(root["pre_tokenizer"]), normalized);
@@ -68,14 +81,17 @@ GgufTextStyle gguf_text_style(const DescribedDecoder& model, const TokenizerJson
   for (const std::string& word : words) whole += word;
   const std::string marked = replace_all(kSplittingProbe, " ", kGgufSpaceMark);
   const auto starts_a_word = [](const std::string& word) { return word.starts_with(kGgufSpaceMark); };
-  if ((whole != marked && whole != kGgufSpaceMark + marked) ||
-      (words.size() > 1 &&
-       (!std::all_of(words.begin() + 1, words.end(), starts_a_word) || merges_across_words(tokenizer.merges))))
-    model.refuse("a tokenizer that is neither byte-level nor as SentencePiece's");
+  const bool marks_spaces = whole == marked || whole == kGgufSpaceMark + marked;
+  const bool cuts_matter = words.size() > 1 && (!std::all_of(words.begin() + 1, words.end(), starts_a_word) ||
+                                                merges_across_words(tokenizer.merges));
+  if (!marks_spaces || cuts_matter) model.refuse("a tokenizer that is neither byte-level nor as SentencePiece's");
   for (int byte = 0; byte < 256; ++byte)
     if (!tokenizer.vocabulary.find(fmt::format("<0x{:02X}>", byte)) &&
         !(byte < 0x80 && tokenizer.vocabulary.find(std::string(1, static_cast<char>(byte)))))
       model.refuse("a tokenizer without a token for each byte, which llama.cpp needs");
+  const auto is_metaspace = [](const Spec& step) { return step.type() == "Metaspace"; };
+  if (whole != marked && std::ranges::any_of(root["pre_tokenizer"].steps("pretokenizers"), is_metaspace))
+    warn("llama.cpp puts a space at the start and after every special token, and this tokenizer leaves some out");
   return {.adds_space_prefix = whole != marked};
 }
 
