@@ -49,6 +49,7 @@ def test_the_package_decodes_our_checkpoints(planish, tmp_path, bits):
         model.set_submodule(name, layer)
         as_floats = {key: value.float() if value.is_floating_point() else value for key, value in own.items()}
         assert torch.equal(package.VptqLayer(settings, as_floats).expand(), weight_of(layer))
+    model.load_state_dict(tensors)  # a folded rotation changes the tables and gains too
     assert bits > 5 or any(settings["outlier_size"] for settings in layers.values())
     assert_same_logits(planish, folder, model)
 
