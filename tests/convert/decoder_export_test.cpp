@@ -133,10 +133,11 @@ TEST(GgufExport, LeavesNoModelfileIfTheFileCannotAppear) {
 
 TEST(CompressedTensorsExport, TakesEveryOptionAndKnowsItsSizeBeforehand) {
   const TemporaryFolder folder;
-  for (const auto& [family, slots_in_layer] : {std::pair{"llama", 4}, {"mixtral", 3}, {"phi3", 4}}) {
+  // The experts of both layers share a slot.
+  for (const auto& [family, slots] : {std::pair{"llama", 8}, {"mixtral", 5}, {"phi3", 8}}) {
     const Bundle source = sketched_decoder(family);
     const CheckpointExporter exporter(source, "compressed-tensors");
-    EXPECT_EQ(exporter.slots().size(), 2 * slots_in_layer);
+    EXPECT_EQ(exporter.slots().size(), slots);
     const Graph graph = with_random_options(source.graph, exporter.slots(), true).graph;
     exporter.write(graph, folder.path() / family);
     uint64_t bytes = 0;
