@@ -123,7 +123,7 @@ def test_a_cache_that_cannot_fit_in_memory(planish, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["quantize", "--weights", "int7"],
+        ["quantize", "--weights", "int9"],
         ["quantize", "--bits", "5", "--size", "1MB"],
         ["quantize", "--size", "big"],
         ["quantize", "--size", "0"],

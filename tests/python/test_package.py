@@ -226,7 +226,7 @@ def test_errors_have_their_kinds(tiny_model, tmp_path):
     with pytest.raises(planish.BudgetError):
         planish.quantize(tiny_model, tmp_path / "out.planish", size="1kB")
     for options in (
-        {"weights": "int7"},
+        {"weights": "int9"},
         {"size": "big"},
         {"size": 0},
         {"bits": 0},
