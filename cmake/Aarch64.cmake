@@ -14,4 +14,5 @@ set(ENV{PKG_CONFIG_SYSROOT_DIR} "${root}")
 set(ENV{PKG_CONFIG_LIBDIR} "${libraries}/pkgconfig:${root}/usr/share/pkgconfig")
 set(CMAKE_CXX_FLAGS_INIT "-isystem ${root}/usr/include -Wno-psabi")
 set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,--allow-shlib-undefined")
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=${libraries}")
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu
+    -E "LD_LIBRARY_PATH=${libraries}:${root}/lib/aarch64-linux-gnu")
