@@ -87,7 +87,7 @@ GgufTextStyle gguf_text_style(const DescribedDecoder& model, const TokenizerJson
   if (!marks_spaces || cuts_matter) model.refuse("a tokenizer that is neither byte-level nor as SentencePiece's");
   for (int byte = 0; byte < 256; ++byte)
     if (!tokenizer.vocabulary.find(fmt::format("<0x{:02X}>", byte)) &&
-        !(byte < 0x80 && tokenizer.vocabulary.find(std::string(1, static_cast<char>(byte)))))
+        (byte >= 0x80 || !tokenizer.vocabulary.find(std::string(1, static_cast<char>(byte)))))
       model.refuse("a tokenizer without a token for each byte, which llama.cpp needs");
   const auto is_metaspace = [](const Spec& step) { return step.type() == "Metaspace"; };
   if (whole != marked && std::ranges::any_of(root["pre_tokenizer"].steps("pretokenizers"), is_metaspace))
