@@ -1,10 +1,13 @@
 """Checkpoints of seeded random weights in the shapes of published models, with their real vocabularies."""
 
+import argparse
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import peer
+from common import cached, run_main
 
 _SHARED = {
     "hidden_act": "silu",
@@ -42,8 +45,18 @@ QWEN = _SHARED | {
     "bos_token_id": 151643,
     "eos_token_id": 151643,
 }
+LLAMA3 = TINYLLAMA | {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "rope_theta": 5e5,
+    "bos_token_id": 128000,
+    "eos_token_id": 128001,
+}
 # llama.cpp's source carries these for its tests. Reading a vocabulary is part of the time to the first token.
-_VOCABULARIES = {"llama": "ggml-vocab-llama-spm.gguf", "qwen2": "ggml-vocab-qwen2.gguf"}
+_VOCABULARIES = {32000: "llama-spm", 128256: "llama-bpe", 151936: "qwen2"}
 
 
 def write(config: dict[str, Any], folder: Path) -> None:
@@ -51,7 +64,7 @@ def write(config: dict[str, Any], folder: Path) -> None:
     from safetensors.torch import save_file
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-    vocabulary = _VOCABULARIES[config["model_type"]]
+    vocabulary = f"ggml-vocab-{_VOCABULARIES[config['vocab_size']]}.gguf"
     AutoTokenizer.from_pretrained(peer.source() / "models", gguf_file=vocabulary).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     with torch.device("meta"):
@@ -62,3 +75,15 @@ def write(config: dict[str, Any], folder: Path) -> None:
         for name, weight in model.named_parameters()
     }
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Writes a random model of Llama-3-8B's widths.")
+    parser.add_argument("blocks", type=int, help="0.44 GB each, on top of 2.1 GB")
+    parser.add_argument("folder", type=Path)
+    args = parser.parse_args()
+    cached(args.folder, partial(write, LLAMA3 | {"num_hidden_layers": args.blocks}))
+
+
+if __name__ == "__main__":
+    run_main(main)

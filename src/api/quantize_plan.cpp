@@ -65,6 +65,8 @@ bool is_requantizing(const Bundle& source, const QuantizeOptions& options) {
   return is_quantized;
 }
 
+bool fills(uint64_t bytes, uint64_t budget) { return bytes >= budget - budget / 50; }
+
 uint64_t state_bytes(const Graph& model, int64_t tokens) {
   uint64_t bytes = 0;
   for (const Node& node : model.nodes())
@@ -195,7 +197,7 @@ void QuantizePlan::fit_budget(QuantizeTarget& target) const {
   target.bytes = std::min(budget, largest);
   if (settings_.has_accuracy_budget()) return;
   if (budget == smallest || budget >= largest) target.mix = budget == smallest ? menu.smallest() : menu.largest();
-  if (budget > largest + largest / 50 && settings_.has_size_budget())
+  if (!fills(largest, budget) && settings_.has_size_budget())
     note(fmt::format("With all weights at their widest, the file takes only {}.", bytes_text(largest)));
 }
 
@@ -206,7 +208,7 @@ Mix QuantizePlan::best_mix(QuantizeTarget& target, const Sensitivities& sensitiv
   for (uint64_t spare = target.bytes - prepare(target, menu.smallest()); spare > 0;) {
     Mix mix = menu.best_within(least + spare, sensitivities);
     const uint64_t bytes = prepare(target, mix);
-    if (bytes < target.bytes - target.bytes / 50 && settings_.has_size_budget())
+    if (!fills(bytes, target.bytes) && settings_.has_size_budget())
       note(fmt::format("The file takes only {}, since no step to a wider type fits.", bytes_text(bytes)));
     if (bytes <= target.bytes) return mix;
     spare = menu.bytes(mix) - least;

@@ -101,9 +101,6 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
   if (is_vptq && methods.scaling > Recipe::Scaling::none)
     fail<UsageError>("VPTQ scales its own columns. Leave out that method.");
   recipe.scaling = is_vptq ? Recipe::Scaling::none : methods.scaling.value_or(recipe.scaling);
-  const bool rotates = methods.rotates.value_or(!recipe.is_for_onnx);
-  const auto way = holds_graph && !is_vptq ? Recipe::Rotation::at_run_time : Recipe::Rotation::folded;
-  recipe.rotation = rotates ? way : Recipe::Rotation::none;
   recipe.exclude = options.exclude;
   calibration_text = read_if_text(options.calibration);
   judged_text = read_if_text(options.data);
@@ -221,9 +218,12 @@ void QuantizeSettings::choose_methods(Engine& source) {
                                                         : "quick",
                         is_gptq);
   const bool is_narrow = !recipe.weights || recipe.weights->bits < 8;
+  const bool must_fold = recipe.slots || recipe.kinds == Recipe::Kinds::vptq;
   // Folding spreads errors onto loud channels, which only feedback takes back, and rounds floats a second time.
-  if (recipe.rotation == Recipe::Rotation::folded && !methods.rotates && !(is_gptq && is_narrow))
-    recipe.rotation = Recipe::Rotation::none;
+  const bool rotation_pays = must_fold ? is_gptq && is_narrow : !recipe.is_for_onnx;
+  recipe.rotation = !methods.rotates.value_or(rotation_pays) ? Recipe::Rotation::none
+                    : must_fold                              ? Recipe::Rotation::folded
+                                                             : Recipe::Rotation::at_run_time;
   // Eight bits leave no drift that is worth the time.
   const bool drifts = is_language_model && effort.name != "quick" && is_narrow;
   recipe.corrects_drift = is_gptq && methods.rounding.value_or(drifts ? gptaq : gptq) == gptaq;

@@ -171,9 +171,7 @@ CheckpointExporter::Plan CheckpointExporter::plan_for(const Graph& graph) const 
   std::ranges::transform(plan.tensors, entries.begin(), &CheckpointTensor::entry);
   plan.header = safetensors_header(entries, {{"format", "pt"}});
 
-  const auto expert = std::ranges::find_if(coded, &CheckpointModule::is_expert);
-  plan.suits_transformers = !spec.stack.mixture || coded.empty() || !form_->joins_modules ||
-                            (expert != coded.end() && !(expert->rounds_inputs && expert->encoding().is_integer()));
+  plan.suits_transformers = !spec.stack.mixture || coded.empty() || form_->loads_as_mixture(coded);
   Json config = parse_json(config_, "config.json");
   config["tie_word_embeddings"] = is_tied;
   if (!coded.empty()) config["quantization_config"] = form_->config(coded, ignored, spec.head);

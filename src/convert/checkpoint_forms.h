@@ -47,6 +47,8 @@ struct CheckpointForm {
   /// The quantization_config. `ignored` are the Linear modules that stay floats.
   Json (*config)(std::span<const CheckpointModule> modules, const std::vector<std::string>& ignored,
                  const std::string& head);
+  /// Whether transformers can load a mixture of experts in which these modules are packed.
+  bool (*loads_as_mixture)(std::span<const CheckpointModule> modules) = [](auto) { return true; };
 };
 
 const CheckpointForm& compressed_tensors_form();

@@ -97,12 +97,18 @@ Json compressed_config(std::span<const CheckpointModule> coded, const std::vecto
   return config;
 }
 
+bool has_loadable_experts(std::span<const CheckpointModule> modules) {
+  const auto expert = std::ranges::find_if(modules, &CheckpointModule::is_expert);
+  return expert != modules.end() && !(expert->rounds_inputs && expert->encoding().is_integer());
+}
+
 }  // namespace
 
 const CheckpointForm& compressed_tensors_form() {
   static const CheckpointForm form{"compressed-tensors",      true,
                                    kUsualCompressedEncodings, compressed_tensors_hold,
-                                   compressed_tensors,        compressed_config};
+                                   compressed_tensors,        compressed_config,
+                                   has_loadable_experts};
   return form;
 }
 

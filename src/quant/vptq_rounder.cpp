@@ -58,9 +58,9 @@ VptqRounder::VptqRounder(const std::vector<int64_t>& shape, const Encoding& enco
   constexpr int64_t kKeptTargets = 1 << 24;
   kept_stride_ = ceil_div(result_->size(), kKeptTargets) * cpu::kPanelWidth;
   const int64_t last_kept = (shape[0] - 1) / kept_stride_;
-  targets_ = Tensor(
-      DType::f32,
-      {last_kept * cpu::kPanelWidth + std::min(cpu::kPanelWidth, shape[0] - last_kept * kept_stride_), shape[1]});
+  const int64_t kept_rows =
+      last_kept * cpu::kPanelWidth + std::min(cpu::kPanelWidth, shape[0] - last_kept * kept_stride_);
+  if (feedback.gains.size()) targets_ = Tensor(DType::f32, {kept_rows, shape[1]});
 
   const VptqForm& form = matrix_.form;
   for (size_t step = 0; step < costs_.size(); ++step) costs_[feedback.order[step]] = feedback.costs[step];
@@ -165,7 +165,7 @@ void VptqRounder::round_group(const GroupProblem& problem, Lanes* rounded) {
     rounded[step] = {};
     if (column >= result_->columns()) continue;
     const int64_t kept_row = problem.first_row / kept_stride_ * cpu::kPanelWidth;
-    for (int64_t lane = 0; problem.first_row % kept_stride_ == 0 && lane < rows; ++lane)
+    for (int64_t lane = 0; problem.gains && problem.first_row % kept_stride_ == 0 && lane < rows; ++lane)
       targets_.values<float>()[(kept_row + lane) * result_->columns() + column] = targets[step][lane];
     Lanes numbers{};
     for (int64_t lane = 0; lane < rows; ++lane)

@@ -24,7 +24,7 @@ class VptqRounder final : public Rounder {
   void round_group(const GroupProblem& problem, Lanes* rounded) override;
   Constant result() const { return result_; }
   /// What a sweep asked for, which corrections and feedback have moved away from the weights. Of a large matrix, only
-  /// some panels.
+  /// some panels. Empty without feedback.
   const Tensor& targets() const { return targets_; }
 
  private:
