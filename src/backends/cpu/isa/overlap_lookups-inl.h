@@ -32,38 +32,87 @@ struct ByteSums {
   }
 };
 
-void look_up_overlap_strip(const OverlapStrip& strip, int64_t groups, const OverlapTables* tables, float* y) {
-  constexpr int kParts = kStripWidth / kLineLanes;
-  LineReals results[kParts][4] = {};
-  StreamFetcher<2 * kStripWidth> fetcher(strip.data);
-  const uint8_t* lines = strip.data;
-  for (int64_t first = 0; first < groups; first += kGroupsPerBlock, ++tables) {
-    const int64_t nibbles = 2 * OverlapStrip::lines_in(strip.code.density, std::min(kGroupsPerBlock, groups - first));
-    ByteSums sums[kParts][2];
-    PLANISH_KEEP_ROLLED
-    for (const auto *table = tables->tables.data(), *end = table + nibbles; table < end;
-         table += 4, lines += 2 * kStripWidth) {
-      fetcher.turn();
-      PLANISH_UNROLL
-      for (int part = 0; part < kParts; ++part) {
-        Line low{};
-        Line high{};
-        PLANISH_UNROLL
-        for (int index = 0; index < 4; ++index) {
-          const auto bytes = load<Line>(lines + index / 2 * kStripWidth + part * kLineLanes);
-          const Line chosen = index % 2 ? high_nibbles(bytes) : bytes & 15;
-          low += looked_up(table[index].low.data(), chosen);
-          high += looked_up(table[index].high.data(), chosen);
-        }
-        sums[part][0].add(low);
-        sums[part][1].add(high);
-      }
+constexpr int kParts = kStripWidth / kLineLanes;
+using LineFetcher = StreamFetcher<2 * kStripWidth>;
+/// For each part of a strip, of the entries' low and high halves.
+using EntrySums = std::array<std::array<ByteSums, 2>, kParts>;
+
+#if PLANISH_VECTOR_BYTES == 64
+/// From vectors of four quarters, for the first and the last 16 outputs: the sum of quarters kFirst and kFirst + 2.
+template <int kFirst, size_t... kLane>
+HWY_INLINE LineShorts joined(const WrappingShorts (&halves)[2], std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(halves[0], halves[1], (kLane / 8 * 32 + kFirst * 8 + kLane % 8)...) +
+         __builtin_shufflevector(halves[0], halves[1], (kLane / 8 * 32 + kFirst * 8 + 16 + kLane % 8)...);
+}
+
+// A vector is twice as wide as a strip. So one shuffle takes both halves of both tables of a line, for 16 outputs.
+template <int kLines>
+HWY_INLINE void add_lines(const uint8_t* lines, const OverlapTables::Table* tables, LineFetcher& fetcher,
+                          WrappingShorts (&pairs)[2], WrappingShorts (&odd)[2]) {
+  constexpr Quads kShifts = {0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4};
+  PLANISH_UNROLL
+  for (int line = 0; line < kLines; line += 2) fetcher.turn();
+  PLANISH_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    Octets bytes{};
+    PLANISH_UNROLL
+    for (int line = 0; line < kLines; ++line) {
+      const Octets chosen = as<Octets>(as<Quads>(repeated(lines + line * kStripWidth + half * 16)) >> kShifts) & 15;
+      bytes += as<Octets>(table_bytes(load<Ints>(tables + 2 * line), as<Ints>(chosen)));
     }
+    pairs[half] += as<WrappingShorts>(bytes);
+    odd[half] += as<WrappingShorts>(bytes) >> 8;
+  }
+}
+
+HWY_INLINE EntrySums sum_entries(const uint8_t* lines, int64_t count, const OverlapTables::Table* tables,
+                                 LineFetcher& fetcher) {
+  WrappingShorts pairs[2] = {};
+  WrappingShorts odd[2] = {};
+  PLANISH_KEEP_ROLLED
+  for (; count >= 4; count -= 4, lines += 4 * kStripWidth, tables += 8)
+    add_lines<4>(lines, tables, fetcher, pairs, odd);
+  if (count) add_lines<2>(lines, tables, fetcher, pairs, odd);
+  constexpr auto kEach = std::make_index_sequence<kLineLanes / 2>{};
+  return {{{{{joined<0>(pairs, kEach), joined<0>(odd, kEach)}, {joined<1>(pairs, kEach), joined<1>(odd, kEach)}}}}};
+}
+#else
+HWY_INLINE EntrySums sum_entries(const uint8_t* lines, int64_t count, const OverlapTables::Table* tables,
+                                 LineFetcher& fetcher) {
+  EntrySums sums;
+  PLANISH_KEEP_ROLLED
+  for (const auto* end = tables + 2 * count; tables < end; tables += 4, lines += 2 * kStripWidth) {
+    fetcher.turn();
+    PLANISH_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      Line low{};
+      Line high{};
+      PLANISH_UNROLL
+      for (int index = 0; index < 4; ++index) {
+        const auto bytes = load<Line>(lines + index / 2 * kStripWidth + part * kLineLanes);
+        const Line chosen = index % 2 ? high_nibbles(bytes) : bytes & 15;
+        low += looked_up(tables[index].low.data(), chosen);
+        high += looked_up(tables[index].high.data(), chosen);
+      }
+      sums[part][0].add(low);
+      sums[part][1].add(high);
+    }
+  }
+  return sums;
+}
+#endif
+
+void look_up_overlap_strip(const OverlapStrip& strip, int64_t groups, const OverlapTables* tables, float* y) {
+  LineReals results[kParts][4] = {};
+  LineFetcher fetcher(strip.data);
+  for (int64_t first = 0; first < groups; first += kGroupsPerBlock, ++tables) {
+    const int64_t lines = OverlapStrip::lines_in(strip.code.density, std::min(kGroupsPerBlock, groups - first));
+    const EntrySums sums = sum_entries(strip.line_of_group(first), lines, tables->tables.data(), fetcher);
     PLANISH_UNROLL
     for (int i = 0; i < 4 * kParts; ++i) {
       const LineInts total = sums[i / 4][0].of_lanes(i % 4) +
                              (sums[i / 4][1].of_lanes(i % 4) << OverlapTables::kHalfBits) -
-                             static_cast<int32_t>(nibbles * OverlapTables::kRaise);
+                             static_cast<int32_t>(2 * lines * OverlapTables::kRaise);
       results[i / 4][i % 4] += __builtin_convertvector(total, LineReals) * tables->unit;
     }
   }

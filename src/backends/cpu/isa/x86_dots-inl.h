@@ -74,6 +74,10 @@ HWY_INLINE Ints table_bytes(Ints table, Ints indices) {
   return as<Ints>(PLANISH_MM(shuffle_epi8)(raw(table), raw(indices)));
 }
 
+#if PLANISH_VECTOR_BYTES == 64
+HWY_INLINE Ints repeated(const void* bytes) { return as<Ints>(_mm512_broadcast_i32x4(load<__m128i>(bytes))); }
+#endif
+
 HWY_INLINE Line looked_up(const void* table, Line indices) {
   return as<Line>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(indices)));
 }
