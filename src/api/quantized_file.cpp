@@ -59,7 +59,7 @@ class GgufOutput final : public QuantizedFile {
   }
   Bundle reopen(Contents) const override {
     Bundle bundle = import_gguf_parts({file_->pending_path()}, {.name = path_}, Contents::everything);
-    round_activations(bundle.graph);
+    round_activations(bundle.graph, [](const Encoding& weights) { return find_ggml_type(weights)->coarsens_input(); });
     return bundle;
   }
   void commit(const std::string& measurements) override {

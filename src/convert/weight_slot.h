@@ -12,6 +12,8 @@ struct Offer {
   Encoding encoding;
   uint64_t bytes;
   std::string name;
+  /// Whether its readers round the input with a scale for each 256, where they give other offers one for each 32.
+  bool coarsens_input = false;
 };
 
 /// Weights that must share an encoding, and those that they may take.

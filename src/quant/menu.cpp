@@ -30,16 +30,19 @@ std::vector<Encoding> encodings_for(const Site& site, const Value& weight, const
   return all;
 }
 
-// Leaves those that are closer than all smaller ones.
-void keep_worthwhile(std::vector<Offer>& offers) {
-  if (offers.size() < 2) return;
-  std::ranges::stable_sort(offers, {},
-                           [](const Offer& offer) { return std::pair{offer.bytes, gaussian_error(offer.encoding)}; });
+// Leaves those that are closer than all smaller ones. A coarse input counts as `input_error` more in the weights.
+std::vector<Offer> worthwhile(std::vector<Offer> offers, double input_error = 0) {
+  if (offers.size() < 2) return offers;
+  const auto error_of = [&](const Offer& offer) {
+    return gaussian_error(offer.encoding) + (offer.coarsens_input ? input_error : 0);
+  };
+  std::ranges::stable_sort(offers, {}, [&](const Offer& offer) { return std::pair{offer.bytes, error_of(offer)}; });
   double least = INFINITY;
   std::erase_if(offers, [&](const Offer& offer) {
-    const double error = gaussian_error(offer.encoding);
+    const double error = error_of(offer);
     return error >= std::exchange(least, std::min(least, error));
   });
+  return offers;
 }
 
 std::vector<Offer> offers_in(const WeightSlot& slot, const Recipe& recipe) {
@@ -69,6 +72,10 @@ double loss_factor(const Encoding& encoding) {
          with_feedback(gaussian_error(Encoding::integer_weights(kProbeBits)));
 }
 
+double loss_of(const Offer& offer, const Sensitivity& sensitivity) {
+  return sensitivity.to_weight * loss_factor(offer.encoding) + (offer.coarsens_input ? sensitivity.to_input : 0);
+}
+
 }  // namespace
 
 Menu::Menu(std::span<const Site> sites, const Recipe& recipe) {
@@ -90,16 +97,19 @@ Menu::Menu(std::span<const Site> sites, const Recipe& recipe) {
         offers.push_back({encoding, EncodedTensor::stored_bytes(weight->constant->shape(), encoding),
                           encoding.is_vptq() ? encoding.text() : encoding.code_name()});
       const std::vector<Offer> allowed = offers;
-      keep_worthwhile(offers);
+      offers = worthwhile(allowed);
       if (recipe.weights) offers = {nearest_offer(offers, *recipe.weights)};
       items_.push_back({{weight}, std::move(offers), allowed});
     }
   }
 }
 
-double Menu::Item::sensitivity(const Sensitivities& sensitivities) const {
-  double sum = 0;
-  for (const Value* weight : weights) sum += sensitivities.at(weight);
+Sensitivity Menu::Item::sensitivity(const Sensitivities& sensitivities) const {
+  Sensitivity sum;
+  for (const Value* weight : weights) {
+    sum.to_weight += sensitivities.at(weight).to_weight;
+    sum.to_input += sensitivities.at(weight).to_input;
+  }
   return sum;
 }
 
@@ -135,14 +145,22 @@ uint64_t Menu::bytes(const Mix& mix) const {
 }
 
 Mix Menu::best_within(uint64_t budget, const Sensitivities& sensitivities) const {
+  const double probe_error = gaussian_error(Encoding::integer_weights(kProbeBits));
+  std::vector<std::vector<Offer>> offers;
   std::vector<std::vector<Choice>> lists;
   for (const Item& item : items_) {
+    const Sensitivity sensitivity = item.sensitivity(sensitivities);
+    offers.push_back(sensitivity.to_input > 0 && sensitivity.to_weight > 0 && item.offers.size() > 1
+                         ? worthwhile(item.allowed, probe_error * sensitivity.to_input / sensitivity.to_weight)
+                         : item.offers);
     std::vector<Choice>& choices = lists.emplace_back();
-    for (const Offer& offer : item.offers)
-      choices.push_back({offer.bytes, item.sensitivity(sensitivities) * loss_factor(offer.encoding)});
+    for (const Offer& offer : offers.back()) choices.push_back({offer.bytes, loss_of(offer, sensitivity)});
   }
   const std::vector<size_t> picks = allocate_budget(lists, budget);
-  return mix_of([&](const Item& item) -> const Offer& { return item.offers[picks[&item - items_.data()]]; });
+  return mix_of([&](const Item& item) -> const Offer& {
+    const auto place = &item - items_.data();
+    return offers[place][picks[place]];
+  });
 }
 
 Mix Menu::smallest_within(double loss, const Sensitivities& sensitivities) const {
@@ -162,7 +180,7 @@ Mix Menu::smallest_within(double loss, const Sensitivities& sensitivities) const
 
 double Menu::predicted_loss(const Mix& mix, const Sensitivities& sensitivities) const {
   double loss = 0;
-  for (const Item& item : items_) loss += item.sensitivity(sensitivities) * loss_factor(mix.at(item.weights[0]));
+  for (const Item& item : items_) loss += loss_of(offer(*item.weights[0], mix), item.sensitivity(sensitivities));
   return loss;
 }
 

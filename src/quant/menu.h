@@ -7,8 +7,14 @@ namespace planish {
 /// The width at which sensitivities are measured.
 inline constexpr int kProbeBits = 4;
 
-/// How far the model's output moves when that weight alone is rounded to kProbeBits.
-using Sensitivities = std::map<const Value*, double>;
+/// How far the model's output moves when one product alone is changed.
+struct Sensitivity {
+  /// With its weight rounded to kProbeBits.
+  double to_weight = 0;
+  /// With its input rounded coarsely. It is measured only where an offer does that.
+  double to_input = 0;
+};
+using Sensitivities = std::map<const Value*, Sensitivity>;
 
 /// The encodings that a recipe allows each weight, and the ways to spend bytes on them.
 class Menu {
@@ -38,7 +44,7 @@ class Menu {
     std::vector<Offer> offers;  // the smallest first, and each closer than the last
     std::vector<Offer> allowed;
 
-    double sensitivity(const Sensitivities& sensitivities) const;
+    Sensitivity sensitivity(const Sensitivities& sensitivities) const;
   };
 
   Mix mix_of(const std::function<const Offer&(const Item&)>& pick) const;

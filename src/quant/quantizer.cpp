@@ -165,18 +165,20 @@ Graph Quantizer::sketch(const Mix& mix) const {
 
 Sensitivities Quantizer::sensitivities(const Calibration& calibration, Compute compute,
                                        const WorkFolder* folder) const {
-  constexpr const char* kStep = "sensitivities";
+  constexpr const char* kStep = "sensitivity";
   if (calibration.probe.empty()) return assumed_sensitivities(model_);
   Sensitivities found;
   if (const auto stored = folder ? folder->load(kStep) : std::nullopt) {
     for (const double* next = stored->front().values<double>().data(); const Value* weight : weights_)
-      found[weight] = *next++;
+      found[weight] = {*next++, *next++};
     return found;
   }
-  found = measure_sensitivities(model_, calibration.trial_samples, calibration.probe, recipe_, compute);
-  const Tensor in_order(DType::f64, {std::ssize(weights_)});
-  std::ranges::transform(weights_, in_order.values<double>().begin(),
-                         [&](const Value* weight) { return found.at(weight); });
+  found = measure_sensitivities(model_, menu_, calibration.trial_samples, calibration.probe, recipe_, compute);
+  const Tensor in_order(DType::f64, {std::ssize(weights_), 2});
+  for (double* next = in_order.values<double>().data(); const Value* weight : weights_) {
+    *next++ = found.at(weight).to_weight;
+    *next++ = found.at(weight).to_input;
+  }
   if (folder) folder->save(kStep, {&in_order, 1});
   return found;
 }

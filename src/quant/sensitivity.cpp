@@ -44,26 +44,29 @@ class Prober {
     for (int64_t row = 0; row < TensorView(logits).rows(); ++row) predictions_.emplace_back(row_of(logits, row));
   }
 
-  void try_weight(const Replacement& replacement) {
+  void try_weight(const Replacement& replacement, bool tries_input) {
     const Value& weight = *replacement.weight;
-    result_[&weight] += 0;
+    Sensitivity& found = result_[&weight];
     for (size_t index = 0; index < blocks_.size(); ++index) {
       if (!std::ranges::count(blocks_[index].weighted_nodes, &weight,
                               [](const Node* node) { return weight_of(*node); }))
         continue;
-      Graph graph = blocks_[index].graph(model_);
-      substitute(graph, std::span(&replacement, 1), {});
-      const Tensor changed = run(std::move(graph), index ? records_[index - 1].exact : Tensor(), true);
       Record& record = records_[index];
-      if (index + 1 == blocks_.size()) {
-        result_[&weight] += output_error(changed);
-        continue;
-      }
-      record.errors[&weight] = relative_error(record.exact, changed);
+      const bool is_last = index + 1 == blocks_.size();
+      const auto error_of = [&](const Tensor& output) {
+        return is_last ? output_error(output) : relative_error(record.exact, output);
+      };
+      const double with_input = tries_input ? error_of(run_trial(index, replacement, Encoding::int8_activations())) : 0;
+      const Tensor changed = run_trial(index, replacement, {});
+      const double error = error_of(changed);
+      Sensitivity& sum = is_last ? found : record.errors[&weight];
+      sum.to_weight += error;
+      sum.to_input += std::max(with_input - error, 0.0);
+      if (is_last) continue;
       if (!record.changed.size()) record.changed = TensorView(record.exact).copy();
       const float* exact = record.exact.values<float>().data();
-      for (const float* value = changed.values<float>().data(); float& sum : record.changed.values<float>())
-        sum += *value++ - *exact++;
+      for (const float* value = changed.values<float>().data(); float& total : record.changed.values<float>())
+        total += *value++ - *exact++;
     }
   }
 
@@ -93,7 +96,10 @@ class Prober {
                                            : static_cast<double>(index - before->first) /
                                                  static_cast<double>(after->first - before->first);
       const double gain = std::exp(std::lerp(before->second, after->second, share));
-      for (const auto& [weight, error] : records_[index].errors) result_[weight] += gain * error;
+      for (const auto& [weight, error] : records_[index].errors) {
+        result_[weight].to_weight += gain * error.to_weight;
+        result_[weight].to_input += gain * error.to_input;
+      }
     }
     return result_;
   }
@@ -101,12 +107,12 @@ class Prober {
  private:
   struct Record {
     Tensor exact;
-    Tensor changed;  // with the errors of all its weights added
-    std::map<const Value*, double> errors;
+    Tensor changed;        // with the errors of all its weights added
+    Sensitivities errors;  // at the block's end
 
     double total_error() const {
       return std::accumulate(errors.begin(), errors.end(), 0.0,
-                             [](double sum, const auto& entry) { return sum + entry.second; });
+                             [](double sum, const auto& entry) { return sum + entry.second.to_weight; });
     }
   };
 
@@ -117,6 +123,14 @@ class Prober {
     const auto program = compile(std::move(graph), compute_.backend);
     if (is_trial && program->device) last_trial_ = program;
     return run_once(program, inputs, compute_.threads)[0];
+  }
+
+  Tensor run_trial(size_t block, const Replacement& replacement, const Encoding& activations) {
+    Graph graph = blocks_[block].graph(model_);
+    Recipe recipe;
+    recipe.activations = activations;
+    substitute(graph, std::span(&replacement, 1), recipe);
+    return run(std::move(graph), block ? records_[block - 1].exact : Tensor(), true);
   }
 
   double output_error(const Tensor& output) const {
@@ -140,15 +154,18 @@ class Prober {
 
 }  // namespace
 
-Sensitivities measure_sensitivities(const SitedModel& model, std::vector<Sample> samples, const Sample& probe,
-                                    Recipe recipe, Compute compute) {
+Sensitivities measure_sensitivities(const SitedModel& model, const Menu& menu, std::vector<Sample> samples,
+                                    const Sample& probe, Recipe recipe, Compute compute) {
   recipe.corrects_drift = false;
   Mix mix;
   for (const Site& site : model.sites)
     for (const Value* weight : site.weights) mix[weight] = Encoding::integer_weights(kProbeBits);
   Prober prober(model.graph, model.blocks, probe, compute);
   round_sites({model, std::move(samples), recipe, compute, "Trying each weight"}, {&mix, 1},
-              [&](size_t, const Replacement& replacement) { prober.try_weight(replacement); });
+              [&](size_t, const Replacement& replacement) {
+                prober.try_weight(replacement,
+                                  std::ranges::any_of(menu.allowed(*replacement.weight), &Offer::coarsens_input));
+              });
   return prober.finish(recipe.probed_blocks);
 }
 
@@ -158,7 +175,7 @@ Sensitivities assumed_sensitivities(const SitedModel& model) {
   for (const Site& site : model.sites) {
     // Nothing after the last block averages its errors out.
     const double share = site.block + 1 == blocks ? std::max(1.0, static_cast<double>(blocks) / 4) : 1;
-    for (const Value* weight : site.weights) result[weight] = share;
+    for (const Value* weight : site.weights) result[weight] = {share};
   }
   return result;
 }

@@ -87,6 +87,25 @@ def test_a_folded_rotation_tames_loud_channels(planish, tmp_path):
     assert (tmp_path / "again.gguf").read_bytes() == (tmp_path / "m.gguf").read_bytes()
 
 
+def test_a_loud_input_counts_against_the_k_types(planish, tmp_path):
+    """llama.cpp gives their inputs one scale for 256 channels, as GPT-2's head finds to its cost."""
+
+    def shout(tensors):
+        tensors["model.norm.weight"][7] *= 100
+        tensors["model.embed_tokens.weight"][:, 7] = 0
+
+    sizes = {"hidden_size": 256, "intermediate_size": 96, "tie_word_embeddings": True}
+    model = save_tiny_model(tmp_path / "model", "llama", **sizes)
+    edit_weights(model, shout)
+    path = tmp_path / "m.gguf"
+    coarse, fine, mixed = (
+        planish.json("quantize", model, *flags, *QUICK, "-o", path)["kl"]
+        for flags in (["--weights", "Q6_K"], ["--weights", "Q8_0"], ["--bits", 6])
+    )
+    assert coarse > 4 * fine and mixed < coarse / 2
+    assert matrix_types(path)["token_embd.weight"] in ("Q5_0", "Q5_1", "Q8_0")
+
+
 def test_a_gguf_keeps_a_budget_and_its_recipe(planish, model, tmp_path):
     path = tmp_path / "m.gguf"
     report = planish.json("quantize", model, "--bits", 4.5, *QUICK, "-o", path)

@@ -16,6 +16,9 @@ struct GgmlType {
   /// What the bit fields of the integer levels hold. Those of the offsets hold the same.
   int least_scale = 0;
   int most_scale = 0;
+
+  /// llama.cpp rounds a product's input in blocks as long as the weights' are.
+  bool coarsens_input() const { return block_size == Encoding::kActivationGroup; }
 };
 
 /// The smallest first.

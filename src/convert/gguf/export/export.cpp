@@ -69,7 +69,7 @@ GgufExporter::GgufExporter(const Bundle& source)
     std::vector<Offer>& options = slots_[place->second].options;
     for (size_t index = 0; const GgmlType& type : ggml_types()) {
       if (!tensor.fits(type)) continue;
-      if (is_new) options.push_back({type.encoding, 0, std::string(type.name)});
+      if (is_new) options.push_back({type.encoding, 0, std::string(type.name), type.coarsens_input()});
       options[index++].bytes += padded_in_gguf(tensor.bytes_in(type));
     }
   }
