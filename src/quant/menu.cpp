@@ -30,12 +30,9 @@ std::vector<Encoding> encodings_for(const Site& site, const Value& weight, const
   return all;
 }
 
-// Leaves those that are closer than all smaller ones. A coarse input counts as `input_error` more in the weights.
-std::vector<Offer> worthwhile(std::vector<Offer> offers, double input_error = 0) {
+// Leaves those that are closer than all smaller ones.
+std::vector<Offer> worthwhile(std::vector<Offer> offers, const std::function<double(const Offer&)>& error_of) {
   if (offers.size() < 2) return offers;
-  const auto error_of = [&](const Offer& offer) {
-    return gaussian_error(offer.encoding) + (offer.coarsens_input ? input_error : 0);
-  };
   std::ranges::stable_sort(offers, {}, [&](const Offer& offer) { return std::pair{offer.bytes, error_of(offer)}; });
   double least = INFINITY;
   std::erase_if(offers, [&](const Offer& offer) {
@@ -97,7 +94,7 @@ Menu::Menu(std::span<const Site> sites, const Recipe& recipe) {
         offers.push_back({encoding, EncodedTensor::stored_bytes(weight->constant->shape(), encoding),
                           encoding.is_vptq() ? encoding.text() : encoding.code_name()});
       const std::vector<Offer> allowed = offers;
-      offers = worthwhile(allowed);
+      offers = worthwhile(allowed, [](const Offer& offer) { return gaussian_error(offer.encoding); });
       if (recipe.weights) offers = {nearest_offer(offers, *recipe.weights)};
       items_.push_back({{weight}, std::move(offers), allowed});
     }
@@ -145,16 +142,15 @@ uint64_t Menu::bytes(const Mix& mix) const {
 }
 
 Mix Menu::best_within(uint64_t budget, const Sensitivities& sensitivities) const {
-  const double probe_error = gaussian_error(Encoding::integer_weights(kProbeBits));
   std::vector<std::vector<Offer>> offers;
   std::vector<std::vector<Choice>> lists;
   for (const Item& item : items_) {
     const Sensitivity sensitivity = item.sensitivity(sensitivities);
-    offers.push_back(sensitivity.to_input > 0 && sensitivity.to_weight > 0 && item.offers.size() > 1
-                         ? worthwhile(item.allowed, probe_error * sensitivity.to_input / sensitivity.to_weight)
-                         : item.offers);
+    const auto loss = [&](const Offer& offer) { return loss_of(offer, sensitivity); };
+    // A coarse input can make an offer worse than one that would otherwise be left out.
+    offers.push_back(sensitivity.to_input > 0 && item.offers.size() > 1 ? worthwhile(item.allowed, loss) : item.offers);
     std::vector<Choice>& choices = lists.emplace_back();
-    for (const Offer& offer : offers.back()) choices.push_back({offer.bytes, loss_of(offer, sensitivity)});
+    for (const Offer& offer : offers.back()) choices.push_back({offer.bytes, loss(offer)});
   }
   const std::vector<size_t> picks = allocate_budget(lists, budget);
   return mix_of([&](const Item& item) -> const Offer& {
