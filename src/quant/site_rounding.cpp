@@ -10,14 +10,15 @@ namespace planish {
 namespace {
 
 // The shares of a channel's own power and of the usual power that are added to it. The customary share of the mean
-// would let a few huge channels drown the rest.
+// would let a few huge channels drown the rest. A share this large keeps errors out of directions that only these
+// samples left quiet, and measures better even on more text of their kind.
 struct Damping {
   float own;
   float usual;
 };
-constexpr Damping kDamping{0.002F, 0.02F};
+constexpr Damping kDamping{0.02F, 0.6F};
 // Errors that cancel in a product do not when a row of a tied table is read alone.
-constexpr Damping kTiedDamping{1e-4F, 0.1F};
+constexpr Damping kTiedDamping{1e-4F, 0.3F};
 // The whole way would fit the samples' noise too.
 constexpr float kCorrectedShare = 0.5F;
 

@@ -194,17 +194,9 @@ def test_f16_leaves_angles_their_digits(planish, tmp_path):
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])
 def test_f16_from_a_quantized_source(planish, tmp_path, family):
     quick = "--effort", "quick"
-    planish(
-        "quantize",
-        save_tiny_model(tmp_path / "m", family),
-        *quick,
-        "--weights",
-        "int8",
-        "--activations",
-        "float",
-        "-o",
-        tmp_path / "a.planish",
-    )
+    # With every expert chosen, f16 cannot tip a near tie, which would outweigh all the other tokens' errors.
+    model = save_tiny_model(tmp_path / "m", family, num_local_experts=4, num_experts_per_tok=4)
+    planish("quantize", model, *quick, "--weights", "int8", "--activations", "float", "-o", tmp_path / "a.planish")
     report = planish.json(
         "quantize", tmp_path / "a.planish", *quick, "--requantize", "--weights", "f16", "-o", tmp_path / "b.onnx"
     )
