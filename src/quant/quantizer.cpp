@@ -9,6 +9,7 @@
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
+#include "quant/folded_scales.h"
 #include "quant/statistics.h"
 
 namespace planish {

@@ -28,7 +28,7 @@ struct Recipe {
   std::optional<Encoding> weights;
   Kinds kinds = Kinds::wide_integers;
   /// For a format that holds a family's weights and no graph: those that may be rounded, and to what. The result then
-  /// has no other nodes than the source but Encode, so only a norm's gain can scale channels.
+  /// has no other nodes than the source but Encode, so channels are scaled only where that can be folded.
   std::optional<std::vector<WeightSlot>> slots;
   /// Whether int8 weights that are multiplied take the faster and coarser Encoding::byte_weights().
   bool prefers_bytes = false;

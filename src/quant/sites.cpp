@@ -14,6 +14,7 @@
 #include "ops/layers.h"
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
+#include "quant/folded_scales.h"
 
 namespace planish {
 namespace {
@@ -39,8 +40,6 @@ Constant as_filter_matrix(const Tensor& filter) {
   copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
   return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
 }
-
-bool is_norm(const Node* node) { return node && (node->op.as<RmsNorm>() || node->op.as<LayerNorm>()); }
 
 // fix_ranges() may come after.
 Value* encoded(Term x, const Node& product, const Recipe& recipe) {
@@ -136,6 +135,15 @@ Value* anchor_of(const Site& site, const Block& block, std::set<const Value*>& t
   return joins ? next->outputs[0] : result;
 }
 
+bool can_fold_factors(const Site& site, std::span<const Site> neighbours) {
+  const Value* holder = site.input ? holder_of_factors(*site.input) : nullptr;
+  if (!holder || site.input->users.size() != site.weights.size() || site.is_also_table()) return false;
+  if (holder->type.rank() == 1) return true;
+  // A matrix takes them into its scales, so it must be one that gets scales.
+  const auto is_rounded = [&](const Site& other) { return std::ranges::count(other.weights, holder) > 0; };
+  return std::ranges::any_of(neighbours, is_rounded);
+}
+
 }  // namespace
 
 std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors, const Recipe& recipe) const {
@@ -144,9 +152,7 @@ std::shared_ptr<const InputTransform> Site::transform(std::vector<float> factors
 }
 
 bool Site::may_scale(const Recipe& recipe) const {
-  if (recipe.scaling == Recipe::Scaling::none) return false;
-  return !recipe.slots ||
-         (input && is_norm(input->producer) && input->users.size() == weights.size() && !is_also_table());
+  return recipe.scaling != Recipe::Scaling::none && (!recipe.slots || folds_factors);
 }
 
 bool Site::assumes_patches(const Recipe& recipe) const {
@@ -175,7 +181,10 @@ SitedModel::SitedModel(Graph model, const Recipe& recipe) : graph(std::move(mode
   sites = find_sites(graph, blocks, recipe);
   find_stages(graph, sites);
   std::set<const Value*> taken;
-  for (Site& site : sites) site.anchor = anchor_of(site, blocks[site.block], taken);
+  for (Site& site : sites) {
+    site.anchor = anchor_of(site, blocks[site.block], taken);
+    site.folds_factors = can_fold_factors(site, sites_in(site.block));
+  }
 }
 
 void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe) {
@@ -210,23 +219,6 @@ void substitute(Graph& graph, std::span<const Replacement> replacements, const R
     Value*& input = prepared[{node.inputs[0], transform}];
     if (!input) input = encoded(rotated(scaled(weight.with(node.inputs[0]))), node, recipe);
     return graph.add_node(node.op, {input, weight.value, node.inputs[2]});
-  });
-}
-
-void fold_input_scales(Graph& graph) {
-  rewrite_nodes(graph, [&](const Node& node) -> Values {
-    if (node.op.name() != Mul::kName || !node.inputs[1]->name.ends_with(kInputScaleEnding)) return {};
-    const Node& norm = *node.inputs[0]->producer;
-    const Tensor factors = node.inputs[1]->constant->decoded();
-    Values operands = norm.inputs;
-    for (Value*& vector : std::span(operands).subspan(1)) {
-      if (!vector) continue;
-      const Tensor numbers = TensorView(vector->constant->decoded()).copy();
-      std::ranges::transform(numbers.values<float>(), factors.values<float>(), numbers.values<float>().begin(),
-                             std::multiplies{});
-      vector = graph.add_constant(vector->name, make_constant(numbers));
-    }
-    return graph.add_node(norm.op, operands);
   });
 }
 

@@ -18,6 +18,8 @@ struct Site {
   int stage = 0;
   /// The value whose drift its weights can make up for: their input, or one weight's result. May be null.
   Value* anchor = nullptr;
+  /// Whether factors on its input need no node of their own; see fold_input_scales().
+  bool folds_factors = false;
 
   /// `factors` may be empty.
   std::shared_ptr<const InputTransform> transform(std::vector<float> factors, const Recipe& recipe) const;
@@ -62,8 +64,5 @@ struct Replacement {
 
 /// Puts the rounded weights into `graph`, with the nodes that transform and encode their inputs.
 void substitute(Graph& graph, std::span<const Replacement> replacements, const Recipe& recipe);
-
-/// Moves the factors that substitute() put after norms into their gains and biases.
-void fold_input_scales(Graph& graph);
 
 }  // namespace planish

@@ -8,6 +8,7 @@
 #include "ops/convolution.h"
 #include "ops/gradient.h"
 #include "ops/layers.h"
+#include "quant/folded_scales.h"
 #include "quant/input_transform.h"
 
 namespace planish {
@@ -46,23 +47,6 @@ class TunableVector final : public Tunable {
   Tensor units_;
 };
 
-// The parts whose entries, when all are multiplied alike, multiply a row. Empty if there are none such.
-std::vector<size_t> parts_that_scale_rows(const Encoding& encoding) {
-  std::vector<size_t> parts;
-  const auto take_last_float = [&](const std::vector<ScaleLevel>& levels, size_t first_part) {
-    for (size_t level = levels.size(); level-- > 0;) {
-      if (!is_float(levels[level].dtype)) continue;
-      parts.push_back(first_part + level);
-      return true;
-    }
-    return false;
-  };
-  const size_t first_offset = 1 + encoding.scales.size() + encoding.zero_points.size();
-  const bool can_scale = encoding.is_packed() && take_last_float(encoding.scales, 1) &&
-                         (encoding.offsets.empty() || take_last_float(encoding.offsets, first_offset));
-  return can_scale ? parts : std::vector<size_t>{};
-}
-
 /// Each row of a packed weight is multiplied by `1 + change`. That is done to the results, so the weight stays a
 /// constant, and its gradient is never formed.
 class TunableRows final : public Tunable {
@@ -90,14 +74,9 @@ class TunableRows final : public Tunable {
   }
 
   Constant changed(std::span<const float> changes) const override {
-    std::vector<Tensor> parts = constant()->stored().parts();
-    for (const size_t index : parts_that_scale_rows(constant()->encoding())) {
-      const Tensor entries = TensorView(converted(parts[index], DType::f32)).copy();
-      const int64_t each = entries.size() / size();
-      for (int64_t at = 0; float& entry : entries.values<float>()) entry *= changes[at++ / each] + 1;
-      parts[index] = converted(entries, parts[index].dtype());
-    }
-    return std::make_shared<const EncodedTensor>(constant()->shape(), constant()->encoding(), std::move(parts));
+    std::vector<float> factors(changes.begin(), changes.end());
+    for (float& factor : factors) factor += 1;
+    return with_scaled_rows(*constant(), factors);
   }
 };
 
@@ -157,7 +136,7 @@ std::unique_ptr<const Tunable> tunable_for(const Value& value) {
   if (const VptqForm& form = value.type.encoding.vptq; value.type.encoding.is_vptq())
     return form.groups == 1 && form.normalizes ? std::make_unique<TunableCentroids>(value.constant) : nullptr;
   if (value.type.encoding.is_packed()) {
-    if (parts_that_scale_rows(value.type.encoding).empty() ||
+    if (!has_scalable_rows(value.type.encoding) ||
         !std::ranges::all_of(value.users, [&](const Node* user) { return weight_of(*user) == &value; }))
       return nullptr;
     return std::make_unique<TunableRows>(value.constant);

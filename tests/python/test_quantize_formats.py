@@ -62,13 +62,30 @@ def test_the_gguf_package_reads_each_type(planish, model, tmp_path, kind, for_sh
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral", "phi3"])
 def test_scales_fold_into_the_norms_of_a_gguf(planish, tmp_path, family):
-    model = save_tiny_model(tmp_path / "model", family, pad_token_id=None)
+    model = save_tiny_model(tmp_path / "model", family, intermediate_size=96, pad_token_id=None)
     planish("quantize", model, "--weights", "Q8_0", *QUICK, "-o", tmp_path / "m.gguf")
     planish("export", model, "-o", tmp_path / "float.gguf")
     before, after = (tensors_of(tmp_path / name)["blk.0.attn_norm.weight"].data for name in ("float.gguf", "m.gguf"))
     assert not np.allclose(before, after, rtol=0.01)
     expected = reference_logits(reference_model(model), IDS)
     assert np.median(divergences(expected, planish.logits(tmp_path / "m.gguf", IDS))) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q5_1"])
+def test_loud_hidden_channels_are_scaled_through_the_up_projection(planish, tmp_path, kind):
+    def shout(tensors):  # which changes no result
+        for name, tensor in tensors.items():
+            if "up_proj" in name:
+                tensor[5::32] *= 100
+            elif "down_proj.weight" in name:
+                tensor[:, 5::32] /= 100
+
+    model = save_tiny_model(tmp_path / "model", "llama", intermediate_size=96, mlp_bias=True)
+    edit_weights(model, shout)
+    others = [f"--exclude={name}" for name in ("attn", "embed", "lm_head")]
+    flags = ["quantize", model, "--weights", kind, *others, "-o", tmp_path / "m.gguf", "--method"]
+    plain, scaled = (planish.json(*flags, f"rtn,{each}")["kl"] for each in ("unscaled", "balance"))
+    assert scaled < plain / 4
 
 
 def test_a_folded_rotation_tames_loud_channels(planish, tmp_path):
