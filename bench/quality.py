@@ -16,7 +16,7 @@ INTEGERS, VPTQ = "planish's integer GPTQ", "planish's VPTQ"
 FLAGS = {OWN: [], NO_DATA: [], GGUF: [], INTEGERS: ["--weights", "int"], VPTQ: ["--weights", "vptq"]}
 PARTS = ["peer", "own", "no-data", "gguf", "low-bits"]
 LOW_BITS = ["2.5", "3"]
-SIZES = 4
+STEPS = range(4)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, nargs="+", default=[], help="more texts to score on")
     parser.add_argument("--model", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
     parser.add_argument("--part", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--step", type=int, nargs="+", choices=STEPS, default=STEPS, help="the sizes, from the least")
     parser.add_argument("--planish", default="planish", help="the command to measure")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the figures for WikiText")
@@ -64,7 +65,8 @@ class Comparison:
         if len(theirs) < len(VARIANTS[self._model]):
             raise BenchError("the sizes are those of llama.cpp's files. Run --part peer first.")
         least, most = min(theirs.values()), theirs[str(LARGEST)]
-        return [str(least + (most - least) * step // (SIZES - 1)) for step in range(part == "gguf", SIZES)]
+        steps = [step for step in self._args.step if step or part != "gguf"]
+        return [str(least + (most - least) * step // STEPS[-1]) for step in steps]
 
     def _quantize(self, series: str, flag: str, budgets: list[str]) -> list[Path]:
         say(f"{series}: {self._model} with {flag} {' and '.join(budgets)}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from checkpoints import GPT2, SMOLLM2
+from checkpoints import GPT2, SMOLLM2, SMOLLM2_360M
 from peer import Recipe
 
 
@@ -45,5 +45,13 @@ VARIANTS = {
         Variant(Recipe("Q5_0", pure=True, embedding="q8_0", overrides=("ffn_down=q5_k",))),
         Variant(Recipe("Q5_K_M", embedding="q5_1")),
         Variant(Recipe("IQ4_XS", overrides=("ffn_down=q5_k",))),
+    ),
+    # Its 960-wide rows do likewise. These are the mixes that did best on the smaller model.
+    SMOLLM2_360M: (
+        LARGEST,
+        Variant(Recipe("IQ2_XXS", embedding="q4_0")),
+        Variant(Recipe("IQ4_XS", embedding="q5_0")),
+        Variant(Recipe("Q4_K_S", embedding="q5_1")),
+        Variant(Recipe("Q5_K_M", embedding="q5_1")),
     ),
 }
