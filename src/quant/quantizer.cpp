@@ -206,11 +206,9 @@ void Quantizer::tune_result(Graph& graph, const Mix& mix, const std::vector<Samp
     hooks.resumed = folder->load_named(step).value_or(TuningState{});
     hooks.save = [&](const TuningState& state) { folder->save_named(step, state); };
   }
-  const TuningOutcome outcome = tune(graph, model_.graph, samples, *recipe_.tuning, compute, hooks);
-  if (outcome.loss_before && outcome.loss_after)
-    note(fmt::format(
-        "Tuning improved {} runs of blocks, and then took the loss on held-out samples from {:.4g} to {:.4g}",
-        outcome.improved_blocks, *outcome.loss_before, *outcome.loss_after));
+  if (const auto outcome = tune(graph, model_.graph, samples, *recipe_.tuning, compute, hooks))
+    note(fmt::format("Tuning took the loss on held-out samples from {:.4g} to {:.4g}", outcome->loss_before,
+                     outcome->loss_after));
 }
 
 std::vector<QuantizedGraph> Quantizer::run(const std::vector<Sample>& samples, std::span<const Mix> mixes,

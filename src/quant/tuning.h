@@ -8,12 +8,13 @@
 namespace planish {
 
 struct TuningSettings {
-  /// Each step learns from one sample. A stage with no steps is left out.
+  /// Each step learns from one sample, and none serves more than twice. A stage with no steps is left out.
   struct Stage {
     int64_t steps;
     /// The most different samples that it learns from. The activations at a cut are held for all of them.
     int64_t samples;
-    /// The most that a step changes a number, roughly, as a share of it.
+    /// The most that a step changes a number, roughly, as a share of it. End to end that holds for a loss of 1 or
+    /// more, and falls with the root of a lower one.
     float rate;
   };
 
@@ -39,20 +40,18 @@ struct TuningHooks {
   int64_t steps_between_saves = 16;
 };
 
+/// On the held-out samples: KL for a language model, and otherwise the relative squared error of the outputs.
 struct TuningOutcome {
-  /// How many runs of blocks were improved.
-  int64_t improved_blocks = 0;
-  /// On the held-out samples, before and after the end-to-end stage: KL for a language model, and otherwise the
-  /// relative squared error. They are equal if its result was not kept, and absent if it did not run.
-  std::optional<double> loss_before, loss_after;
+  double loss_before = 0;
+  double loss_after = 0;
 };
 
 /// Learns the continuous numbers of `quantized` so that it comes closer to `source`, the SitedModel's graph: gains,
 /// biases, the factors of inputs, VPTQ's centroids, and the scales of each row of other packed weights.
-/// No code and no size changes. What has
-/// no gradient stays as it is, with a warning. After Ctrl-C, `quantized` is sound but half tuned.
-TuningOutcome tune(Graph& quantized, const Graph& source, const std::vector<Sample>& samples,
-                   const TuningSettings& settings, Compute compute, const TuningHooks& hooks = {});
+/// No code and no size changes. What has no gradient stays as it is, with a warning; nothing is returned if the model
+/// cannot be tuned at all. After Ctrl-C, `quantized` is sound but half tuned.
+std::optional<TuningOutcome> tune(Graph& quantized, const Graph& source, const std::vector<Sample>& samples,
+                                  const TuningSettings& settings, Compute compute, const TuningHooks& hooks = {});
 
 struct TuningCost {
   /// It takes about as long as running the float model on so many samples.
