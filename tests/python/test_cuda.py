@@ -1,6 +1,7 @@
-"""The command with --backend cuda, on the emulated GPU of the C++ tests."""
+"""The command with --backend cuda, on the emulated GPU of the C++ tests or, with PLANISH_TEST_GPU=1, on a real one."""
 
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -16,16 +17,18 @@ from test_onnx_nodes import outcome, run_node_tests
 from tiny_encoders import save_encoder
 from tiny_models import divergences, random_ids, reference_logits, reference_model, save_tiny_model
 
+IS_EMULATED = not os.environ.get("PLANISH_TEST_GPU")
+
 
 @pytest.fixture(scope="module")
 def cuda(planish, tmp_path_factory):
     emulation = Path(planish.binary).parent / "tests/emulated"
-    if not (emulation / "libplanish_cuda.so").exists():
+    if IS_EMULATED and not (emulation / "libplanish_cuda.so").exists():
         pytest.skip("build with -DPLANISH_TEST_CUDA=ON")
     folder = tmp_path_factory.mktemp("cuda")
     script = folder / "planish"
-    library, binary = shlex.quote(str(emulation)), shlex.quote(planish.binary)
-    script.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={library} exec {binary} "$@" --backend cuda\n')
+    setting = f"LD_LIBRARY_PATH={shlex.quote(str(emulation))}" if IS_EMULATED else ""
+    script.write_text(f'#!/bin/sh\n{setting} exec {shlex.quote(planish.binary)} "$@" --backend cuda\n')
     script.chmod(0o755)
     return Planish(str(script), folder)
 
@@ -100,11 +103,12 @@ def test_a_seed_repeats_a_text_that_is_drawn_on_the_card(cuda, tiny_file):
 
 def test_bench_names_the_card_and_checks_it_against_the_cpu(cuda, tiny_file):
     result = cuda.json("bench", tiny_file, "--prompt-tokens", 70, "--new-tokens", 3, "--iters", 1, "--batch-sizes", 2)
-    assert result["machine"]["device"] == "Emulated GPU"
+    assert result["machine"]["device"].startswith("Emulated GPU" if IS_EMULATED else ("NVIDIA", "Tesla", "Quadro"))
     assert result["results"][0]["backend"] == "cuda"
     assert 0 < result["results"][0]["output_error"] < 0.05
 
 
+@pytest.mark.skipif(not IS_EMULATED, reason="only the emulation can be made to lack things")
 @pytest.mark.parametrize(
     ("setting", "value", "phrases"),
     [
