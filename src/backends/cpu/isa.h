@@ -159,6 +159,9 @@ struct Isa {
   /// those of `to`, both in row-major order of their square. `n` is a multiple of 16.
   void (*spread_tile)(int tile, const float* const* from, int64_t n, FloatRows to);
   void (*gather_tile)(int tile, ConstRows from, int64_t n, FloatRows to);
+  /// The same for a line of 4 outputs.
+  void (*spread_run)(const float* const* from, int64_t n, FloatRows to);
+  void (*gather_run)(ConstRows from, int64_t n, FloatRows to);
 
   /// RmsNorm or, if `centre`, LayerNorm. `bias` may be null.
   void (*normalize)(const float* x, const float* gain, const float* bias, float epsilon, bool centre, int64_t n,

@@ -4,7 +4,8 @@
 #include <numbers>
 
 // Winograd's convolution for 3 x 3 filters. A square of tile + 2 inputs and the filter are both taken to their values
-// at that many points along each axis, where the convolution is a plain product.
+// at that many points along each axis, where the convolution is a plain product. A filter of 3 x 1 or 1 x 3, as spatial
+// SVD leaves them, does so along its one axis.
 
 namespace planish::cpu {
 

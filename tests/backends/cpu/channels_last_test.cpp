@@ -69,6 +69,23 @@ TEST_P(CpuConformance, WinogradAtTheEdgesOfItsTiles) {
   }
 }
 
+TEST_P(CpuConformance, WinogradAlongOneAxis) {
+  const std::array<WindowSpec, 4> windows{{{{3, 1}, {1, 1}, {1, 1}, {1, 0, 1, 0}},
+                                           {{1, 3}, {1, 1}, {1, 1}, {0, 2, 0, 0}},
+                                           {{3, 1}, {1, 2}, {1, 3}, {0, 1, 0, 2}},
+                                           {{1, 3}, {3, 1}, {1, 1}, {}, "SAME_UPPER"}}};
+  for (WindowSpec window : windows) {
+    window.pads.resize(4);
+    for (const auto& [channels, outputs, height, width] : {std::array<int64_t, 4>{32, 33, 9, 14}, {240, 210, 3, 3}}) {
+      TestGraph g;
+      const Term y = convolved(g, g.input(random_tensor({2, channels, height, width})), outputs, window);
+      g.output((y + g.input(random_tensor(*fixed_shape(y.shape())))).apply(Activation{"relu"}));
+      EXPECT_THAT(kernel_names(g), testing::Contains("Conv Winograd"));
+      expect_defined_result(g);
+    }
+  }
+}
+
 TEST_P(CpuConformance, AConvolutionAndItsChannelFiltersAreOneLaunch) {
   for (int round = 0; round < 16; ++round) {
     WindowSpec window{

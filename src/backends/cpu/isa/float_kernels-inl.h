@@ -31,6 +31,8 @@ Isa float_loops() {
           .slide_square = slide_square,
           .spread_tile = spread_tile,
           .gather_tile = gather_tile,
+          .spread_run = spread_run,
+          .gather_run = gather_run,
           .normalize = normalize,
           .scale_shift = scale_shift,
           .scale_by = scale_by,

@@ -191,6 +191,30 @@ void gather_square(ConstRows from, int64_t n, FloatRows to) {
   }
 }
 
+void spread_run(const float* const* from, int64_t n, FloatRows to) {
+  const Floats d;
+  for (int64_t i = 0; i < n; i += kLanes) {
+    FloatVector v[6];
+    PLANISH_UNROLL
+    for (int at = 0; at < 6; ++at) v[at] = hn::LoadU(d, from[at] + i);
+    spread_line<4>(v, 1);
+    PLANISH_UNROLL
+    for (int at = 0; at < 6; ++at) hn::StoreU(v[at], d, to.row(at) + i);
+  }
+}
+
+void gather_run(ConstRows from, int64_t n, FloatRows to) {
+  const Floats d;
+  for (int64_t i = 0; i < n; i += kLanes) {
+    FloatVector v[6];
+    PLANISH_UNROLL
+    for (int at = 0; at < 6; ++at) v[at] = hn::LoadU(d, from.row(at) + i);
+    gather_line<4>(v, 1);
+    PLANISH_UNROLL
+    for (int at = 0; at < 4; ++at) hn::StoreU(v[at], d, to.row(at) + i);
+  }
+}
+
 void spread_tile(int tile, const float* const* from, int64_t n, FloatRows to) {
   tile == 2 ? spread_square<2>(from, n, to) : spread_square<4>(from, n, to);
 }
