@@ -24,7 +24,7 @@ planish_layer(models compiler)
 planish_layer(convert backends/cpu backends/cuda)
 planish_layer(runtime)
 planish_layer(calib eval)
-planish_layer(quant report)
+planish_layer(quant compress report)
 planish_layer(api)
 planish_layer(cli)
 

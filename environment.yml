@@ -9,6 +9,7 @@ dependencies:
   - ninja
   - pkg-config
   - cli11
+  - eigen>=3.4
   - fmt
   - libcurl>=7.84
   - libhwy

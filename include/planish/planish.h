@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planish/benchmark.h"
+#include "planish/compress.h"
 #include "planish/evaluate.h"
 #include "planish/model.h"
 #include "planish/quantize.h"

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <cmath>
 
 #include "api/python_host.h"
 #include "base/units.h"
@@ -69,6 +70,16 @@ class Keywords {
     read("trust_remote_code", runtime.trust_remote_code);
     read("task", runtime.task);
     read("base", runtime.base);
+  }
+
+  void read_calibration(auto& options) const {
+    read("effort", options.effort);
+    read("calib", options.calibration);
+    read("calib_batches", options.calibration_batches);
+    read("data", options.data);
+    read("data_batches", options.data_batches);
+    read("preprocess", options.preprocess);
+    read("exclude", options.exclude);
   }
 
   void read_precision(RuntimeOptions& runtime) const {
@@ -213,37 +224,7 @@ uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs&
   return long_call([&, output = bytes_of(path)] { return model.save(output, options); });
 }
 
-nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
-  const Keywords keywords(values);
-  QuantizeOptions options;
-  std::optional<std::string> size;
-  std::optional<std::string> memory;
-  keywords.read(options.runtime);
-  keywords.read("output", options.output);
-  keywords.read("weights", options.weights);
-  keywords.read("activations", options.activations);
-  keywords.read("method", options.method);
-  keywords.read("effort", options.effort);
-  keywords.read("bits", options.bits);
-  keywords.read("size", size);
-  keywords.read("calib", options.calibration);
-  keywords.read("calib_batches", options.calibration_batches);
-  keywords.read("data", options.data);
-  keywords.read("data_batches", options.data_batches);
-  keywords.read("preprocess", options.preprocess);
-  keywords.read("exclude", options.exclude);
-  keywords.read("requantize", options.requantize);
-  keywords.read("max_kl", options.max_kl);
-  keywords.read("max_drop", options.max_drop);
-  keywords.read("memory", memory);
-  keywords.read("context", options.context);
-  keywords.read("recipe", options.recipe);
-  keywords.read("work_dir", options.work_dir);
-  keywords.read("format", options.format);
-  if (size) options.size = parse_bytes(*size);
-  if (memory) options.memory = parse_bytes(*memory);
-  const QuantizeReport report = long_call([&, name = bytes_of(model)] { return quantize(name, options); });
-
+nb::dict fields_of(const QuantizeReport& report) {
   nb::dict fields;
   put_scores(fields, report.scores.value_or(Scores{}));
   put_estimate(fields, "source_accuracy", report.source.accuracy);
@@ -266,6 +247,67 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
     fields[(prefix + "latency_ms").c_str()] = side->latency_ms;
   }
   fields["seconds"] = report.seconds;
+  return fields;
+}
+
+nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  QuantizeOptions options;
+  std::optional<std::string> size;
+  std::optional<std::string> memory;
+  keywords.read(options.runtime);
+  keywords.read("output", options.output);
+  keywords.read("weights", options.weights);
+  keywords.read("activations", options.activations);
+  keywords.read("method", options.method);
+  keywords.read("bits", options.bits);
+  keywords.read("size", size);
+  keywords.read_calibration(options);
+  keywords.read("requantize", options.requantize);
+  keywords.read("max_kl", options.max_kl);
+  keywords.read("max_drop", options.max_drop);
+  keywords.read("memory", memory);
+  keywords.read("context", options.context);
+  keywords.read("recipe", options.recipe);
+  keywords.read("work_dir", options.work_dir);
+  keywords.read("format", options.format);
+  if (size) options.size = parse_bytes(*size);
+  if (memory) options.memory = parse_bytes(*memory);
+  return fields_of(long_call([&, name = bytes_of(model)] { return quantize(name, options); }));
+}
+
+void put_costs(nb::dict& fields, CompressReport::Cost source, CompressReport::Cost result) {
+  fields["macs"] = std::llround(result.macs);
+  fields["source_macs"] = std::llround(source.macs);
+  fields["parameters"] = std::llround(result.parameters);
+  fields["source_parameters"] = std::llround(source.parameters);
+}
+
+nb::dict compress_model(const nb::bytes& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  CompressOptions options;
+  keywords.read(options.runtime);
+  keywords.read_calibration(options);
+  keywords.read("output", options.output);
+  keywords.read("macs", options.macs);
+  keywords.read("parameters", options.parameters);
+  keywords.read("ratios", options.ratios);
+  keywords.read("method", options.method);
+  keywords.read("multiple", options.multiple);
+  const CompressReport report = long_call([&, name = bytes_of(model)] { return compress(name, options); });
+
+  nb::list layers;
+  for (const CompressReport::Layer& layer : report.layers) {
+    nb::dict entry;
+    entry["name"] = text_of(layer.name);
+    entry["method"] = layer.method;
+    entry["rank"] = layer.rank;
+    put_costs(entry, layer.source, layer.result);
+    layers.append(entry);
+  }
+  nb::dict fields = fields_of(report.measured);
+  put_costs(fields, report.source, report.result);
+  fields["layers"] = layers;
   return fields;
 }
 
@@ -331,6 +373,7 @@ void define_module(nb::module_& module) {
   module.def("show_progress", show_progress);
   module.def("set_python", [](const nb::bytes& python) { python_host::set_python(bytes_of(python)); });
   module.def("quantize", quantize_model);
+  module.def("compress", compress_model);
   module.def("evaluate", evaluate_model);
   nb::class_<Model>(module, "Model")
       .def("__init__",

@@ -5,6 +5,8 @@ from planish._compile import compile
 from planish._errors import BudgetError, Error, UsageError
 from planish._model import Model, load
 from planish._results import (
+    CompressedLayer,
+    CompressReport,
     Differences,
     Finding,
     Generation,
@@ -14,7 +16,7 @@ from planish._results import (
     TensorInfo,
     Transcript,
 )
-from planish._tasks import evaluate, quantize, show_progress
+from planish._tasks import compress, evaluate, quantize, show_progress
 from planish._vptq import VptqLayer
 
 _onnxruntime.offer_installed_library()
@@ -22,6 +24,8 @@ _onnxruntime.offer_installed_library()
 __version__: str = _native.version()
 __all__ = [
     "BudgetError",
+    "CompressReport",
+    "CompressedLayer",
     "Differences",
     "Error",
     "Finding",
@@ -35,6 +39,7 @@ __all__ = [
     "UsageError",
     "VptqLayer",
     "compile",
+    "compress",
     "evaluate",
     "load",
     "quantize",

@@ -113,3 +113,26 @@ class QuantizeReport(_Measured):
     latency_ms: float
     source_latency_ms: float
     seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Costs:
+    macs: int
+    """Multiply-accumulates of linear layers and convolutions, for one sample."""
+    source_macs: int
+    parameters: int
+    source_parameters: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressedLayer(_Costs):
+    name: str
+    method: Literal["weight-svd", "spatial-svd", "channel-pruning", "none"]
+    """It is "none" if it only lost outputs that the next layer pruned."""
+    rank: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressReport(QuantizeReport, _Costs):
+    layers: list[CompressedLayer]
+    """Those that changed."""

@@ -1,7 +1,7 @@
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from planish._arguments import PathName, path_bytes, string_list
 from planish._data import Data, data_options
 from planish._errors import UsageError
 from planish._model import Model, load
-from planish._results import Differences, QuantizeReport, Scores
+from planish._results import CompressedLayer, CompressReport, Differences, QuantizeReport, Scores
 
 
 def _source_of(model: PathName | Model) -> bytes:
@@ -58,6 +58,37 @@ def _without_scratch(fields: dict[str, Any], scratch: str) -> dict[str, Any]:
     return fields
 
 
+def _make(
+    maker: Callable[..., dict[str, Any]],
+    model: PathName | Model,
+    output: PathName | None,
+    *,
+    calib: Data | None,
+    data: Data | None,
+    preprocess: PathName | None,
+    task: str | None,
+    trust_remote_code: bool,
+    **options: object,
+) -> dict[str, Any]:
+    """Calls a native function that calibrates on some data, writes a model and judges it on other data."""
+    source = _source_of(model)
+    if calib is data and isinstance(data, Iterator):
+        raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
+    names = _input_names(model, task, trust_remote_code)
+    with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
+        fields = maker(
+            source,
+            output=None if output is None else path_bytes(output, "the output"),
+            preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
+            trust_remote_code=trust_remote_code or _all_trusted(model),
+            **options,
+            **_choices_of(model, task),
+            **data_options("calib", calib, names, Path(scratch)),
+            **data_options("data", data, names, Path(scratch)),
+        )
+    return _without_scratch(fields, scratch)
+
+
 def quantize(
     model: PathName | Model,
     output: PathName | None = None,
@@ -87,42 +118,82 @@ def quantize(
     trust_remote_code: bool = False,
 ) -> QuantizeReport:
     """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`."""
-    source = _source_of(model)
     for name, budget in {"bits": bits, "max_kl": max_kl, "max_drop": max_drop, "memory": memory}.items():
         if budget == 0:
             raise UsageError(f"{name} must be more than 0, or None for the default.")
-    if calib is data and isinstance(data, Iterator):
-        raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
-    names = _input_names(model, task, trust_remote_code)
-    with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
-        fields = _native.quantize(
-            source,
-            output=None if output is None else path_bytes(output, "the output"),
-            weights=weights,
-            activations=activations,
-            method=method,
-            effort=effort,
-            bits=bits,
-            size=None if size is None else str(size),
-            max_kl=max_kl,
-            max_drop=max_drop,
-            memory=None if memory is None else str(memory),
-            context=context,
-            recipe=None if recipe is None else path_bytes(recipe, "recipe"),
-            work_dir=None if work_dir is None else path_bytes(work_dir, "work_dir"),
-            format=format,
-            preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
-            exclude=string_list(exclude),
-            requantize=requantize,
-            **_choices_of(model, task),
-            threads=threads,
-            backend=backend,
-            device_memory=None if device_memory is None else str(device_memory),
-            trust_remote_code=trust_remote_code or _all_trusted(model),
-            **data_options("calib", calib, names, Path(scratch)),
-            **data_options("data", data, names, Path(scratch)),
-        )
-    return QuantizeReport(**_without_scratch(fields, scratch))
+    fields = _make(
+        _native.quantize,
+        model,
+        output,
+        calib=calib,
+        data=data,
+        preprocess=preprocess,
+        task=task,
+        trust_remote_code=trust_remote_code,
+        weights=weights,
+        activations=activations,
+        method=method,
+        effort=effort,
+        bits=bits,
+        size=None if size is None else str(size),
+        max_kl=max_kl,
+        max_drop=max_drop,
+        memory=None if memory is None else str(memory),
+        context=context,
+        recipe=None if recipe is None else path_bytes(recipe, "recipe"),
+        work_dir=None if work_dir is None else path_bytes(work_dir, "work_dir"),
+        format=format,
+        exclude=string_list(exclude),
+        requantize=requantize,
+        threads=threads,
+        backend=backend,
+        device_memory=None if device_memory is None else str(device_memory),
+    )
+    return QuantizeReport(**fields)
+
+
+def compress(
+    model: PathName | Model,
+    output: PathName | None = None,
+    *,
+    macs: float | None = None,
+    parameters: float | None = None,
+    ratios: Mapping[str, float] | None = None,
+    method: str | None = None,
+    multiple: int | None = None,
+    effort: str | None = None,
+    calib: Data | None = None,
+    data: Data | None = None,
+    preprocess: PathName | None = None,
+    exclude: str | Iterable[str] | None = None,
+    task: str | None = None,
+    threads: int | None = None,
+    backend: str = "auto",
+    device_memory: int | str | None = None,
+    trust_remote_code: bool = False,
+) -> CompressReport:
+    """Writes a factored and pruned model and measures it. The keywords are the flags of `planish compress`."""
+    fields = _make(
+        _native.compress,
+        model,
+        output,
+        calib=calib,
+        data=data,
+        preprocess=preprocess,
+        task=task,
+        trust_remote_code=trust_remote_code,
+        macs=macs,
+        parameters=parameters,
+        ratios=ratios,
+        method=method,
+        multiple=multiple,
+        effort=effort,
+        exclude=string_list(exclude),
+        threads=threads,
+        backend=backend,
+        device_memory=None if device_memory is None else str(device_memory),
+    )
+    return CompressReport(**fields | {"layers": [CompressedLayer(**layer) for layer in fields["layers"]]})
 
 
 def evaluate(

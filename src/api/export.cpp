@@ -97,6 +97,16 @@ void require_graph(const Bundle& bundle) {
     fail("{} is a TensorRT engine, which can only be run. Start from its source.", bundle.name);
 }
 
+bool has_rounded_weights(const Bundle& bundle) {
+  const auto is_rounded = [](const Value* value) { return value->type.encoding.is_packed(); };
+  return bundle.is_quantized || std::ranges::any_of(bundle.graph.constants(), is_rounded);
+}
+
+std::string source_stem(const Bundle& bundle) {
+  const Path name = Path(bundle.facts.source).filename();
+  return name.extension() == ".onnx" ? name.stem() : name;
+}
+
 uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& options) {
   if (bundle.graph.outputs().empty()) fail<UsageError>("{} was loaded without its weights.", bundle.name);
   require_not_an_input(path, bundle.files);

@@ -11,6 +11,11 @@ void require_not_an_input(const Path& output, const std::vector<Path>& inputs);
 /// Throws for a TensorRT engine.
 void require_graph(const Bundle& bundle);
 
+bool has_rounded_weights(const Bundle& bundle);
+
+/// Without a folder or an extension.
+std::string source_stem(const Bundle& bundle);
+
 /// Whether the format is a folder for transformers.
 inline bool is_checkpoint_format(std::string_view format) { return format == "compressed-tensors" || format == "vptq"; }
 

@@ -14,6 +14,8 @@ struct JudgedData {
   int64_t named_classes = 0;
   /// Whether the source's own accuracy on the windows is wanted, which takes another pass.
   bool scores_source = false;
+  /// What a bad verdict advises, if not more bits.
+  std::string remedy;
 };
 
 /// What a quantization is calibrated on and judged on, which share nothing. Either may be empty.

@@ -28,9 +28,7 @@ Path output_path(const Bundle& source, const QuantizeSettings& settings, const S
   const Recipe& recipe = settings.recipe;
   std::string name = options.output;
   if (name.empty()) {
-    Path stem = Path(source.facts.source).filename();
-    if (stem.extension() == ".onnx") stem.replace_extension();
-    name = stem.string() +
+    name = source_stem(source) +
            (settings.budgets.size() == 1 ? ""
             : budget.size                ? "-{size}"
                                          : "-{bits}") +
@@ -57,8 +55,7 @@ Path output_path(const Bundle& source, const QuantizeSettings& settings, const S
 
 // Throws unless that is allowed.
 bool is_requantizing(const Bundle& source, const QuantizeOptions& options) {
-  const auto is_rounded = [](const Value* value) { return value->type.encoding.is_packed(); };
-  const bool is_quantized = source.is_quantized || std::ranges::any_of(source.graph.constants(), is_rounded);
+  const bool is_quantized = has_rounded_weights(source);
   if (is_quantized && !options.requantize)
     fail("{} is already quantized, and rounding it again would add to its error. Start from {}, or pass --requantize.",
          source.name, source.is_quantized ? "the float model" : source.facts.source);

@@ -7,22 +7,22 @@
 namespace planish {
 namespace {
 
-std::string verdict_for(double kl) {
+std::string verdict_for(double kl, const std::string& remedy) {
   if (kl < 0.002) return "indistinguishable from the source";
   if (kl < 0.02) return "very close to the source";
   if (kl < 0.1) return "close to the source: small changes in wording";
-  if (kl < 0.3) return "noticeably changed: give it more bits if quality matters";
-  return "badly damaged: give it more bits";
+  if (kl < 0.3) return "noticeably changed: " + remedy + " if quality matters";
+  return "badly damaged: " + remedy;
 }
 
 // The worse of what the choices and the numbers say.
-std::string verdict_for(const Scores& scores) {
+std::string verdict_for(const Scores& scores, const std::string& remedy) {
   const double agreement = scores.top1_agreement ? scores.top1_agreement->value : 1;
   const double error = scores.relative_error ? scores.relative_error->value : 0;
   if (agreement >= 0.99 && error < 0.02) return "very close to the source";
   if (agreement >= 0.95 && error < 0.1) return "close to the source";
-  if (agreement >= 0.85 && error < 0.3) return "noticeably changed: give it more bits, or float activations";
-  return "badly damaged: give it more bits, or float activations";
+  if (agreement >= 0.85 && error < 0.3) return "noticeably changed: " + remedy;
+  return "badly damaged: " + remedy;
 }
 
 void time_generation(Engine& engine, QuantizeReport::Side& side) {
@@ -59,7 +59,7 @@ void score_language_model(Engine& result, Engine& source, const JudgedData& data
   result.prepare_generation();  // first, since a GPU may not hold both
   report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
                                 data.windows, 0, source.threads())[0];
-  report.verdict = verdict_for(report.scores->kl->value);
+  report.verdict = verdict_for(report.scores->kl->value, data.remedy.empty() ? "give it more bits" : data.remedy);
   if (!data.scores_source) return;
   report.result.accuracy = report.scores->accuracy;
   report.source.accuracy =
@@ -124,7 +124,8 @@ void score_network(Engine& result, Engine& source, const JudgedData& data, Quant
   report.source.accuracy = judge.scores()[1].accuracy;
   report.result.spearman = report.scores->spearman;
   report.source.spearman = judge.scores()[1].spearman;
-  report.verdict = verdict_for(*report.scores);
+  report.verdict =
+      verdict_for(*report.scores, data.remedy.empty() ? "give it more bits, or float activations" : data.remedy);
 }
 
 void time_networks(Engine& result, Engine& source, const JudgedData& data, QuantizeReport& report) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/quantize_data.h"
+#include "api/quantized_file.h"
 
 namespace planish {
 

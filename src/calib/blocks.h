@@ -10,6 +10,15 @@ inline constexpr int64_t kWidestUnaskedHessian = 6144;
 /// The node's weight, if it is a constant f32 matrix whose rows the node multiplies or looks up.
 Value* weight_of(const Node& node);
 
+/// For a shell pattern.
+bool name_holds(const Value& weight, const std::string& pattern);
+
+/// Rounded rows are padded to a group, so shorter ones than this would grow.
+inline constexpr int64_t kShortestUsefulRow = 9;
+
+/// Gives each Conv of one group, over one or two axes, its weight as a matrix, unless its rows would be too short.
+void flatten_filters(Graph& model);
+
 /// A stretch of a graph between two narrow cuts, where one activation carries all that the weights before it did.
 struct Block {
   Value* input = nullptr;  ///< Null for the first block.

@@ -43,6 +43,12 @@ struct QuantizeArguments {
   std::string report;
 };
 
+struct CompressArguments {
+  std::string model;
+  CompressOptions options;
+  std::vector<std::string> ratios;
+};
+
 struct RunArguments {
   std::string model;
   PromptArguments prompt;
@@ -101,6 +107,7 @@ struct InspectArguments {
 };
 
 void quantize_command(const Common& common, QuantizeArguments arguments);
+void compress_command(const Common& common, CompressArguments arguments);
 void run_command(const Common& common, const RunArguments& arguments);
 void chat_command(const Common& common, const RunArguments& arguments);
 void tokenize_command(const Common& common, const TokenizeArguments& arguments);

@@ -42,6 +42,7 @@ class CommandLine {
         "Start with:  planish quantize openai-community/gpt2\n"
         "Exit status: 0; 1 for an error; 2 for usage; 3 for a missed budget; 130 after Ctrl-C.");
     add_quantize();
+    add_compress();
     add_run();
     add_chat();
     add_tokenize();
@@ -88,7 +89,7 @@ class CommandLine {
     command->add_option("--base", common_.runtime.base, "The model to merge an adapter into")
         ->type_name("MODEL")
         ->group(group);
-    if (command->get_name() != "quantize") {
+    if (command->get_name() != "quantize" && command->get_name() != "compress") {
       command->add_option("--kv-cache", common_.runtime.kv_cache, "f32, f16 or int8; by default f16 if quantized")
           ->group(group);
       command
@@ -191,6 +192,45 @@ class CommandLine {
     add("--max-drop", quantize_.options.max_drop, "The smallest within so many points of accuracy")->check(positive);
   }
 
+  static void add_calibration_options(CLI::App* command, auto& options) {
+    command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
+    command
+        ->add_option("--calib", options.calibration,
+                     "Text, a table, images or .npz to calibrate on; language models have built-in text")
+        ->type_name("DATA");
+    command
+        ->add_option("--data", options.data, "Other data to judge on; by default built-in text, or the rest of --calib")
+        ->type_name("DATA");
+    add_preprocess_option(command, options.preprocess);
+    command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
+  }
+
+  void add_compress() {
+    CLI::App* command =
+        add_command("compress", "Factor and prune a model's layers, and measure what that cost", compress_.model,
+                    "  planish compress timm/resnet18.a1_in1k --macs 0.7 --calib photos\n"
+                    "  planish compress bert.onnx --parameters 0.6 --calib samples.npz -o small.onnx\n"
+                    "  planish compress net.onnx --method spatial-svd --ratio layer4=0.5 --calib samples.npz",
+                    [this] { compress_command(common_, compress_); });
+    CompressOptions& options = compress_.options;
+    command->add_option("-o,--output", options.output, "*.planish or *.onnx; by default NAME-compressed.planish")
+        ->type_name("FILE");
+    command->add_option("--macs", options.macs, "The share of the multiply-accumulates that may stay")
+        ->type_name("SHARE");
+    command->add_option("--parameters", options.parameters, "The share of the parameters that may stay")
+        ->type_name("SHARE");
+    command->add_option("--ratio", compress_.ratios, "The share for layers whose names hold a pattern; may be repeated")
+        ->type_name("PATTERN=SHARE")
+        ->allow_extra_args(false);
+    command->add_option("--method", options.method,
+                        "A list of weight-svd, spatial-svd and channel-pruning; by default all");
+    command->add_option("--multiple", options.multiple, "Ranks and numbers of channels are multiples of this")
+        ->capture_default_str();
+    add_calibration_options(command, options);
+  }
+
   void add_quantize() {
     CLI::App* command =
         add_command("quantize", "Make a model small and fast, and measure what that cost", quantize_.model,
@@ -216,18 +256,7 @@ class CommandLine {
     command->add_option("--recipe", options.recipe, "Do as for this quantized file, or as its JSON says")
         ->type_name("FILE");
     command->add_option("--work-dir", options.work_dir, "Keep finished work here, and go on from it")->type_name("DIR");
-    command->add_option("--effort", options.effort, "quick, normal or thorough: how much data each step uses");
-    command
-        ->add_option("--calib", options.calibration,
-                     "Text, a table, images or .npz to calibrate on; language models have built-in text")
-        ->type_name("DATA");
-    command
-        ->add_option("--data", options.data, "Other data to judge on; by default built-in text, or the rest of --calib")
-        ->type_name("DATA");
-    add_preprocess_option(command, options.preprocess);
-    command->add_option("--exclude", options.exclude, "Leave weights whose names hold this pattern; may be repeated")
-        ->type_name("PATTERN")
-        ->allow_extra_args(false);
+    add_calibration_options(command, options);
     command->add_option("--format", options.format,
                         "planish, gguf, onnx, compressed-tensors or vptq; by default from the output's name");
     command->add_flag("--requantize", options.requantize, "Accept a source that is already quantized");
@@ -405,6 +434,7 @@ class CommandLine {
   CLI::App app_{"Quantizes a model, runs it, and shows what that cost.", "planish"};
   Common common_;
   QuantizeArguments quantize_;
+  CompressArguments compress_;
   RunArguments run_;
   RunArguments chat_;
   TokenizeArguments tokenize_;

@@ -1,7 +1,5 @@
 #include "quant/sites.h"
 
-#include <fnmatch.h>
-
 #include <cmath>
 #include <set>
 
@@ -30,17 +28,6 @@ bool picks_experts(const Value& weight) {
   return false;
 }
 
-// Rows are padded to a group, so shorter ones than this would grow.
-constexpr int64_t kShortestRoundedRow = 9;
-
-Constant as_filter_matrix(const Tensor& filter) {
-  const AxisSplit split(filter.shape(), 1);
-  if (!filter.data()) return make_constant({DType::f32, {split.outer, split.inner * split.length}, nullptr, nullptr});
-  const Tensor matrix(DType::f32, {split.outer, split.inner, split.length});
-  copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
-  return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
-}
-
 // fix_ranges() may come after.
 Value* encoded(Term x, const Node& product, const Recipe& recipe) {
   if (recipe.activations.is_plain()) return x.value;
@@ -57,21 +44,6 @@ Site site_of(Graph& model, size_t block, const Node& node) {
   return {block, model.add(Patches{conv->window}, {node.inputs[0]}), {}, element_count(conv->window.kernel)};
 }
 
-void flatten_filters(Graph& model) {
-  std::map<const Value*, Value*> matrices;
-  rewrite_nodes(model, [&](const Node& node) -> Values {
-    const Conv* conv = node.op.as<Conv>();
-    const Value* filter = conv ? node.inputs[1] : nullptr;
-    if (!conv || conv->groups != 1 || !filter->constant || filter->type.dtype != DType::f32 ||
-        filter->type.rank() < 3 || filter->type.rank() > 4 || filter->shape()[1] != node.inputs[0]->shape()[1] ||
-        filter->constant->size() < kShortestRoundedRow * std::max<int64_t>(filter->constant->shape()[0], 1))
-      return {};
-    Value*& matrix = matrices[filter];
-    if (!matrix) matrix = model.add_constant(filter->name, as_filter_matrix(filter->constant->decoded()));
-    return model.add_node(*conv, {node.inputs[0], matrix, node.inputs[2]});
-  });
-}
-
 std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, const Recipe& recipe) {
   std::set<std::string_view> in_slots;
   for (const WeightSlot& slot : recipe.slots ? std::span(*recipe.slots) : std::span<const WeightSlot>())
@@ -80,7 +52,7 @@ std::vector<Site> find_sites(Graph& model, const std::vector<Block>& blocks, con
   std::vector<Site> sites;
   std::set<const Value*> seen;
   const auto is_spared = [&](const Value& weight) {
-    return weight.constant->columns() < kShortestRoundedRow || model.is_output(&weight) || picks_experts(weight) ||
+    return weight.constant->columns() < kShortestUsefulRow || model.is_output(&weight) || picks_experts(weight) ||
            (recipe.slots && !in_slots.contains(weight.name)) ||
            !std::ranges::all_of(
                weight.users, [&](const Node* user) { return weight_of(*user) == &weight; }) ||
@@ -161,10 +133,6 @@ bool Site::assumes_patches(const Recipe& recipe) const {
 
 bool Site::is_also_table() const {
   return std::ranges::any_of(weights, [](const Value* weight) { return is_used_by(*weight, Gather::kName); });
-}
-
-bool name_holds(const Value& weight, const std::string& pattern) {
-  return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
 }
 
 bool is_excluded(const Value& weight, const Recipe& recipe) {

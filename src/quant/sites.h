@@ -29,8 +29,6 @@ struct Site {
   int64_t channels() const { return weights[0]->constant->columns() / std::max<int64_t>(taps, 1); }
 };
 
-/// For a shell pattern.
-bool name_holds(const Value& weight, const std::string& pattern);
 bool is_excluded(const Value& weight, const Recipe& recipe);
 
 bool is_used_by(const Value& weight, std::string_view op);

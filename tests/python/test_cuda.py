@@ -85,6 +85,13 @@ def test_a_network_in_float_and_in_int8(planish, cuda, cnn, samples, tmp_path): 
     assert relative_error(on_gpu, on_cpu) < relative_error(on_cpu, expected) < 0.02
 
 
+def test_compressing_gives_the_cpus_quality(planish, cuda, cnn, samples, tmp_path):  # noqa: F811
+    flags = [cnn, "--macs", 0.7, "--calib", samples, "-o", tmp_path / "small.planish"]
+    on_cpu, on_gpu = (each.json("compress", *flags) for each in (planish, cuda))
+    assert on_gpu["backend"] == "cuda"
+    assert on_gpu["relative_error"] == pytest.approx(on_cpu["relative_error"], rel=0.1)
+
+
 def test_layers_beyond_the_memory_run_on_the_cpu_and_say_so(planish, cuda, tiny_model, tmp_path):
     flags = ["run", tiny_model, "-p", PROMPT, "--raw", "-n", 20, "--temperature", 0, "--json"]
     result = cuda(*flags, "--device-memory", "400KB", "--profile", tmp_path / "profile.json")

@@ -1,0 +1,148 @@
+#include "planish/compress.h"
+
+#include <set>
+#include <sstream>
+
+#include "api/export.h"
+#include "api/quantize_report.h"
+#include "base/strings.h"
+#include "compress/compressor.h"
+#include "convert/onnx/export/export.h"
+
+namespace planish {
+namespace {
+
+compression::Settings compression_settings(const CompressOptions& options) {
+  const auto is_share = [](double share) { return share > 0 && share <= 1; };
+  if (options.macs != 0 && options.parameters != 0) fail<UsageError>("give one budget: --macs or --parameters.");
+  const double share = options.macs + options.parameters;
+  if (share == 0 && options.ratios.empty())
+    fail<UsageError>("say how much may stay, as in --macs 0.7, or with --parameters or --ratio.");
+  if (share != 0 && (!is_share(share) || share == 1))
+    fail<UsageError>("a budget is the share that may stay, between 0 and 1, and not {}.", share);
+  for (const auto& [pattern, ratio] : options.ratios)
+    if (!is_share(ratio))
+      fail<UsageError>("the ratio for '{}' is the share that may stay, above 0 and up to 1.", printable(pattern));
+  if (options.multiple < 1) fail<UsageError>("--multiple must be 1 or more.");
+
+  compression::Settings settings{
+      .measure = options.parameters != 0 ? &compression::Cost::parameters : &compression::Cost::macs,
+      .share = share == 0 ? 1 : share,
+      .layer_shares = options.ratios,
+      .exclude = options.exclude,
+      .multiple = options.multiple};
+  if (options.method.empty()) return settings;
+  std::set<compression::Method> methods;
+  const auto& names = compression::kMethodNames;
+  std::istringstream list(lower_case(options.method));
+  for (std::string name; std::getline(list, name, ',');) {
+    const auto* found = std::find(names.begin() + 1, names.end(), trimmed(name));
+    if (found == names.end())
+      fail<UsageError>("'{}' is no method of compression. Choose weight-svd, spatial-svd or channel-pruning.",
+                       printable(name));
+    methods.insert(static_cast<compression::Method>(found - names.begin()));
+  }
+  settings.methods.assign(methods.begin(), methods.end());
+  return settings;
+}
+
+// Data is read, and the output written, as for int8 weights, which calibrate and change nothing else.
+QuantizeOptions as_for_quantizing(const CompressOptions& options) {
+  if (const std::string& output = options.output;
+      !output.empty() && !output.ends_with(".planish") && !output.ends_with(".onnx"))
+    fail<UsageError>("compress cannot write {}. Name it *.planish or *.onnx.", output);
+  return {.output = options.output,
+          .weights = "int8",
+          .activations = "float",
+          .effort = options.effort,
+          .calibration = options.calibration,
+          .data = options.data,
+          .runtime = options.runtime,
+          .calibration_batches = options.calibration_batches,
+          .data_batches = options.data_batches,
+          .preprocess = options.preprocess};
+}
+
+void require_compressible(const Engine& source, const QuantizeSettings& settings) {
+  const Bundle& bundle = source.bundle();
+  if (has_rounded_weights(bundle))
+    fail("{} is quantized. Compress the float model, and quantize the result.", bundle.name);
+  if (source.is_language_model() && !source.has_tokenizer())
+    fail("{} has no tokenizer.json, so its layers cannot be fitted on text. Save one beside it.", bundle.name);
+  if (!source.is_language_model() && !settings.has_calibration())
+    fail<UsageError>("compress fits the layers on samples. Give some with --calib.");
+}
+
+Path compressed_path(const Bundle& source, const CompressOptions& options) {
+  const Path path = options.output.empty() ? source_stem(source) + "-compressed.planish" : options.output;
+  if (path.extension() == ".onnx") require_not_an_input(onnx_data_path(path), source.files);
+  require_not_an_input(path, source.files);
+  require_not_an_input(path, {options.calibration, options.data, options.preprocess});
+  return path;
+}
+
+CompressReport::Cost reported(compression::Cost cost) { return {cost.macs, cost.parameters}; }
+
+std::vector<CompressReport::Layer> changed_layers(std::span<const compression::Layer> layers,
+                                                  std::span<const compression::Step> plan) {
+  std::vector<CompressReport::Layer> changed;
+  for (size_t place = 0; place < layers.size(); ++place) {
+    const compression::Cost before = layers[place].cost({}, layers[place].shape.outputs);
+    const compression::Cost after = cost_in_plan(layers, plan, place);
+    if (plan[place].rank == 0 && after.parameters == before.parameters) continue;
+    changed.push_back({layers[place].weight().name,
+                       std::string(compression::kMethodNames.at(static_cast<size_t>(plan[place].method))),
+                       plan[place].rank, reported(before), reported(after)});
+  }
+  return changed;
+}
+
+}  // namespace
+
+CompressReport compress(const std::string& model, const CompressOptions& options) {
+  const compression::Settings wanted = compression_settings(options);
+  QuantizeSettings settings(as_for_quantizing(options), {});
+  ThreadPool threads(options.runtime.threads);
+  if (ort::provider_of(options.runtime.backend))
+    fail<UsageError>("compress runs on the cpu or cuda back end. Measure its result on others with `planish bench`.");
+  Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads,
+                options.runtime);
+  const Stopwatch watch;
+  const Bundle& bundle = source.bundle();
+  require_compressible(source, settings);
+  settings.settle_for(source);
+  const Path path = compressed_path(bundle, options);
+  QuantizeData data(source, settings);
+  data.judged.remedy = "let more of it stay";
+  const Calibration& calibration = data.calibration;
+  const Compute compute{source.backend(), threads};
+  const compression::Compressor compressor(bundle.graph, wanted, calibration.samples[0], compute);
+  OutputFile(path).require_space(bundle.bytes);
+
+  const std::vector<compression::Step> plan = calibration.trial_samples.empty()
+                                                  ? compressor.choose(calibration.samples, calibration.samples[0])
+                                                  : compressor.choose(calibration.trial_samples, calibration.probe);
+  Graph graph = compressor.run(plan, calibration.samples);
+  const compression::Cost cost = total_cost(graph, compression::find_layers(graph, calibration.samples[0], compute));
+  ModelFacts facts = bundle.facts;
+  facts.parameters = static_cast<int64_t>(cost.parameters);
+  facts.config.clear();  // it describes other layers
+  facts.measurements.clear();
+  if (data.preprocess) facts.preprocess = data.preprocess->text();
+  const std::unique_ptr<QuantizedFile> file = QuantizedFile::make(path, source, facts, settings, data);
+  file->open(file->bytes_for(graph));
+  file->write(graph);
+
+  Engine result(file->reopen(Contents::everything), threads, options.runtime);
+  CompressReport report{compare_with_source(result, source, data.judged), reported(compressor.source_cost()),
+                        reported(cost), changed_layers(compressor.layers(), plan)};
+  QuantizeReport& measured = report.measured;
+  measured.calibration = data.calibration_name;
+  measured.calibration_tokens = data.calibration_tokens;
+  measured.calibration_samples = data.calibration_samples;
+  file->commit(measured.scores ? measurements_of(measured) : "");
+  measured.seconds = watch.seconds();
+  return report;
+}
+
+}  // namespace planish
