@@ -28,8 +28,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   add_cxx_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
-  add_cxx_options(-Wno-deprecated-declarations)
+  # libstdc++ 12's stable_sort calls a function that it has deprecated itself. Tables leave out inner braces.
+  add_cxx_options(-Wno-deprecated-declarations -Wno-missing-braces)
 endif()
 if(PLANISH_WERROR)
   add_cxx_options(-Werror)
