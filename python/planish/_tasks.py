@@ -193,7 +193,8 @@ def compress(
         backend=backend,
         device_memory=None if device_memory is None else str(device_memory),
     )
-    return CompressReport(**fields | {"layers": [CompressedLayer(**layer) for layer in fields["layers"]]})
+    fields["layers"] = [CompressedLayer(**layer) for layer in fields["layers"]]
+    return CompressReport(**fields)
 
 
 def evaluate(

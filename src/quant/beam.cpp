@@ -17,8 +17,10 @@ constexpr int kReach = NibbleEffects::kReach;
 constexpr int kPathsPerMark = 32;
 constexpr int kMarksPerChunk = kEntries / 2;
 
-using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
-using EightKeys = int32_t __attribute__((vector_size(32), aligned(4), may_alias));
+// NOLINTBEGIN(modernize-use-using): Clang would not lower an alias's alignment
+typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t EightKeys __attribute__((vector_size(32), aligned(4), may_alias));
+// NOLINTEND(modernize-use-using)
 using Keys = std::array<int32_t, kEntries>;
 
 const Eight* eights(const float* floats) { return reinterpret_cast<const Eight*>(floats); }
