@@ -163,6 +163,9 @@ std::vector<Step> Compressor::plan_from(std::vector<std::vector<Option>> options
 }
 
 Factoring Compressor::factoring(const Site& site, Method method, const TapStatistics& statistics) const {
+  // For an expert that got no token, its weights alone decide.
+  if (statistics.rows == 0)
+    return factoring(site, method, {.hessian = Tensor(DType::f32, statistics.hessian.shape()), .rows = 1});
   for (const Tensor& sums : {statistics.hessian, statistics.drift})
     if (!std::ranges::all_of(sums.values<float>(), [](float sum) { return std::isfinite(sum); }))
       fail("the input of '{}' is not finite on the calibration data. Check that data and its scaling.",
@@ -186,7 +189,6 @@ std::vector<Step> Compressor::choose(const std::vector<Sample>& samples, const S
     for (const Site& site : sites_[index]) pass.taps.push_back({site.tap.input});
     const std::vector<TapStatistics> all = walk.run(blocks_[index], pass, progress, 0);
     for (const TapStatistics* statistics = all.data(); const Site& site : sites_[index]) {
-      if (statistics->rows == 0) options[site.place].clear();  // an expert that got no token
       for (std::span<Option> rest = options[site.place]; !rest.empty();) {
         const Method method = rest[0].step.method;
         const std::span own =
@@ -194,7 +196,10 @@ std::vector<Step> Compressor::choose(const std::vector<Sample>& samples, const S
         rest = rest.subspan(own.size());
         const Factoring factored = factoring(site, method, *statistics);
         const int64_t rank = rank_to_probe(own, factored);
-        const double harm = probe.harm_of(assemble(model_, layers_, {{site.place, factored.at(rank)}}));
+        // An expert that got no token may matter elsewhere, so its whole error counts.
+        const double harm = statistics->rows == 0
+                                ? factored.error(rank)
+                                : probe.harm_of(assemble(model_, layers_, {{site.place, factored.at(rank)}}));
         for (Option& option : own)
           option.harm = harm * factored.error(option.step.rank) / (factored.error(rank) + 1e-9);
       }

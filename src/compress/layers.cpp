@@ -31,7 +31,7 @@ void count_uses(const Graph& model, std::span<Layer> layers, const Sample& batch
     const std::span<const int64_t> in = next++->values<int64_t>();
     const std::span<const int64_t> out = next++->values<int64_t>();
     const int64_t places = element_count(layer.node->op.as<ConvTranspose>() ? in : out) / layer.shape.outputs;
-    layer.uses = static_cast<double>(places) / samples;
+    layer.uses = static_cast<double>(std::max<int64_t>(places, 1)) / samples;  // an idle expert is not free
     layer.column_uses = layer.uses * static_cast<double>(in.back()) / static_cast<double>(out.back());
   }
 }

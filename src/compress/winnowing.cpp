@@ -23,7 +23,7 @@ std::optional<Values> channel_sources(const Node& node, const Node& layer) {
     if (!is_float_constant(node.inputs[1]) || !is_float_constant(node.inputs[2])) return std::nullopt;
     const Conv* conv = node.op.as<Conv>();
     if (!conv || conv->groups == 1) return Values{};
-    if (channels != conv->groups) return std::nullopt;
+    if (channels != conv->groups || channels_of(*node.inputs[0], trailing_axes) != channels) return std::nullopt;
     return Values{node.inputs[0]};
   }
   if (node.op.as<Activation>() || (node.op.as<Pool>() && trailing_axes > 0)) return Values{node.inputs[0]};

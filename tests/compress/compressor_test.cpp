@@ -145,6 +145,14 @@ TEST(Compressor, ChannelsThatOthersNeedAreNotPruned) {
   }
 }
 
+TEST(Compressor, WinnowingStopsAtGroupsOfSeveralChannels) {
+  TestGraph g;
+  const Term made = convolution(g, g.input(random_tensor({1, 3, 5, 5})), random_tensor({16, 3, 3, 3}), padded_square());
+  const Term halved = convolution(g, made, random_tensor({8, 2, 3, 3}), padded_square(), 8);
+  g.output(convolution(g, halved, random_tensor({6, 8, 3, 3}), padded_square()));
+  EXPECT_FALSE(find_layers(g.graph, g.inputs, on_cpu()).back().suits(Method::channel_pruning));
+}
+
 TestGraph loud_and_quiet() {
   TestGraph g;
   const Term x = g.input(random_tensor({16, 32}));
