@@ -66,9 +66,13 @@ def test_the_result_takes_any_size_and_can_be_quantized(planish, cnn, samples, t
     assert "is quantized" in planish.error("compress", tmp_path / "int8.planish", "--macs", 0.5, "--calib", samples)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
-def test_a_language_model_needs_no_data_and_keeps_its_float_type(planish, tmp_path, family):
-    model = save_tiny_model(tmp_path / "model", family, dtype=torch.bfloat16)
+# Some of so many experts get no token.
+MANY_EXPERTS = {"num_experts": 48, "num_experts_per_tok": 1, "moe_intermediate_size": 24}
+
+
+@pytest.mark.parametrize(("family", "settings"), [("llama", {}), ("qwen3_moe", MANY_EXPERTS)])
+def test_a_language_model_needs_no_data_and_keeps_its_float_type(planish, tmp_path, family, settings):
+    model = save_tiny_model(tmp_path / "model", family, dtype=torch.bfloat16, **settings)
     output = tmp_path / "small.planish"
     report = planish.json("compress", model, "--ratio", "down_proj=0.8", "--effort", "quick", "-o", output)
     assert any("down_proj" in layer["name"] and layer["rank"] for layer in report["layers"])
