@@ -7,7 +7,6 @@
 #include "api/quantize_report.h"
 #include "base/strings.h"
 #include "compress/compressor.h"
-#include "convert/onnx/export/export.h"
 
 namespace planish {
 namespace {
@@ -73,14 +72,6 @@ void require_compressible(const Engine& source, const QuantizeSettings& settings
     fail<UsageError>("compress fits the layers on samples. Give some with --calib.");
 }
 
-Path compressed_path(const Bundle& source, const CompressOptions& options) {
-  const Path path = options.output.empty() ? source_stem(source) + "-compressed.planish" : options.output;
-  if (path.extension() == ".onnx") require_not_an_input(onnx_data_path(path), source.files);
-  require_not_an_input(path, source.files);
-  require_not_an_input(path, {options.calibration, options.data, options.preprocess});
-  return path;
-}
-
 CompressReport::Cost reported(compression::Cost cost) { return {cost.macs, cost.parameters}; }
 
 std::vector<CompressReport::Layer> changed_layers(std::span<const compression::Layer> layers,
@@ -111,7 +102,8 @@ CompressReport compress(const std::string& model, const CompressOptions& options
   const Bundle& bundle = source.bundle();
   require_compressible(source, settings);
   settings.settle_for(source);
-  const Path path = compressed_path(bundle, options);
+  const Path path = options.output.empty() ? source_stem(bundle) + "-compressed.planish" : options.output;
+  require_safe_output(path, bundle, settings);
   QuantizeData data(source, settings);
   data.judged.remedy = "let more of it stay";
   const Calibration& calibration = data.calibration;
@@ -128,7 +120,6 @@ CompressReport compress(const std::string& model, const CompressOptions& options
   facts.parameters = static_cast<int64_t>(cost.parameters);
   facts.config.clear();  // it describes other layers
   facts.measurements.clear();
-  if (data.preprocess) facts.preprocess = data.preprocess->text();
   const std::unique_ptr<QuantizedFile> file = QuantizedFile::make(path, source, facts, settings, data);
   file->open(file->bytes_for(graph));
   file->write(graph);
@@ -137,9 +128,7 @@ CompressReport compress(const std::string& model, const CompressOptions& options
   CompressReport report{compare_with_source(result, source, data.judged), reported(compressor.source_cost()),
                         reported(cost), changed_layers(compressor.layers(), plan)};
   QuantizeReport& measured = report.measured;
-  measured.calibration = data.calibration_name;
-  measured.calibration_tokens = data.calibration_tokens;
-  measured.calibration_samples = data.calibration_samples;
+  data.describe_calibration(measured);
   file->commit(measured.scores ? measurements_of(measured) : "");
   measured.seconds = watch.seconds();
   return report;

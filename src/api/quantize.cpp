@@ -156,9 +156,7 @@ class QuantizeJob {
                         std::vector<QuantizeReport::Layer> layers) {
     report.layers = std::move(layers);
     if (settings_.gguf) report.types = type_shares(report.layers);
-    report.calibration = plan_.data.calibration_name;
-    report.calibration_tokens = plan_.data.calibration_tokens;
-    report.calibration_samples = plan_.data.calibration_samples;
+    plan_.data.describe_calibration(report);
     if (report.scores && plan_.requantizes)
       report.verdict += " (the source was already quantized; its own error comes on top)";
     target.file->commit(report.scores ? measurements_of(report) : "");

@@ -56,6 +56,12 @@ QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings) {
   deal_alternately(judged.samples, searched.samples);
 }
 
+void QuantizeData::describe_calibration(QuantizeReport& report) const {
+  report.calibration = calibration_name;
+  report.calibration_tokens = calibration_tokens;
+  report.calibration_samples = calibration_samples;
+}
+
 void QuantizeData::read_text(const Engine& source, const QuantizeSettings& settings) {
   const QuantizeOptions& options = settings.options;
   if (!source.has_tokenizer()) {

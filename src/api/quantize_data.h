@@ -22,6 +22,8 @@ struct JudgedData {
 struct QuantizeData {
   QuantizeData(Engine& source, const QuantizeSettings& settings);
 
+  void describe_calibration(QuantizeReport& report) const;
+
   Calibration calibration;
   std::string calibration_name;
   /// By which `eval` knows the data again.

@@ -5,7 +5,6 @@
 #include "api/export.h"
 #include "base/strings.h"
 #include "base/units.h"
-#include "convert/onnx/export/export.h"
 #include "ops/attention.h"
 
 namespace planish {
@@ -47,9 +46,7 @@ Path output_path(const Bundle& source, const QuantizeSettings& settings, const S
   if (name.find("{bits}") != std::string::npos || name.find("{size}") != std::string::npos)
     fail<UsageError>("only --bits and --size fill in the name {}. Choose a plain one.", name);
   if (!options.work_dir.empty()) require_apart(options.work_dir, name);
-  if (recipe.is_for_onnx) require_not_an_input(onnx_data_path(name), source.files);
-  require_not_an_input(name, source.files);
-  require_not_an_input(name, {options.calibration, options.data, options.preprocess, options.recipe});
+  require_safe_output(name, source, settings);
   return name;
 }
 
@@ -111,9 +108,7 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
 }
 
 std::unique_ptr<QuantizedFile> QuantizePlan::make_file(const Path& output) const {
-  ModelFacts facts = source_.bundle().facts;
-  if (data.preprocess) facts.preprocess = data.preprocess->text();
-  return QuantizedFile::make(output, source_, std::move(facts), settings_, data);
+  return QuantizedFile::make(output, source_, source_.bundle().facts, settings_, data);
 }
 
 QuantizeTarget QuantizePlan::twin_of(const QuantizeTarget& target) const {

@@ -1,5 +1,6 @@
 #include "api/quantized_file.h"
 
+#include "api/export.h"
 #include "api/stand_in_inputs.h"
 #include "base/temporary_folder.h"
 #include "compiler/precision.h"
@@ -172,8 +173,16 @@ class OnnxOutput final : public QuantizedFile {
 
 }  // namespace
 
+void require_safe_output(const Path& output, const Bundle& source, const QuantizeSettings& settings) {
+  const QuantizeOptions& options = settings.options;
+  if (settings.recipe.is_for_onnx) require_not_an_input(onnx_data_path(output), source.files);
+  require_not_an_input(output, source.files);
+  require_not_an_input(output, {options.calibration, options.data, options.preprocess, options.recipe});
+}
+
 std::unique_ptr<QuantizedFile> QuantizedFile::make(const Path& path, Engine& source, ModelFacts facts,
                                                    const QuantizeSettings& settings, const QuantizeData& data) {
+  if (data.preprocess) facts.preprocess = data.preprocess->text();
   if (settings.gguf) return std::make_unique<GgufOutput>(path, *settings.gguf);
   if (settings.checkpoint) return std::make_unique<CheckpointOutput>(path, *settings.checkpoint);
   if (settings.recipe.is_for_onnx) return std::make_unique<OnnxOutput>(path, source, std::move(facts), settings, data);

@@ -4,7 +4,11 @@
 
 namespace planish {
 
-/// Where `quantize` puts its result, so that it can be measured as written before it appears under its name.
+/// Throws if writing `output` would replace the model, or a file that the settings name.
+void require_safe_output(const Path& output, const Bundle& source, const QuantizeSettings& settings);
+
+/// Where `quantize` and `compress` put their result, so that it can be measured as written before it appears under its
+/// name.
 class QuantizedFile {
  public:
   /// In the format of the settings. It makes no file until open().

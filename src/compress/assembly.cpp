@@ -70,13 +70,9 @@ Graph assemble(const Graph& model, std::span<const Layer> layers, const std::map
     Values operands;
     for (const Value* input : node.inputs) operands.push_back(copies.at(input));
     const Op op = factored.contains(&node) ? use_factors(graph, node, *factored[&node], operands) : node.op;
-    Values results;
-    if (const Node* reader = pruned_for[&node]) {
-      const int64_t trailing_axes = reader->op.as<Conv>() ? reader->inputs[0]->type.rank() - 2 : 0;
-      results = {add_winnowed(graph, op, operands, factored[reader]->channels, trailing_axes)};
-    } else {
-      results = graph.add_node(op, operands);
-    }
+    const Node* reader = pruned_for[&node];
+    const Values results = reader ? Values{add_winnowed(graph, op, operands, *reader, factored[reader]->channels)}
+                                  : graph.add_node(op, operands);
     for (size_t index = 0; index < results.size(); ++index)
       (copies[node.outputs[index]] = results[index])->name = node.outputs[index]->name;
   }

@@ -8,6 +8,9 @@
 namespace planish::compression {
 namespace {
 
+/// Those after the channels of a layer's input.
+int64_t trailing_axes_of(const Node& layer) { return layer.op.as<Conv>() ? layer.inputs[0]->type.rank() - 2 : 0; }
+
 /// Counted from the end, as operands are broadcast. 1 if it has no such axis.
 Dim channels_of(const Value& value, int64_t trailing_axes) {
   return value.type.rank() > trailing_axes ? value.shape().end()[-1 - trailing_axes] : Dim(1);
@@ -17,7 +20,7 @@ bool is_float_constant(const Value* value) { return !value || (value->constant &
 
 /// The operands through which the channels come, or nothing if the node cannot lose some.
 std::optional<Values> channel_sources(const Node& node, const Node& layer) {
-  const int64_t trailing_axes = layer.op.as<Conv>() ? layer.inputs[0]->type.rank() - 2 : 0;
+  const int64_t trailing_axes = trailing_axes_of(layer);
   const Dim channels = channels_of(*layer.inputs[0], trailing_axes);
   if (node.op.name() == layer.op.name()) {
     if (!is_float_constant(node.inputs[1]) || !is_float_constant(node.inputs[2])) return std::nullopt;
@@ -82,7 +85,8 @@ std::optional<std::vector<const Node*>> channel_makers(const Node& layer) {
   return makers;
 }
 
-Value* add_winnowed(Graph& graph, const Op& op, Values operands, const Index& kept, int64_t trailing_axes) {
+Value* add_winnowed(Graph& graph, const Op& op, Values operands, const Node& layer, const Index& kept) {
+  const int64_t trailing_axes = trailing_axes_of(layer);
   const bool is_layer = op.as<Conv>() || op.as<Linear>();
   for (Value*& operand : std::span(operands).subspan(is_layer)) {
     if (!operand || !operand->constant || (!is_layer && channels_of(*operand, trailing_axes) == 1)) continue;
