@@ -25,6 +25,7 @@ planish_layer(convert backends/cpu backends/cuda)
 planish_layer(runtime)
 planish_layer(calib eval)
 planish_layer(quant compress report)
+planish_layer(sim)
 planish_layer(api)
 planish_layer(cli)
 

@@ -25,6 +25,8 @@ struct CompressOptions {
   std::string preprocess;
   std::vector<std::string> exclude;
   RuntimeOptions runtime;
+  /// Whether all weights are then fine-tuned on the calibration data, towards the source's outputs.
+  bool tunes = false;
 };
 
 struct CompressReport {

@@ -35,7 +35,7 @@ struct QuantizeOptions {
   BatchSource data_batches;
   /// How images become inputs, as for --preprocess. The file keeps it, and generated pictures go through it.
   std::string preprocess;
-  std::string format;  ///< planish, gguf, onnx, compressed-tensors or vptq. By default from the extension of `output`.
+  std::string format;  ///< planish, gguf, onnx, aimet, compressed-tensors or vptq. By default from `output`.
   /// Budgets: the smallest file within that KL divergence, or within that many points of the source's accuracy.
   double max_kl = 0;
   double max_drop = 0;
@@ -46,6 +46,21 @@ struct QuantizeOptions {
   std::string recipe;
   /// A folder that keeps statistics and finished weights, so that the same call can go on after it was stopped.
   std::string work_dir;
+
+  // Any of these asks for fixed grids, as integer hardware has them: see docs/simulation.md.
+  std::string config;       ///< A runtime config: a JSON file, or default, per-tensor or products.
+  std::string granularity;  ///< Of weights: tensor, channel, block:N or lpbq:N.
+  std::string ranges;       ///< min-max, sqnr or percentile:P.
+  std::string encodings;    ///< A file of them, which settles all grids.
+  /// For the format aimet: 1.0.0 or 2.0.0.
+  std::string encodings_version;
+  int64_t steps = 0;  ///< For each block, in the methods that learn.
+  /// For the method amp, with commas: "w8a16,w8a8,w4a8".
+  std::string candidates;
+  /// Scores a model's file, the higher the better. `max_drop` then counts in its unit.
+  std::function<double(const std::string& file)> metric;
+  /// The same as a shell command, which gets the file as its last argument, and prints the score last.
+  std::string metric_command;
 };
 
 /// One of the two.
@@ -78,6 +93,17 @@ struct QuantizeReport {
     std::optional<double> error;
   };
 
+  /// A step of a search for accuracy on fixed grids: a method, or a group of quantizers that gets a lower precision.
+  struct Trial {
+    std::string name;
+    std::string precision;
+    /// Of a group: the share of the bit operations that is then left.
+    std::optional<double> cost;
+    /// In the budget's unit; absent where it was not measured.
+    std::optional<double> drop;
+    bool is_kept = false;
+  };
+
   std::string output;
   Side source;
   Side result;
@@ -95,6 +121,8 @@ struct QuantizeReport {
   double seconds = 0;
   int64_t calibration_samples = 0;
   std::vector<Layer> layers;
+  std::vector<Trial> attempts;
+  std::vector<Trial> pareto;
 };
 
 struct QuantizeEstimate {

@@ -1,95 +1,17 @@
 // python/planish wraps all of this. Results are dicts, with the names of the command's JSON fields.
 
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
-
 #include <array>
 #include <cmath>
 
+#include "api/analyze.h"
 #include "api/python_host.h"
 #include "base/units.h"
-#include "extension/arrays.h"
-#include "extension/long_call.h"
+#include "extension/keywords.h"
+#include "extension/simulation.h"
 #include "planish/planish.h"
 
 namespace planish::python {
 namespace {
-
-namespace nb = nanobind;
-
-// Paths come as bytes, since they need not be UTF-8.
-std::string bytes_of(nb::handle bytes) {
-  const auto held = nb::cast<nb::bytes>(bytes);
-  return {held.c_str(), held.size()};
-}
-
-nb::str text_of(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
-}
-
-// Keyword arguments. One that is None keeps the default of the C++ API.
-class Keywords {
- public:
-  explicit Keywords(nb::dict values) : values_(std::move(values)) {}
-
-  template <class T>
-  void read(const char* name, T& option) const {
-    const nb::object value = values_[name];
-    if (value.is_none()) return;
-    if constexpr (std::is_same_v<T, std::string>) {
-      if (nb::isinstance<nb::bytes>(value)) return void(option = bytes_of(value));
-    }
-    if (!nb::try_cast(value, option))
-      fail<UsageError>("{} cannot be {}. Check its type and range.", name, nb::repr(value).c_str());
-  }
-
-  // A function that gives a dict of arrays, or None at the end. The keywords keep it alive.
-  void read(const char* name, BatchSource& source) const {
-    const nb::object function = values_[name];
-    if (function.is_none()) return;
-    source = [next = nb::handle(function)] {
-      std::optional<Batch> batch;
-      call_back([&] {
-        if (const nb::object arrays = next(); !arrays.is_none()) batch = tensors_of(nb::cast<nb::dict>(arrays));
-      });
-      return batch;
-    };
-  }
-
-  void read(RuntimeOptions& runtime) const {
-    read("threads", runtime.threads);
-    read("backend", runtime.backend);
-    std::string device_memory;
-    read("device_memory", device_memory);
-    if (!device_memory.empty()) runtime.device_memory = parse_bytes(device_memory);
-    read("trust_remote_code", runtime.trust_remote_code);
-    read("task", runtime.task);
-    read("base", runtime.base);
-  }
-
-  void read_calibration(auto& options) const {
-    read("effort", options.effort);
-    read("calib", options.calibration);
-    read("calib_batches", options.calibration_batches);
-    read("data", options.data);
-    read("data_batches", options.data_batches);
-    read("preprocess", options.preprocess);
-    read("exclude", options.exclude);
-  }
-
-  void read_precision(RuntimeOptions& runtime) const {
-    read("activations", runtime.activations);
-    read("kv_cache", runtime.kv_cache);
-  }
-
- private:
-  nb::dict values_;
-};
 
 void put_estimate(nb::dict& fields, const std::string& name, const std::optional<Estimate>& estimate) {
   fields[name.c_str()] = estimate ? std::optional(estimate->value) : std::nullopt;
@@ -257,9 +179,16 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   std::optional<std::string> memory;
   keywords.read(options.runtime);
   keywords.read("output", options.output);
-  keywords.read("weights", options.weights);
-  keywords.read("activations", options.activations);
-  keywords.read("method", options.method);
+  keywords.read_grids(options);
+  keywords.read("encodings_version", options.encodings_version);
+  keywords.read("candidates", options.candidates);
+  keywords.read("metric_command", options.metric_command);
+  if (const nb::object metric = values["metric"]; !metric.is_none())
+    options.metric = [function = nb::handle(metric)](const std::string& file) {
+      double score = 0;
+      call_back([&] { score = nb::cast<double>(function(text_of(file))); });
+      return score;
+    };
   keywords.read("bits", options.bits);
   keywords.read("size", size);
   keywords.read_calibration(options);
@@ -273,7 +202,24 @@ nb::dict quantize_model(const nb::bytes& model, const nb::kwargs& values) {
   keywords.read("format", options.format);
   if (size) options.size = parse_bytes(*size);
   if (memory) options.memory = parse_bytes(*memory);
-  return fields_of(long_call([&, name = bytes_of(model)] { return quantize(name, options); }));
+  const QuantizeReport report = long_call([&, name = bytes_of(model)] { return quantize(name, options); });
+  nb::dict fields = fields_of(report);
+  for (const auto& [key, trials] : {std::pair{"attempts", &report.attempts}, {"pareto", &report.pareto}}) {
+    nb::list list;
+    for (const QuantizeReport::Trial& trial : *trials)
+      list.append(nb::make_tuple(text_of(trial.name), trial.precision, trial.cost, trial.drop, trial.is_kept));
+    fields[key] = list;
+  }
+  return fields;
+}
+
+std::string analyze_model(const nb::bytes& model, const nb::kwargs& values) {
+  const Keywords keywords(values);
+  QuantizeOptions options;
+  keywords.read(options.runtime);
+  keywords.read_calibration(options);
+  keywords.read_grids(options);
+  return long_call([&, name = bytes_of(model)] { return analyze_to_json(name, options); });
 }
 
 void put_costs(nb::dict& fields, CompressReport::Cost source, CompressReport::Cost result) {
@@ -294,6 +240,7 @@ nb::dict compress_model(const nb::bytes& model, const nb::kwargs& values) {
   keywords.read("ratios", options.ratios);
   keywords.read("method", options.method);
   keywords.read("multiple", options.multiple);
+  keywords.read("tune", options.tunes);
   const CompressReport report = long_call([&, name = bytes_of(model)] { return compress(name, options); });
 
   nb::list layers;
@@ -373,6 +320,8 @@ void define_module(nb::module_& module) {
   module.def("show_progress", show_progress);
   module.def("set_python", [](const nb::bytes& python) { python_host::set_python(bytes_of(python)); });
   module.def("quantize", quantize_model);
+  module.def("analyze", analyze_model);
+  define_simulation(module);
   module.def("compress", compress_model);
   module.def("evaluate", evaluate_model);
   nb::class_<Model>(module, "Model")

@@ -1,4 +1,7 @@
-"""Quantizes a model, runs it, and shows what that cost. The names in `__all__` are the whole public API."""
+"""Quantizes a model, runs it, and shows what that cost.
+
+The names in `__all__`, here and in `planish.onnx` and `planish.torch`, are the whole public API.
+"""
 
 from planish import _native, _onnxruntime
 from planish._compile import compile
@@ -15,8 +18,9 @@ from planish._results import (
     TaskResult,
     TensorInfo,
     Transcript,
+    Trial,
 )
-from planish._tasks import compress, evaluate, quantize, show_progress
+from planish._tasks import analyze, compress, evaluate, quantize, show_progress
 from planish._vptq import VptqLayer
 
 _onnxruntime.offer_installed_library()
@@ -36,8 +40,10 @@ __all__ = [
     "TaskResult",
     "TensorInfo",
     "Transcript",
+    "Trial",
     "UsageError",
     "VptqLayer",
+    "analyze",
     "compile",
     "compress",
     "evaluate",

@@ -1,6 +1,6 @@
 """Fields are named as in the command's JSON. A figure is None where it does not apply to the model or the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -89,6 +89,18 @@ class Scores(_Measured):
     template_differences: Differences | None
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A step of a search on fixed grids: a method, or a group of quantizers that gets a lower precision."""
+
+    name: str
+    precision: str
+    cost: float | None
+    """The share of the bit operations that is then left."""
+    drop: float | None
+    kept: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class QuantizeReport(_Measured):
     """Measured on the written file, against the source. A speed that was not timed is 0."""
@@ -113,6 +125,8 @@ class QuantizeReport(_Measured):
     latency_ms: float
     source_latency_ms: float
     seconds: float
+    attempts: list[Trial] = field(default_factory=list)
+    pareto: list[Trial] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

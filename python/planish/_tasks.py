@@ -1,4 +1,5 @@
 import functools
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ from planish._arguments import PathName, path_bytes, string_list
 from planish._data import Data, data_options
 from planish._errors import UsageError
 from planish._model import Model, load
-from planish._results import CompressedLayer, CompressReport, Differences, QuantizeReport, Scores
+from planish._results import CompressedLayer, CompressReport, Differences, QuantizeReport, Scores, Trial
 
 
 def _source_of(model: PathName | Model) -> bytes:
@@ -111,13 +112,25 @@ def quantize(
     preprocess: PathName | None = None,
     exclude: str | Iterable[str] | None = None,
     requantize: bool = False,
+    config: PathName | None = None,
+    granularity: str | None = None,
+    ranges: str | None = None,
+    encodings: PathName | None = None,
+    encodings_version: str | None = None,
+    steps: int | None = None,
+    candidates: str | None = None,
+    metric: Callable[[str], float] | None = None,
+    metric_command: str | None = None,
     task: str | None = None,
     threads: int | None = None,
     backend: str = "auto",
     device_memory: int | str | None = None,
     trust_remote_code: bool = False,
 ) -> QuantizeReport:
-    """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`."""
+    """Writes a quantized file, reopens it and measures it. The keywords are the flags of `planish quantize`.
+
+    `metric` does what --metric-command does: it gets the path of each candidate, and returns its score.
+    """
     for name, budget in {"bits": bits, "max_kl": max_kl, "max_drop": max_drop, "memory": memory}.items():
         if budget == 0:
             raise UsageError(f"{name} must be more than 0, or None for the default.")
@@ -145,11 +158,70 @@ def quantize(
         format=format,
         exclude=string_list(exclude),
         requantize=requantize,
+        config=None if config is None else path_bytes(config, "config"),
+        granularity=granularity,
+        ranges=ranges,
+        encodings=None if encodings is None else path_bytes(encodings, "encodings"),
+        encodings_version=encodings_version,
+        steps=steps,
+        candidates=candidates,
+        metric=None if metric is None else lambda path: float(metric(path)),
+        metric_command=metric_command,
         threads=threads,
         backend=backend,
         device_memory=None if device_memory is None else str(device_memory),
     )
+    for key in "attempts", "pareto":
+        fields[key] = [Trial(*trial) for trial in fields[key]]
     return QuantizeReport(**fields)
+
+
+def analyze(
+    model: PathName | Model,
+    *,
+    weights: str | None = None,
+    activations: str | None = None,
+    method: str | None = None,
+    effort: str | None = None,
+    calib: Data | None = None,
+    data: Data | None = None,
+    preprocess: PathName | None = None,
+    exclude: str | Iterable[str] | None = None,
+    config: PathName | None = None,
+    granularity: str | None = None,
+    ranges: str | None = None,
+    encodings: PathName | None = None,
+    steps: int | None = None,
+    task: str | None = None,
+    threads: int | None = None,
+    backend: str = "auto",
+    trust_remote_code: bool = False,
+) -> dict[str, Any]:
+    """Finds the layers that suffer most on fixed grids. It takes the flags of `planish analyze`, and gives its JSON."""
+    fields = _make(
+        lambda source, **options: json.loads(_native.analyze(source, **options)),
+        model,
+        None,
+        calib=calib,
+        data=data,
+        preprocess=preprocess,
+        task=task,
+        trust_remote_code=trust_remote_code,
+        weights=weights,
+        activations=activations,
+        method=method,
+        effort=effort,
+        exclude=string_list(exclude),
+        config=None if config is None else path_bytes(config, "config"),
+        granularity=granularity,
+        ranges=ranges,
+        encodings=None if encodings is None else path_bytes(encodings, "encodings"),
+        steps=steps,
+        threads=threads,
+        backend=backend,
+        device_memory=None,
+    )
+    return {"format": "planish.analyze", "version": 1, **fields}
 
 
 def compress(
@@ -161,6 +233,7 @@ def compress(
     ratios: Mapping[str, float] | None = None,
     method: str | None = None,
     multiple: int | None = None,
+    tune: bool = False,
     effort: str | None = None,
     calib: Data | None = None,
     data: Data | None = None,
@@ -187,6 +260,7 @@ def compress(
         ratios=ratios,
         method=method,
         multiple=multiple,
+        tune=tune,
         effort=effort,
         exclude=string_list(exclude),
         threads=threads,

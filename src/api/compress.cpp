@@ -5,6 +5,7 @@
 
 #include "api/export.h"
 #include "api/quantize_report.h"
+#include "base/json.h"
 #include "base/strings.h"
 #include "compress/compressor.h"
 
@@ -45,21 +46,28 @@ compression::Settings compression_settings(const CompressOptions& options) {
   return settings;
 }
 
-// Data is read, and the output written, as for int8 weights, which calibrate and change nothing else.
-QuantizeOptions as_for_quantizing(const CompressOptions& options) {
+QuantizeSettings data_settings(const CompressOptions& options) {
   if (const std::string& output = options.output;
       !output.empty() && !output.ends_with(".planish") && !output.ends_with(".onnx"))
     fail<UsageError>("compress cannot write {}. Name it *.planish or *.onnx.", output);
-  return {.output = options.output,
-          .weights = "int8",
-          .activations = "float",
-          .effort = options.effort,
-          .calibration = options.calibration,
-          .data = options.data,
-          .runtime = options.runtime,
-          .calibration_batches = options.calibration_batches,
-          .data_batches = options.data_batches,
-          .preprocess = options.preprocess};
+  return QuantizeSettings::for_data({.output = options.output,
+                                     .effort = options.effort,
+                                     .calibration = options.calibration,
+                                     .data = options.data,
+                                     .runtime = options.runtime,
+                                     .calibration_batches = options.calibration_batches,
+                                     .data_batches = options.data_batches,
+                                     .preprocess = options.preprocess});
+}
+
+void fine_tune(Graph& graph, const Graph& source, const std::vector<Sample>& samples, Compute compute) {
+  const int64_t count = std::ssize(samples);
+  const TuningSettings settings{.by_block = {},
+                                .end_to_end = {2 * count, count, 0.03F},
+                                .held_out = std::min<int64_t>(count / 8 + 1, 8),
+                                .learns_floats = true};
+  if (const std::optional<TuningOutcome> outcome = tune(graph, source, samples, settings, compute))
+    note(fmt::format("Fine-tuning took the loss from {:.3g} to {:.3g}.", outcome->loss_before, outcome->loss_after));
 }
 
 void require_compressible(const Engine& source, const QuantizeSettings& settings) {
@@ -92,7 +100,7 @@ std::vector<CompressReport::Layer> changed_layers(std::span<const compression::L
 
 CompressReport compress(const std::string& model, const CompressOptions& options) {
   const compression::Settings wanted = compression_settings(options);
-  QuantizeSettings settings(as_for_quantizing(options), {});
+  QuantizeSettings settings = data_settings(options);
   ThreadPool threads(options.runtime.threads);
   if (ort::provider_of(options.runtime.backend))
     fail<UsageError>("compress runs on the cpu or cuda back end. Measure its result on others with `planish bench`.");
@@ -115,11 +123,14 @@ CompressReport compress(const std::string& model, const CompressOptions& options
                                                   ? compressor.choose(calibration.samples, calibration.samples[0])
                                                   : compressor.choose(calibration.trial_samples, calibration.probe);
   Graph graph = compressor.run(plan, calibration.samples);
+  if (options.tunes) fine_tune(graph, bundle.graph, calibration.samples, compute);
   const compression::Cost cost = total_cost(graph, compression::find_layers(graph, calibration.samples[0], compute));
   ModelFacts facts = bundle.facts;
   facts.parameters = static_cast<int64_t>(cost.parameters);
   facts.config.clear();  // it describes other layers
   facts.measurements.clear();
+  facts.recipe = json_text(Json{{"calibration", short_data_name(data.calibration_name)},
+                                {"calibration_fingerprint", data.calibration_fingerprint}});
   const std::unique_ptr<QuantizedFile> file = QuantizedFile::make(path, source, facts, settings, data);
   file->open(file->bytes_for(graph));
   file->write(graph);

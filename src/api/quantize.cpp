@@ -1,6 +1,7 @@
 #include "planish/quantize.h"
 
 #include "api/accuracy_budget.h"
+#include "api/grid_quantize.h"
 #include "api/quantize_costs.h"
 #include "api/quantize_report.h"
 #include "base/system.h"
@@ -217,6 +218,8 @@ class QuantizeJob {
 
 std::vector<QuantizeEstimate> estimate_quantize(const std::string& model, const QuantizeOptions& options,
                                                 const std::vector<SizeBudget>& budgets) {
+  if (GridSettings::wanted_by(options, !budgets.empty()))
+    fail<UsageError>("there is no estimate for fixed grids. Leave out --dry-run.");
   QuantizeSettings settings(options, budgets);
   ThreadPool threads(options.runtime.threads);
   Engine source(load_for_estimate(model, options), threads, settings.own_runtime(), kLongestWindow);
@@ -240,6 +243,8 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 
 std::vector<QuantizeReport> quantize(const std::string& model, const QuantizeOptions& options,
                                      const std::vector<SizeBudget>& budgets) {
+  if (std::optional<GridSettings> grids = GridSettings::wanted_by(options, !budgets.empty()))
+    return {quantize_on_grids(model, std::move(*grids))};
   return QuantizeJob(model, options, budgets).run();
 }
 

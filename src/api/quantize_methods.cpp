@@ -36,8 +36,7 @@ Methods::Methods(std::string_view list) {
         !take_method(name, kRotationNames, rotates))
       fail<UsageError>(
           "planish has no method '{}'. List any of: rtn, gptq or gptaq; balance, awq, smoothquant or unscaled; "
-          "hadamard "
-          "or unrotated.",
+          "hadamard or unrotated. docs/simulation.md has those for fixed grids.",
           printable(name));
   }
 }

@@ -41,8 +41,9 @@ std::string format_to_quantize(const QuantizeOptions& options, const std::option
   if (format.empty()) format = "planish";
   const bool needs_ending = format == "onnx" || format == "gguf";
   if (!needs_ending && format != "planish" && !is_checkpoint_format(format))
-    fail<UsageError>("quantize cannot write the format '{}'. Choose planish, gguf, onnx, compressed-tensors or vptq.",
-                     printable(format));
+    fail<UsageError>(
+        "quantize cannot write the format '{}'. Choose planish, gguf, onnx, aimet, compressed-tensors or vptq.",
+        printable(format));
   if (!output.empty() && named != format && (needs_ending || !named.empty()))
     fail<UsageError>("the name {} does not suit the format {}. {}.", output, format,
                      is_checkpoint_format(format) ? "Name a folder" : "End it in ." + format);
@@ -52,7 +53,7 @@ std::string format_to_quantize(const QuantizeOptions& options, const std::option
 void check_choices(const QuantizeOptions& options) {
   Engine::check_backend(options.runtime);
   if (!std::ranges::count(std::array{"", "float", "f16", "int8", "int8-static", "fp8"}, options.activations))
-    fail<UsageError>("planish has no activation type '{}'. Choose float, f16, int8, int8-static or fp8.",
+    fail<UsageError>("planish has no activation type '{}'. Choose float, f16, int8, int8-static, int16-static or fp8.",
                      options.activations);
   if (!options.effort.empty()) effort_named(options.effort, true);
   if (!options.preprocess.empty()) Preprocess::from_argument(options.preprocess);
@@ -104,6 +105,23 @@ QuantizeSettings::QuantizeSettings(QuantizeOptions given, std::span<const SizeBu
   recipe.exclude = options.exclude;
   calibration_text = read_if_text(options.calibration);
   judged_text = read_if_text(options.data);
+}
+
+QuantizeSettings QuantizeSettings::for_data(const QuantizeOptions& options) {
+  // Integer weights calibrate, and where their type is left open a budget keeps some data for its search.
+  QuantizeSettings settings({.activations = "float",
+                             .effort = options.effort.empty() ? "normal" : options.effort,
+                             .calibration = options.calibration,
+                             .data = options.data,
+                             .runtime = options.runtime,
+                             .calibration_batches = options.calibration_batches,
+                             .data_batches = options.data_batches,
+                             .preprocess = options.preprocess,
+                             .max_kl = options.max_kl,
+                             .max_drop = options.max_drop},
+                            {});
+  settings.recipe.is_for_onnx = options.output.ends_with(".onnx") || options.format == "onnx";
+  return settings;
 }
 
 void QuantizeSettings::check_budgets() const {

@@ -29,6 +29,9 @@ struct Effort {
 struct QuantizeSettings {
   /// `several` may stand for the options' own size or bits.
   QuantizeSettings(QuantizeOptions given, std::span<const SizeBudget> several);
+  /// For work that reads data and writes a .planish or .onnx file as quantizing does, and chooses no types here. Of the
+  /// options it heeds the data, the effort, the output, the runtime and a budget of accuracy.
+  static QuantizeSettings for_data(const QuantizeOptions& options);
   /// Fills in the defaults that depend on the model.
   void settle_for(Engine& source);
 

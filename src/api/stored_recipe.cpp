@@ -65,6 +65,11 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
                                 "context",
                                 "max_kl",
                                 "max_drop",
+                                "config",
+                                "granularity",
+                                "ranges",
+                                "steps",
+                                "candidates",
                                 "types"};
     for (const auto& entry : json.items())
       if (!std::ranges::count(kKnown, entry.key()))
@@ -87,6 +92,11 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     read("context", options.context);
     read("max_kl", options.max_kl);
     read("max_drop", options.max_drop);
+    read("config", options.config);
+    read("granularity", options.granularity);
+    read("ranges", options.ranges);
+    read("steps", options.steps);
+    read("candidates", options.candidates);
     read("calibration", calibration);
     read("calibration_fingerprint", calibration_fingerprint);
     read("types", types);

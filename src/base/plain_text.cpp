@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 namespace planish {
 
@@ -21,6 +23,17 @@ std::string grouped(int64_t number) {
 
 size_t character_count(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::string sparkline(const std::vector<double>& shares) {
+  constexpr size_t kMostBars = 16;
+  constexpr std::array kBars{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  std::vector<double> sums(std::min(kMostBars, shares.size()));
+  for (size_t bin = 0; bin < shares.size(); ++bin) sums[bin * sums.size() / shares.size()] += shares[bin];
+  std::string text;
+  for (const double sum : sums)
+    text += sum > 0 ? kBars.at(static_cast<size_t>(std::clamp(8 + 1.5 * std::log10(sum), 0.0, 7.0))) : "·";
+  return text;
 }
 
 std::string table_text(const std::vector<std::vector<std::string>>& rows, const std::vector<bool>& is_left) {

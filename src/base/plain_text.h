@@ -14,6 +14,8 @@ std::string grouped(int64_t number);
 /// The code points in UTF-8 text.
 size_t character_count(std::string_view text);
 
+/// A histogram's shares as a few bars of text, on a logarithmic scale, so that rare outliers show.
+std::string sparkline(const std::vector<double>& shares);
 /// Columns lined up, those that `is_left` marks to the left and the others to the right.
 std::string table_text(const std::vector<std::vector<std::string>>& rows, const std::vector<bool>& is_left = {true});
 

@@ -4,8 +4,6 @@
 
 #include <unordered_map>
 
-#include "ir/rewrite.h"
-#include "ops/convolution.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -16,14 +14,6 @@ namespace {
 bool can_be_an_input(const Value& value) {
   return value.type.dtype == DType::f32 &&
          std::ranges::all_of(value.shape(), [](const Dim& dim) { return !dim.has_unknown() || dim.as_symbol(); });
-}
-
-Constant as_filter_matrix(const Tensor& filter) {
-  const AxisSplit split(filter.shape(), 1);
-  if (!filter.data()) return make_constant({DType::f32, {split.outer, split.inner * split.length}, nullptr, nullptr});
-  const Tensor matrix(DType::f32, {split.outer, split.inner, split.length});
-  copy_strided(TensorView(filter), 0, {split.length * split.inner, 1, split.inner}, TensorView(matrix));
-  return make_constant(matrix.reshaped({split.outer, split.inner * split.length}));
 }
 
 }  // namespace
@@ -38,21 +28,6 @@ Value* weight_of(const Node& node) {
 
 bool name_holds(const Value& weight, const std::string& pattern) {
   return fnmatch(("*" + pattern + "*").c_str(), weight.name.c_str(), 0) == 0;
-}
-
-void flatten_filters(Graph& model) {
-  std::map<const Value*, Value*> matrices;
-  rewrite_nodes(model, [&](const Node& node) -> Values {
-    const Conv* conv = node.op.as<Conv>();
-    const Value* filter = conv ? node.inputs[1] : nullptr;
-    if (!conv || conv->groups != 1 || !filter->constant || filter->type.dtype != DType::f32 ||
-        filter->type.rank() < 3 || filter->type.rank() > 4 || filter->shape()[1] != node.inputs[0]->shape()[1] ||
-        filter->constant->size() < kShortestUsefulRow * std::max<int64_t>(filter->constant->shape()[0], 1))
-      return {};
-    Value*& matrix = matrices[filter];
-    if (!matrix) matrix = model.add_constant(filter->name, as_filter_matrix(filter->constant->decoded()));
-    return model.add_node(*conv, {node.inputs[0], matrix, node.inputs[2]});
-  });
 }
 
 Graph Block::graph(const Graph& model, const Values& taps) const {

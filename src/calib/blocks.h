@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "compiler/filters.h"
 
 namespace planish {
 
@@ -12,12 +12,6 @@ Value* weight_of(const Node& node);
 
 /// For a shell pattern.
 bool name_holds(const Value& weight, const std::string& pattern);
-
-/// Rounded rows are padded to a group, so shorter ones than this would grow.
-inline constexpr int64_t kShortestUsefulRow = 9;
-
-/// Gives each Conv of one group, over one or two axes, its weight as a matrix, unless its rows would be too short.
-void flatten_filters(Graph& model);
 
 /// A stretch of a graph between two narrow cuts, where one activation carries all that the weights before it did.
 struct Block {

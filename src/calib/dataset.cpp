@@ -73,18 +73,6 @@ struct Stacking {
   }
 };
 
-void check_sample(const Tensor& sample, const Value& input, bool is_row) {
-  bool fits = sample.dtype() == input.type.dtype && std::ssize(sample.shape()) == input.type.rank();
-  for (int64_t axis = is_row ? 1 : 0; fits && axis < input.type.rank(); ++axis)
-    fits = input.shape()[axis].known().value_or(sample.shape()[axis]) == sample.shape()[axis];
-  if (!fits)
-    fail("a sample is {}{}, but the model takes {} for '{}'", name_of(sample.dtype()), shape_text(sample.shape()),
-         input.type.text(), input.name);
-  if (is_float(sample.dtype()) &&
-      std::ranges::any_of(load<double>(TensorView(sample)), [](double x) { return std::isnan(x); }))
-    fail("a sample holds NaN in '{}'", input.name);
-}
-
 BatchList list_batches(const DataSource& source, const Graph& model) {
   const Path path = source.path;
   const std::string extension = lower_case(path.extension().string());
@@ -201,6 +189,18 @@ std::vector<Example> Dataset::take(int64_t count) {
   for (std::optional<Example> example; std::ssize(examples) < count && (example = next()); progress.advance())
     examples.push_back(std::move(*example));
   return examples;
+}
+
+void check_sample(const Tensor& sample, const Value& input, bool is_row) {
+  bool fits = sample.dtype() == input.type.dtype && std::ssize(sample.shape()) == input.type.rank();
+  for (int64_t axis = is_row ? 1 : 0; fits && axis < input.type.rank(); ++axis)
+    fits = input.shape()[axis].known().value_or(sample.shape()[axis]) == sample.shape()[axis];
+  if (!fits)
+    fail("a sample is {}{}, but the model takes {} for '{}'", name_of(sample.dtype()), shape_text(sample.shape()),
+         input.type.text(), input.name);
+  if (is_float(sample.dtype()) &&
+      std::ranges::any_of(load<double>(TensorView(sample)), [](double x) { return std::isnan(x); }))
+    fail("a sample holds NaN in '{}'", input.name);
 }
 
 bool can_share_a_run(const Example& a, const Example& b) {

@@ -71,6 +71,9 @@ class Dataset {
   double last_label_ = 0;
 };
 
+/// Throws unless it has the input's type and shape, and no NaN. A row's first axis may have any length.
+void check_sample(const Tensor& sample, const Value& input, bool is_row);
+
 bool can_share_a_run(const Example& a, const Example& b);
 
 /// The inputs of one run on rows of one shape, or on one other example. Rows repeat to fill a batch of fixed size.

@@ -43,6 +43,14 @@ struct QuantizeArguments {
   std::string report;
 };
 
+struct AnalyzeArguments {
+  std::string model;
+  QuantizeOptions options;
+  std::string output;
+  std::string report;
+  size_t top = 20;
+};
+
 struct CompressArguments {
   std::string model;
   CompressOptions options;
@@ -107,6 +115,7 @@ struct InspectArguments {
 };
 
 void quantize_command(const Common& common, QuantizeArguments arguments);
+void analyze_command(const Common& common, AnalyzeArguments arguments);
 void compress_command(const Common& common, CompressArguments arguments);
 void run_command(const Common& common, const RunArguments& arguments);
 void chat_command(const Common& common, const RunArguments& arguments);

@@ -13,6 +13,7 @@ namespace {
 enum ExitStatus { kFailed = 1, kBadUsage = 2, kMissedBudget = 3, kInterrupted = 130 };
 
 constexpr const char* kCommonGroup = "Every command";
+constexpr const char* kGridGroup = "Fixed grids, as integer hardware has them";
 constexpr const char* kModelHelp =
     "A .planish, .gguf or .onnx file, a checkpoint or adapter, a Hugging Face ID[@REVISION][:FILE], "
     "ollama:NAME[:TAG] or ngc:ORG[/TEAM]/NAME:VERSION";
@@ -42,6 +43,7 @@ class CommandLine {
         "Start with:  planish quantize openai-community/gpt2\n"
         "Exit status: 0; 1 for an error; 2 for usage; 3 for a missed budget; 130 after Ctrl-C.");
     add_quantize();
+    add_analyze();
     add_compress();
     add_run();
     add_chat();
@@ -89,7 +91,7 @@ class CommandLine {
     command->add_option("--base", common_.runtime.base, "The model to merge an adapter into")
         ->type_name("MODEL")
         ->group(group);
-    if (command->get_name() != "quantize" && command->get_name() != "compress") {
+    if (command->get_name() != "quantize" && command->get_name() != "compress" && command->get_name() != "analyze") {
       command->add_option("--kv-cache", common_.runtime.kv_cache, "f32, f16 or int8; by default f16 if quantized")
           ->group(group);
       command
@@ -207,6 +209,35 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
+  static void add_grid_options(CLI::App* command, QuantizeOptions& options) {
+    const auto add = [&](const char* flag, auto& value, const char* help) {
+      return command->add_option(flag, value, help)->group(kGridGroup);
+    };
+    add("--config", options.config,
+        "What the device rounds: an AIMET runtime config, or default, per-tensor or products")
+        ->type_name("FILE");
+    add("--granularity", options.granularity, "Of weights: tensor, channel, block:N or lpbq:N");
+    add("--ranges", options.ranges, "min-max, sqnr or percentile:P");
+    add("--encodings", options.encodings, "Take all grids from this AIMET file")->type_name("FILE");
+    add("--steps", options.steps, "For each block, in the methods that learn")->check(CLI::PositiveNumber);
+  }
+
+  void add_analyze() {
+    CLI::App* command = add_command("analyze", "Find the layers that suffer most on fixed grids", analyze_.model,
+                                    "  planish analyze timm/resnet18.a1_in1k --calib photos --weights int4\n"
+                                    "  planish analyze bert.onnx --calib samples.npz --report bert-report",
+                                    [this] { analyze_command(common_, analyze_); });
+    QuantizeOptions& options = analyze_.options;
+    command->add_option("--weights", options.weights, "int2 to int16, or a float type; by default int8");
+    command->add_option("--activations", options.activations, "float, int8-static, int16-static and so on");
+    command->add_option("--method", options.method, "Apply these first, as quantize would on fixed grids");
+    add_calibration_options(command, options);
+    add_grid_options(command, options);
+    command->add_option("--top", analyze_.top, "How many tensors the table shows")->capture_default_str();
+    command->add_option("-o,--output", analyze_.output, "Save all figures as JSON, for report")->type_name("FILE");
+    command->add_option("--report", analyze_.report, "Write a page with all of them")->type_name("DIR");
+  }
+
   void add_compress() {
     CLI::App* command =
         add_command("compress", "Factor and prune a model's layers, and measure what that cost", compress_.model,
@@ -228,6 +259,7 @@ class CommandLine {
                         "A list of weight-svd, spatial-svd and channel-pruning; by default all");
     command->add_option("--multiple", options.multiple, "Ranks and numbers of channels are multiples of this")
         ->capture_default_str();
+    command->add_flag("--tune", options.tunes, "Then fine-tune all weights on --calib, towards the source's outputs");
     add_calibration_options(command, options);
   }
 
@@ -248,17 +280,31 @@ class CommandLine {
     command->add_option(
         "--weights", options.weights,
         "f32, f16, bf16, fp8, int2 to int8, vq1.5 to vq4, or a GGUF type; int or vptq for a mix of those");
-    command->add_option("--activations", options.activations,
-                        "float, int8 (scaled in each run), int8-static or fp8 (scaled by --calib), or for ONNX f16");
+    command->add_option(
+        "--activations", options.activations,
+        "float, int8 (scaled in each run); int8-static, int16-static or fp8 (scaled by --calib); for ONNX f16");
     command->add_option(
         "--method", options.method,
-        "A list: gptaq, gptq or rtn (quickest); balance, awq, smoothquant or unscaled; hadamard or unrotated");
+        "A list: gptaq, gptq or rtn (quickest); balance, awq, smoothquant or unscaled; hadamard or unrotated. "
+        "For fixed grids: cle, bias-absorption, bias-correction, seqmse, gptq, adaround, adascale, omniquant, "
+        "spinquant, "
+        "spinquant-learned; amp or auto");
     command->add_option("--recipe", options.recipe, "Do as for this quantized file, or as its JSON says")
         ->type_name("FILE");
     command->add_option("--work-dir", options.work_dir, "Keep finished work here, and go on from it")->type_name("DIR");
     add_calibration_options(command, options);
     command->add_option("--format", options.format,
-                        "planish, gguf, onnx, compressed-tensors or vptq; by default from the output's name");
+                        "planish, gguf, onnx, aimet, compressed-tensors or vptq; by default from the output's name");
+    add_grid_options(command, options);
+    command->add_option("--encodings-version", options.encodings_version, "For --format aimet: 1.0.0 or 2.0.0")
+        ->group(kGridGroup);
+    command->add_option("--candidates", options.candidates, "For --method amp, such as w8a16,w8a8,w4a8")
+        ->group(kGridGroup);
+    command
+        ->add_option("--metric-command", options.metric_command,
+                     "Gets each candidate's file and prints its score, which --max-drop is then on")
+        ->type_name("COMMAND")
+        ->group(kGridGroup);
     command->add_flag("--requantize", options.requantize, "Accept a source that is already quantized");
     CLI::Option* report =
         command->add_option("--report", quantize_.report, "Write a page on before and after, layer by layer")
@@ -434,6 +480,7 @@ class CommandLine {
   CLI::App app_{"Quantizes a model, runs it, and shows what that cost.", "planish"};
   Common common_;
   QuantizeArguments quantize_;
+  AnalyzeArguments analyze_;
   CompressArguments compress_;
   RunArguments run_;
   RunArguments chat_;

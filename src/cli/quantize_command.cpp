@@ -41,6 +41,27 @@ uint64_t positive_bytes(const std::string& text, const char* flag) {
   return bytes;
 }
 
+OrderedJson trial_json(const QuantizeReport::Trial& trial) {
+  OrderedJson json{
+      {"name", trial.name}, {"drop", trial.drop ? OrderedJson(*trial.drop) : OrderedJson()}, {"kept", trial.is_kept}};
+  if (trial.cost) json.update({{"precision", trial.precision}, {"cost", *trial.cost}});
+  return json;
+}
+
+// Of the Pareto list, only the points that were measured.
+std::string trials_text(const QuantizeReport& report) {
+  std::vector<std::vector<std::string>> rows{{"Tried", "Bit operations", "Drop", ""}};
+  const auto add = [&](const std::string& name, const QuantizeReport::Trial& trial) {
+    rows.push_back({name, trial.cost ? fmt::format("{:.1f}%", 100 * *trial.cost) : "",
+                    trial.drop ? fmt::format("{:.3g}", *trial.drop) : "", trial.is_kept ? "kept" : "not kept"});
+  };
+  for (const QuantizeReport::Trial& attempt : report.attempts) add(attempt.name, attempt);
+  for (size_t step = 0; step < report.pareto.size(); ++step)
+    if (report.pareto[step].drop)
+      add(fmt::format("{} of {} steps down", step, report.pareto.size() - 1), report.pareto[step]);
+  return rows.size() > 1 ? table_text(rows) + "\n" : "";
+}
+
 OrderedJson report_json(const QuantizeReport& report, const QuantizeArguments& arguments) {
   OrderedJson json =
       comparison_json(result_header("planish.quantize", arguments.options.runtime), arguments.model, report);
@@ -51,12 +72,14 @@ OrderedJson report_json(const QuantizeReport& report, const QuantizeArguments& a
                               {"weights", layer.weights},
                               {"bits", layer.bits},
                               {"error", layer.error ? OrderedJson(*layer.error) : OrderedJson()}});
+  for (const QuantizeReport::Trial& attempt : report.attempts) json["attempts"].push_back(trial_json(attempt));
+  for (const QuantizeReport::Trial& point : report.pareto) json["pareto"].push_back(trial_json(point));
   return json;
 }
 
 std::string card_text(const QuantizeReport& report) {
   const auto bits = [](const QuantizeReport::Side& side) { return fmt::format("{:.2f}", side.bits_per_weight); };
-  return comparison_card(report, {{"Bits a weight", bits(report.source), bits(report.result)}});
+  return trials_text(report) + comparison_card(report, {{"Bits a weight", bits(report.source), bits(report.result)}});
 }
 
 }  // namespace

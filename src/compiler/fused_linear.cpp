@@ -1,5 +1,6 @@
 #include "compiler/fused_linear.h"
 
+#include "compiler/fixed_grids.h"
 #include "compiler/padding.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
@@ -68,15 +69,22 @@ Values take_kept_rows(LinearDraft draft, const Match& match) {
   return draft.add_reading(match["x"]);
 }
 
-Values take_encode(LinearDraft draft, const Match& match) {
+Values with_encode(LinearDraft& draft, const Node& encode, Value* input) {
   if (!draft.starts_after_rotation() || !draft.op.input_encoding.is_plain()) return {};
-  const Values& step = match.node("step").inputs;
+  const Values& step = encode.inputs;
   draft.operands[FusedLinear::kEncodeScale] = step[Encode::kScale];
   draft.operands[FusedLinear::kEncodeZeroPoint] = step[Encode::kZeroPoint];
-  draft.op.input_encoding = match.op<Encode>("step").encoding;
+  draft.op.input_encoding = encode.op.as<Encode>()->encoding;
   for (const Value* given : std::span(step).subspan(Encode::kScale))
     if (given && product(given->shape()) != 1) return {};
-  return draft.add_reading(match["x"]);
+  return draft.add_reading(input);
+}
+
+Values take_encode(LinearDraft draft, const Match& match) { return with_encode(draft, match.node("step"), match["x"]); }
+
+// An Encode that others read stays. Rounding its result again changes nothing, and gives the codes.
+Values repeat_encode(LinearDraft draft, const Match& match) {
+  return grid_of_activation(*match["x"]) ? with_encode(draft, *match["x"]->producer, match["x"]) : Values{};
 }
 
 Values take_rotation(LinearDraft draft, const Match& match) {
@@ -155,6 +163,7 @@ void fuse_linears(Graph& graph, const LinearAbilities& abilities) {
           {
               {linear_after(op_node<KeepRows>("step", {x, any_value("kept")})), on_draft(take_kept_rows)},
               {linear_after(op_node<Encode>("step", {x})), on_draft(take_encode)},
+              {linear_after(x), on_draft(repeat_encode)},
               {linear_after(op_node<Rotate>("step", {x})), on_draft(take_rotation)},
               {linear_after(op_node<Mul>("step", {x, any_value("scale")})), on_draft(take_channel_scale)},
               {linear_after(op_node<RmsNorm>("step")), on_draft(take_norm<RmsNorm>)},

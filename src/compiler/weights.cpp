@@ -2,9 +2,11 @@
 
 #include <cmath>
 
+#include "compiler/filters.h"
 #include "compiler/simplify.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
+#include "ops/decode.h"
 #include "ops/layers.h"
 
 namespace planish {
@@ -47,6 +49,7 @@ Term with_known_width(Term x, int64_t width) {
 // Folding is for the stored graph, which must not grow by it, nor lose the integer codes that its source had.
 bool stays_compact(const Node& node) {
   constexpr int64_t kAlwaysSmall = 1024;
+  if (node.op.as<Decode>()) return false;
   int64_t elements = 0;
   for (const Value* input : node.inputs)
     if (input && input->constant) elements += input->constant->size();
@@ -134,10 +137,8 @@ Value* WeightFinder::as_rows(Graph& graph, const Value& matrix, bool transposes)
     return graph.add_constant(matrix.name, is_half(codes.dtype()) ? make_constant(codes) : matrix.constant);
   Constant& rows = transposed_[matrix.constant];
   if (!rows) {
-    const Tensor copy(codes.dtype(), {codes.shape()[1], codes.shape()[0]});
-    copy_strided(TensorView(codes), 0, {1, codes.shape()[1]}, TensorView(copy));
+    rows = make_constant(transposed_matrix(codes));
     matrix.constant->release();
-    rows = make_constant(copy);
   }
   return graph.add_constant(matrix.name, rows);
 }

@@ -16,6 +16,7 @@ std::vector<PartType> part_types(const std::vector<int64_t>& shape, const Encodi
   if (encoding.is_plain()) return {{plain_dtype, shape}};
   if (!encoding.is_packed()) return {{encoding.float_type(), shape}};
   if (encoding.is_vptq()) return VptqMatrix::part_types(shape, encoding.vptq);
+  if (encoding.bits > 8) fail("packed codes have at most 8 bits, and not {}", encoding.bits);
   const TensorView whole(nullptr, DType::f32, shape);
   std::vector<PartType> types{{DType::u32, {whole.rows(), ceil_div(whole.columns(), kCodesPerPack) * encoding.bits}}};
   if (encoding.is_overlap())

@@ -1,6 +1,7 @@
 #include "ir/encoding.h"
 
 #include <array>
+#include <numeric>
 #include <sstream>
 
 #include "base/error.h"
@@ -10,11 +11,15 @@
 namespace planish {
 namespace {
 
+// Only activations take more than 8.
+constexpr int kMostCodeBits = 16;
+constexpr int kBelowZero = 1 << (kMostCodeBits - 1);
+
 // Plain if there are none of that name.
 Encoding packed_codes_named(std::string_view name) {
   using enum Encoding::Codes;
   std::vector<Encoding> all{{iq4, 4}, {fp8, 8}};
-  for (int bits = 1; bits <= 8; ++bits) all.insert(all.end(), {{integer, bits}, {natural, bits}});
+  for (int bits = 1; bits <= kMostCodeBits; ++bits) all.insert(all.end(), {{integer, bits}, {natural, bits}});
   for (const Encoding& encoding : all)
     if (encoding.code_name() == name) return encoding;
   return {};
@@ -62,9 +67,9 @@ std::vector<ScaleLevel> Encoding::levels() const {
 
 std::span<const float> Encoding::numbers() const {
   static constexpr std::array<float, 16> kIq4{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-  static constexpr std::array<float, 128 + 256> kIntegers = [] {
-    std::array<float, 128 + 256> all{};
-    for (int next = -128; float& number : all) number = static_cast<float>(next++);
+  static const std::vector<float> integers = [] {
+    std::vector<float> all(kBelowZero + (1 << kMostCodeBits));
+    std::iota(all.begin(), all.end(), -kBelowZero);
     return all;
   }();
   static const std::array<float, 256> fp8 = [] {
@@ -74,7 +79,7 @@ std::span<const float> Encoding::numbers() const {
   }();
   if (codes == Codes::iq4) return kIq4;
   if (codes == Codes::fp8) return fp8;
-  return std::span(kIntegers).subspan(codes == Codes::natural ? 128 : 128 - (1 << (bits - 1)), size_t{1} << bits);
+  return std::span(integers).subspan(kBelowZero - (codes == Codes::natural ? 0 : 1 << (bits - 1)), size_t{1} << bits);
 }
 
 std::string Encoding::code_name() const {

@@ -1,1 +1,1 @@
-planish_folder(DEPENDS ir TEST_DEPENDS runtime backends/cpu)
+planish_folder(DEPENDS ir HOT grid.cpp TEST_DEPENDS runtime backends/cpu)

@@ -4,6 +4,7 @@
 #include "ops/builder.h"
 #include "ops/control_flow.h"
 #include "ops/convolution.h"
+#include "ops/decode.h"
 #include "ops/experts.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
@@ -17,7 +18,7 @@ const std::vector<Op>& stored_operators() {
   // clang-format off
   static const std::vector<Op> all{
       Accumulate{}, Activation{}, Attention{}, BitCast{}, Cast{}, Combine{}, Concat{}, Conv{}, ConvTranspose{},
-      Dispatch{}, Encode{}, Exceeds{}, Expand{}, Gather{}, GatherElements{}, GatherND{}, GridSample{}, If{},
+      Decode{}, Dispatch{}, Encode{}, Exceeds{}, Expand{}, Gather{}, GatherElements{}, GatherND{}, GridSample{}, If{},
       LayerNorm{}, Linear{}, Loop{}, MatMul{}, Noise{}, NonMaxSuppression{}, NonZero{}, Pad{}, Pool{}, Positions{},
       Range{}, Reduce{}, Reshape{}, ReshapeAs{}, Resize{}, RmsNorm{}, Rope{}, RopeTable{}, Rotate{},
       ScatterElements{}, ScatterND{}, Sizes{}, Slice{}, Softmax{}, SpanningGrid{}, Squeeze{}, TopK{}, Transpose{},

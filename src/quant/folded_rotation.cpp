@@ -46,8 +46,13 @@ class FoldedRotations::Tracer {
     }
   }
 
-  void add_to(std::map<Value*, Change>& changes) const {
-    for (const auto& [constant, own] : can_turn_ ? changes_ : std::map<Value*, Change>{}) {
+  void add_to(std::map<Value*, Change>& changes, std::vector<Basis>& bases) const {
+    if (!can_turn_) return;
+    Basis& basis = bases.emplace_back(Basis{period_});
+    for (Value* constant : order_) {
+      const Change& own = changes_.at(constant);
+      if (own.column_period) basis.by_column.push_back(constant);
+      if (own.row_period) basis.by_row.push_back(constant);
       Change& both = changes[constant];
       both = {std::max(both.column_period, own.column_period), std::max(both.row_period, own.row_period),
               own.gain ? own.gain : both.gain, own.becomes_ones};
@@ -63,6 +68,7 @@ class FoldedRotations::Tracer {
   Change& change_of(Value* constant) {
     can_turn_ = can_turn_ && constant->constant && constant->users.size() == 1 && constant->output_places.empty() &&
                 !constant->type.encoding.is_packed() && !is_spared_(*constant);
+    if (!changes_.contains(constant)) order_.push_back(constant);
     return changes_[constant];
   }
 
@@ -117,6 +123,7 @@ class FoldedRotations::Tracer {
   std::set<const Value*> seen_;
   std::vector<std::pair<const Value*, const Value*>> values_;  // each with the gain that it has been multiplied by
   std::map<Value*, Change> changes_;
+  Values order_;
 };
 
 FoldedRotations::FoldedRotations(const Graph& model, const std::function<bool(const Value&)>& is_spared) {
@@ -127,7 +134,7 @@ FoldedRotations::FoldedRotations(const Graph& model, const std::function<bool(co
     const Value* start = attention ? node.inputs[2] : node.op.as<RmsNorm>() ? node.inputs[0] : nullptr;
     if (!start || seen.contains(start) || !start->shape().back().known()) continue;
     const Tracer tracer(*start, *start->shape().back().known() / (attention ? attention->kv_heads : 1), is_spared);
-    tracer.add_to(changes);
+    tracer.add_to(changes, bases_);
     seen.insert(tracer.seen().begin(), tracer.seen().end());
   }
   for (Value* constant : model.constants())

@@ -11,10 +11,19 @@ namespace planish {
 /// norm's gain would have to go into one of its two uses.
 class FoldedRotations {
  public:
+  /// Channels that turn together, in runs of `period`: the columns of some constants, and the rows of others.
+  struct Basis {
+    int64_t period;
+    Values by_column;
+    Values by_row;
+  };
+
   FoldedRotations() = default;
   /// Needs no weights' values. Nothing that touches a weight which `is_spared` is turned.
   FoldedRotations(const Graph& model, const std::function<bool(const Value&)>& is_spared);
 
+  /// After apply(), any further rotation of one of them leaves the model as it is.
+  const std::vector<Basis>& bases() const { return bases_; }
   /// Of the constants that change.
   uint64_t bytes() const;
   /// Gives those constants new numbers of their old type, with which the model computes what it did. Call it once.
@@ -35,6 +44,7 @@ class FoldedRotations {
   static Tensor changed(const EncodedTensor& source, const Change& change, ThreadPool& threads);
 
   std::vector<std::pair<Value*, Change>> changes_;
+  std::vector<Basis> bases_;
 };
 
 }  // namespace planish

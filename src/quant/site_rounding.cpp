@@ -107,4 +107,8 @@ Replacement SiteRounding::round(const Value& weight, const Encoding& encoding) c
   return {&weight, rounded.weight, transform_, rounded.errors.relative, trouble_};
 }
 
+void SiteRounding::round(const EncodedTensor& weight, Rounder& rounder) const {
+  sweep(weight, *transform_, feedback_, rounder, threads_, correction_ ? &*correction_ : nullptr);
+}
+
 }  // namespace planish

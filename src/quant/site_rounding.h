@@ -1,7 +1,7 @@
 #pragma once
 
-#include "quant/correction.h"
 #include "quant/sites.h"
+#include "quant/sweep.h"
 
 namespace planish {
 
@@ -14,6 +14,9 @@ class SiteRounding {
                ThreadPool& threads);
 
   Replacement round(const Value& weight, const Encoding& encoding) const;
+  /// For a format that the caller holds.
+  void round(const EncodedTensor& weight, Rounder& rounder) const;
+  Replacement::Trouble trouble() const { return trouble_; }
 
  private:
   void choose_transform(const Site& site, const TapStatistics& statistics, bool suits_codebooks, const Recipe& recipe);

@@ -59,7 +59,8 @@ class Tuner {
         state_(hooks.resumed) {}
 
   std::optional<TuningOutcome> run() {
-    if (held_out_ == 0 || quantized_cuts_->blocks() == 0 || !quantized_cuts_->matches(source_cuts_)) {
+    if (held_out_ == 0 || quantized_cuts_->blocks() == 0 ||
+        !quantized_cuts_->matches(source_cuts_, settings_.by_block.steps > 0)) {
       warn(held_out_ == 0 ? "tuning needs two samples or more, and was left out"
                           : "the model has no outputs or blocks to compare with its source, so it was not tuned");
       return std::nullopt;
@@ -144,7 +145,7 @@ class Tuner {
                                              const char* left_out) const {
     try {
       if (tunables.size() == 0) return std::nullopt;
-      return GradientChain(std::move(links), tunables, loss, compute_);
+      return GradientChain(std::move(links), [&](Graph& link) { return tunables.attach(link); }, loss, compute_);
     } catch (const NoGradient& error) {
       warn(fmt::format("{} is not tuned: {}", left_out, error.what()));
       return std::nullopt;
@@ -238,7 +239,7 @@ class Tuner {
     static constexpr std::array kNames{"changes", "means", "squares"};
     const TuningSettings::Stage& stage = settings_.end_to_end;
     const int64_t steps = steps_of(stage);
-    const Tunables tunables(quantized_, quantized_);
+    const Tunables tunables(quantized_, quantized_, settings_.learns_floats);
     std::vector<Graph> links;
     for (size_t first = 0; const size_t end : quantized_cuts_->ends_within(settings_.activation_bytes, samples_[0]))
       links.push_back(quantized_cuts_->graph(std::exchange(first, end), end));

@@ -26,6 +26,8 @@ struct TuningSettings {
   int64_t held_out = 8;
   /// End to end, a model whose activations take more than this goes in parts, which are computed twice.
   uint64_t activation_bytes = 1'500'000'000;
+  /// Whether the weights of products that are in f32 are learned whole.
+  bool learns_floats = false;
 };
 
 /// All that was learned so far, as a few small tensors. With the same graphs, samples and settings as before, tune()

@@ -55,12 +55,13 @@ Graph TuningCuts::graph(size_t first, size_t end) const {
                       end == blocks() ? outputs_ : std::vector<Output>{{"cut", blocks_[end].input}});
 }
 
-bool TuningCuts::matches(const TuningCuts& other) const {
+bool TuningCuts::matches(const TuningCuts& other, bool by_block) const {
   const auto same_length = [](const Dim& a, const Dim& b) { return a == b || a.has_unknown() || b.has_unknown(); };
   const auto same_block = [&](const Entry& a, const Entry& b) {
     return a.weights == b.weights && (!a.input || std::ranges::equal(a.input->shape(), b.input->shape(), same_length));
   };
-  return outputs_.size() == other.outputs_.size() && std::ranges::equal(blocks_, other.blocks_, same_block);
+  return outputs_.size() == other.outputs_.size() &&
+         (!by_block || std::ranges::equal(blocks_, other.blocks_, same_block));
 }
 
 // A size that only a run finds counts as the largest of the inputs' own.

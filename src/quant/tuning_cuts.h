@@ -17,8 +17,8 @@ class TuningCuts {
   /// The blocks from `first` up to `end`. It takes the model's inputs, and then the cut before `first`, if there is
   /// one. It gives the cut before `end`, or the outputs that the last block makes.
   Graph graph(size_t first, size_t end) const;
-  /// Whether this and `other` cut at values of the same shapes.
-  bool matches(const TuningCuts& other) const;
+  /// Whether this and `other` have equally many outputs and, `by_block`, cut at values of the same shapes.
+  bool matches(const TuningCuts& other, bool by_block) const;
 
   // Estimates for one sample, of which only the shapes matter.
   uint64_t cut_bytes(const Sample& sample) const;

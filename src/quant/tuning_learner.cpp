@@ -45,9 +45,18 @@ Discrepancy relative_squared_error(Term output, Term target) {
   return {mean_of_all((error * slope).reduce("Add", axes)), slope};
 }
 
+Discrepancy summed_squared_error(Term output, Term target) {
+  const Term error = output - target;
+  const Index channels = output.rank() ? Index{output.rank() > 3 ? 1 : output.rank() - 1} : Index{};
+  const Term squares = (error * error).reduce("Add", channels);
+  const Term places = sizes_of(squares).apply(Reduce{"Mul", 0}, error.integers({0})).cast(DType::f32);
+  return {mean_of_all(squares), error * (error.scalar(2) / places)};
+}
+
 // Adds an input for the target.
 Discrepancy discrepancy_of(Term output, TuningLoss loss) {
   const Term target = input_shaped_like(output);
+  if (loss == TuningLoss::squared_error) return summed_squared_error(output, target);
   return loss == TuningLoss::divergence ? logit_divergence(output, target) : relative_squared_error(output, target);
 }
 
@@ -70,13 +79,13 @@ Graph loss_graph(Graph graph, TuningLoss loss) {
   return graph.slice({}, {{"loss", total.value}});
 }
 
-GradientChain::GradientChain(std::vector<Graph> links, const Tunables& tunables, TuningLoss loss, Compute compute)
+GradientChain::GradientChain(std::vector<Graph> links, const Attach& attach, TuningLoss loss, Compute compute)
     : model_inputs_(links.back().inputs().size() - 1), compute_(compute) {
   for (Graph& graph : links) {
     Value* cut = links_.empty() ? nullptr : graph.inputs().back();
     const bool is_last = &graph == &links.back();
     Link& link = links_.emplace_back();
-    link.ports = tunables.attach(graph);
+    link.ports = attach(graph);
     if (!is_last) link.forward = compile(graph.clone(), compute.backend);
 
     std::vector<Seed> seeds;

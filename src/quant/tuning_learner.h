@@ -10,18 +10,23 @@ enum class TuningLoss : uint8_t {
   divergence,
   /// The squared error of each row, or image, as a share of its target's.
   relative_error,
+  /// The squared error, summed over the channels and averaged over all else.
+  squared_error,
 };
 
 /// The mean loss of a graph's outputs. It takes the graph's inputs and then a target for each output.
 Graph loss_graph(Graph graph, TuningLoss loss);
 
-/// Finds the gradient of a loss with respect to some Tunables, through a chain of graphs. Each takes the inputs of the
+/// Finds the gradient of a loss with respect to some changes, through a chain of graphs. Each takes the inputs of the
 /// model and then what the one before gave, if anything. Only one of them holds its activations at a time, so each but
 /// the last runs twice.
 class GradientChain {
  public:
+  /// Adds inputs for the changes to a graph, as Tunables::attach() does.
+  using Attach = std::function<std::vector<Tunables::Port>(Graph&)>;
+
   /// Throws NoGradient.
-  GradientChain(std::vector<Graph> links, const Tunables& tunables, TuningLoss loss, Compute compute);
+  GradientChain(std::vector<Graph> links, const Attach& attach, TuningLoss loss, Compute compute);
 
   /// `inputs` are those of the first graph, and `targets` are for the outputs of the last.
   Tensor gradient(const Sample& inputs, Views targets, const Tensor& changes);

@@ -17,11 +17,11 @@ namespace {
 /// Each number becomes `number + change * unit`.
 class TunableVector final : public Tunable {
  public:
-  enum class Role : uint8_t { factors, bias };
+  enum class Role : uint8_t { factors, addends };
 
   TunableVector(const Constant& vector, Role role) : Tunable(vector), units_(TensorView(vector->decoded()).copy()) {
     if (role == Role::factors) return;
-    // A bias may pass through zero, so its unit is that of its kin.
+    // A bias or a weight may pass through zero, so its unit is that of its kin.
     constexpr float kSmallestUnit = 0.01F;
     float sum = 0;
     for (const float number : units_.values<float>()) sum += std::abs(number);
@@ -33,7 +33,8 @@ class TunableVector final : public Tunable {
   void attach(const Values& holders, Term changes) const override {
     Graph& graph = *changes.graph;
     const Graph::InsertionPoint first(graph, graph.nodes().front());
-    const Term tuned = changes.constant(constant()->decoded()) + changes * changes.constant(units_);
+    const Term tuned =
+        changes.constant(constant()->decoded()) + changes.reshape(holders[0]->shape()) * changes.constant(units_);
     for (Value* holder : holders) graph.replace(holder, tuned.value);
   }
 
@@ -126,7 +127,7 @@ class TunableCentroids final : public Tunable {
 };
 
 // Null if nothing of it can be learned.
-std::unique_ptr<const Tunable> tunable_for(const Value& value) {
+std::unique_ptr<const Tunable> tunable_for(const Value& value, bool learns_floats) {
   const auto is_operand = [&](size_t operand, const auto&... kinds) {
     return std::ranges::any_of(value.users, [&](const Node* user) {
       return (user->op.as<std::remove_cvref_t<decltype(kinds)>>() || ...) && user->inputs[operand] == &value;
@@ -141,11 +142,13 @@ std::unique_ptr<const Tunable> tunable_for(const Value& value) {
       return nullptr;
     return std::make_unique<TunableRows>(value.constant);
   }
+  if (learns_floats && is_operand(1, Linear{}, Conv{}))
+    return std::make_unique<TunableVector>(value.constant, TunableVector::Role::addends);
   if (value.type.rank() != 1) return nullptr;
   if (value.name.ends_with(kInputScaleEnding) || is_operand(1, RmsNorm{}, LayerNorm{}))
     return std::make_unique<TunableVector>(value.constant, TunableVector::Role::factors);
   if (is_operand(2, Linear{}, Conv{}, LayerNorm{}))
-    return std::make_unique<TunableVector>(value.constant, TunableVector::Role::bias);
+    return std::make_unique<TunableVector>(value.constant, TunableVector::Role::addends);
   return nullptr;
 }
 
@@ -163,13 +166,13 @@ std::map<Constant, size_t> uses_of_constants(const Graph& graph) {
 
 }  // namespace
 
-Tunables::Tunables(const Graph& part, const Graph& model) {
+Tunables::Tunables(const Graph& part, const Graph& model, bool learns_floats) {
   std::map<Constant, size_t> uses_inside = uses_of_constants(part);
   const std::map<Constant, size_t> uses = uses_of_constants(model);
   for (const Value* value : part.constants()) {
     // Taking the count leaves none for a second holder of the same constant.
     if (std::exchange(uses_inside[value->constant], 0) != uses.at(value->constant)) continue;
-    std::unique_ptr<const Tunable> tunable = tunable_for(*value);
+    std::unique_ptr<const Tunable> tunable = tunable_for(*value, learns_floats);
     if (!tunable) continue;
     size_ += tunable->size();
     all_.push_back(std::move(tunable));

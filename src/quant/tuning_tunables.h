@@ -33,8 +33,8 @@ class Tunables {
   };
 
   /// Those of `part` that nothing else in `model` uses: gains, biases, the factors of inputs, and a factor for each row
-  /// of a packed weight. `part` is a slice of `model`, or the whole.
-  Tunables(const Graph& part, const Graph& model);
+  /// of a packed weight. `part` is a slice of `model`, or the whole. `learns_floats` adds the weights that are in f32.
+  Tunables(const Graph& part, const Graph& model, bool learns_floats = false);
 
   int64_t size() const { return size_; }
   /// Adds an input for each that the graph holds.

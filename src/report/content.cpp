@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 
+#include "base/plain_text.h"
 #include "report/scores.h"
 #include "report/wording.h"
 
@@ -64,7 +65,10 @@ class Composer {
   std::string title() const {
     const std::vector<const Case*> cases = all_cases(results_);
     if (results_.quantizations.size() == 1 && cases.size() == 2)
-      return "Before and after quantizing: " + cases[1]->label;
+      return fmt::format("Before and after {}: {}",
+                         results_.quantizations[0].kind == ResultKind::compress ? "compressing" : "quantizing",
+                         cases[1]->label);
+    if (results_.quantizations.size() == 1 && cases.size() == 1) return "What rounding does to " + cases[0]->label;
     std::set<std::string> models, backends;
     for (const Case* each : cases) {
       models.insert(each->model);
@@ -147,8 +151,17 @@ class Composer {
     table.add_text("Type", &Layer::type);
     table.add_figure({"Weights"}, &Layer::weights, whole_text);
     table.add_figure({"Bits", "per weight"}, &Layer::bits);
-    table.add_figure({"Rounding error", "of the RMS"}, &Layer::error,
-                     [](double error) { return number_text(100 * error) + "%"; });
+    const auto percent = [](double error) { return number_text(100 * error) + "%"; };
+    const auto brief = [](double number) { return fmt::format("{:.3g}", number); };
+    table.add_figure({"Rounded alone", quantization.measure}, &Layer::alone, brief);
+    table.add_figure({"All but this", quantization.measure}, &Layer::without, brief);
+    table.add_figure({"Rounding error", "of the RMS"}, &Layer::error, percent);
+    table.add_figure({"Drift", "of the RMS"}, &Layer::drift, percent);
+    table.add_figure({"Least", "seen"}, &Layer::least, brief);
+    table.add_figure({"Greatest", "seen"}, &Layer::greatest, brief);
+    table.add_figure({"Least", "on the grid"}, &Layer::grid_least, brief);
+    table.add_figure({"Greatest", "on the grid"}, &Layer::grid_greatest, brief);
+    table.add({"Histogram", "logarithmic", true}, [](const Layer& layer) { return Cell{sparkline(layer.histogram)}; });
     return table.take();
   }
 

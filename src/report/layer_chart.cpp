@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "report/charts.h"
@@ -54,6 +55,32 @@ void plot_layers(Canvas& canvas, const std::vector<Layer>& layers, const LayerPl
                          "layer, in the model's order");
 }
 
+// Of those that suffer most.
+void plot_histograms(Canvas& canvas, std::vector<Layer> layers) {
+  constexpr size_t kMostShown = 4;
+  constexpr double kDecades = 7, kHeight = 56;
+  std::erase_if(layers, [](const Layer& layer) {
+    return layer.histogram.empty() || !(layer.least < layer.greatest) || !layer.least;
+  });
+  std::ranges::stable_sort(layers, std::greater(), &Layer::alone);
+  layers.resize(std::min(layers.size(), kMostShown));
+  for (const Layer& layer : layers) {
+    canvas.advance(8);
+    canvas.paragraph(elided(layer.name, 80), "heading");
+    const Axis axis(*layer.least, *layer.greatest, Canvas::kMargin + 16, canvas.right() - 16, 70);
+    const double bottom = canvas.y() + kHeight;
+    const double pitch =
+        (axis.at(*layer.greatest) - axis.at(*layer.least)) / static_cast<double>(layer.histogram.size());
+    for (double left = axis.at(*layer.least); const double share : layer.histogram) {
+      const double height = std::max(kHeight * (1 + std::log10(share) / kDecades), 1.0);
+      if (share > 0) canvas.box(left, bottom - height, pitch, height, "area colour3");
+      left += pitch;
+    }
+    canvas.advance(kHeight);
+    canvas.horizontal_axis(axis, "its numbers, counted on a logarithmic scale");
+  }
+}
+
 std::string type_shares(const std::vector<Layer>& layers) {
   std::map<std::string, double> weights;
   double total = 0;
@@ -80,11 +107,14 @@ bool draw_layers(const Results& results, Canvas& canvas) {
     if (std::exchange(has_drawn, true)) canvas.divide();
     canvas.paragraph(joined({results.labels.at(quantization.model), type_shares(layers)}, ": "));
     plot_layers(canvas, layers, {&Layer::bits, 1, "Stored bits a weight, scales included", "area colour1"});
+    const std::string harm = capitalized(quantization.measure) + " of the outputs, with one tensor rounded";
+    plot_layers(canvas, layers, {&Layer::alone, 1, harm.c_str(), "area colour5"});
     plot_layers(canvas, layers, {&Layer::error, 100, "Rounding error, in % of the weight's RMS", "area colour2"});
     if (const Layer& worst = *std::ranges::max_element(layers, {}, &Layer::error); worst.error > 0)
       canvas.paragraph(fmt::format("The largest error is {}%, in {}.", number_text(100 * *worst.error), worst.name));
     if (layers.size() > kMostLayerColumns)
       canvas.paragraph("A column shows the mean of neighbouring layers, and their highest in a paler colour.");
+    plot_histograms(canvas, layers);
   }
   return has_drawn;
 }

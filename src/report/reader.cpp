@@ -48,8 +48,10 @@ class FileReader {
   FileResults read() {
     read_.machine = read_machine(top_.object("machine"));
     read_.reference = model_name(top_.text("reference"));
-    if (read_.kind == ResultKind::quantize)
+    if (read_.kind == ResultKind::quantize || read_.kind == ResultKind::compress)
       read_quantize();
+    else if (read_.kind == ResultKind::analyze)
+      read_analysis();
     else
       read_list();
     if (!data_.empty()) read_.origin += "; scored on " + data_;
@@ -146,19 +148,59 @@ class FileReader {
   }
 
   void read_quantize() {
-    describe("quantize");
+    const bool compresses = read_.kind == ResultKind::compress;
+    describe(compresses ? "compress" : "quantize");
     read_.reference = model_name(top_.text("source"));
     if (read_.reference.empty()) read_.reference = "the source";
     const std::string output = model_name(top_.text("output"));
     if (output.empty()) fail("{} names no output. Repair it or quantize again.", read_.name);
     read_side(read_.reference, "source_");
     read_side(output, "");
-    read_.quantization = {output, top_.text("verdict")};
+    read_.quantization = {output, top_.text("verdict"), {}, read_.kind};
     for (const Json& item : objects("layers", kMostLayers)) {
       const Fields layer = top_.item(item);
-      read_.quantization->layers.push_back({layer.text("name"), layer.text("type"), layer.number("weights", 0),
+      read_.quantization->layers.push_back({layer.text("name"), layer.text(compresses ? "method" : "type"),
+                                            layer.number(compresses ? "parameters" : "weights", 0),
                                             layer.positive("bits"), layer.number("error", 0)});
     }
+  }
+
+  Layer read_tensor(const Fields& fields) const {
+    constexpr double kLargest = 1e39;
+    constexpr size_t kMostBins = 256;
+    const auto end = [&](const char* key) { return fields.number(key, -kLargest, kLargest); };
+    Layer layer{.name = fields.text("name"),
+                .type = joined({fields.text("type"), fields.text("kind")}, " "),
+                .error = fields.number("error", 0),
+                .alone = fields.number("alone", 0),
+                .without = fields.number("without", 0),
+                .drift = fields.number("drift", 0),
+                .least = end("min"),
+                .greatest = end("max"),
+                .grid_least = end("grid_min"),
+                .grid_greatest = end("grid_max")};
+    for (const Json& share : fields.list("histogram"))
+      if (layer.histogram.size() < kMostBins)
+        layer.histogram.push_back(share.is_number() ? std::clamp(share.get<double>(), 0.0, 1.0) : 0);
+    return layer;
+  }
+
+  void read_analysis() {
+    describe("analyze");
+    const std::string model = model_name(top_.text("model"));
+    if (model.empty()) fail("{} names no model. Repair it or analyze again.", read_.name);
+    read_.cases.push_back({{.model = model, .backend = backend_}});
+    Quantization& analysis = read_.quantization.emplace(
+        Quantization{model, "", {}, read_.kind, top_.text("measure") == "kl" ? "KL divergence" : "relative error"});
+    for (const Json& item : objects("layers", kMostLayers)) analysis.layers.push_back(read_tensor(top_.item(item)));
+    if (analysis.layers.empty()) return;
+    const auto figure = [&](const char* key) {
+      return top_.number(key, 0) ? number_text(*top_.number(key, 0)) : "no finite one";
+    };
+    analysis.verdict =
+        fmt::format("{} of {}: the weights alone give {}, and the activations alone {}. {} suffers most",
+                    analysis.measure, figure("everything"), figure("weights_only"), figure("activations_only"),
+                    std::ranges::max_element(analysis.layers, {}, &Layer::alone)->name);
   }
 
   void read_side(const std::string& model, const std::string& prefix) {

@@ -18,7 +18,7 @@ struct FileCase {
   std::string workload, unit;
 };
 
-/// One file's contents, in a form that all three kinds share.
+/// One file's contents, in a form that all kinds share.
 struct FileResults {
   std::string name;
   ResultKind kind;

@@ -5,11 +5,11 @@
 
 #include "base/json.h"
 
-// From what bench, eval and quantize measured to a conclusion, a table and charts.
+// From what the commands measured to a conclusion, a table and charts.
 
 namespace planish {
 
-enum class ResultKind { bench, eval, quantize };
+enum class ResultKind { bench, eval, quantize, compress, analyze };
 
 /// The "version" that results are written with, and the highest that is read.
 inline constexpr int kResultVersion = 1;

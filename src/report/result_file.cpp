@@ -9,8 +9,10 @@ namespace planish {
 namespace {
 
 constexpr uint64_t kMostResultBytes = 64'000'000;
-constexpr std::array<const char*, 3> kResultCommands{"bench", "eval", "quantize"};  // in ResultKind's order
-constexpr const char* kResultAdvice = "Give a file from bench -o, eval --json or quantize --json.";
+constexpr std::array<const char*, 5> kResultCommands{"bench", "eval", "quantize", "compress",
+                                                     "analyze"};  // as in ResultKind
+constexpr const char* kResultAdvice =
+    "Give a file from bench -o, or the --json of eval, quantize, compress or analyze.";
 
 // The first files did not name their format.
 std::string guessed_format(const Json& contents) {

@@ -87,11 +87,17 @@ struct Setup {
 struct Layer {
   std::string name, type;
   Figure weights, bits, error;
+  // From analyze.
+  Figure alone, without, drift, least, greatest, grid_least, grid_greatest;
+  std::vector<double> histogram;
 };
 
 struct Quantization {
   std::string model, verdict;
   std::vector<Layer> layers;
+  ResultKind kind = ResultKind::quantize;
+  /// What an analysis measures at the outputs.
+  std::string measure;
 };
 
 struct Note {

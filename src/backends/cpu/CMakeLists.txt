@@ -1,6 +1,6 @@
 file(GLOB isa_sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS isa/*.cpp)
 planish_folder(DEPENDS compiler LIBRARIES PkgConfig::hwy TEST_DEPENDS runtime
-               HOT patch_product.cpp packed_weight.cpp float_strips.cpp convolution_kernels.cpp element_loops.cpp
+               HOT code_kernels.cpp patch_product.cpp packed_weight.cpp float_strips.cpp convolution_kernels.cpp element_loops.cpp
                    elementwise_kernels.cpp movement_kernels.cpp reduction_kernels.cpp resize_kernel.cpp
                    routing_kernels.cpp dense_attention_kernel.cpp vptq_weight.cpp)
 # Their loops are unrolled by hand. Each is built alone, for its own instructions.

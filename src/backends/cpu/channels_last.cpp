@@ -8,6 +8,7 @@
 
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/plane.h"
+#include "compiler/fixed_grids.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 
@@ -54,6 +55,8 @@ class ChannelTurner {
       return back(graph_.add(Concat{turned_axis(concat->axis, rank)}, all_turned(node)));
     if (!is_turned(node.inputs[0])) return {};
     const Term x{&graph_, before_turning_back(node.inputs[0])};
+    if (grid_of_activation(*node.outputs[0]))
+      return back(graph_.add(node.op, {x.value, node.inputs[1], node.inputs[2]}));
     if (node.op.as<Pool>() && is_dense_pool(node)) return back(x.apply(ChannelsLastPool{*node.op.as<Pool>()}).value);
     if (const Transpose* step = node.op.as<Transpose>()) return {x.transpose(turned_axes(step->perm, rank)).value};
     if (!node.op.as<Reduce>() || !node.inputs[1]->constant || node.inputs[1]->constant->size() == 0) return {};

@@ -1,10 +1,12 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/codes.h"
 #include "backends/cpu/dense_attention.h"
 #include "backends/cpu/element_chain.h"
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/weight_matrix.h"
 #include "compiler/fused_linear.h"
+#include "compiler/simplify.h"
 #include "compiler/weights.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
@@ -19,11 +21,11 @@ const cpu::KernelEntry* find_kernel(const Node& node) {
   static const std::multimap<std::string_view, cpu::KernelEntry> entries = [] {
     std::multimap<std::string_view, cpu::KernelEntry> all;
     for (const auto& list :
-         {cpu::attention_kernels(), cpu::chain_kernels(), cpu::winograd_kernels(), cpu::matrix_conv_kernels(),
-          cpu::channel_window_kernels(), cpu::dense_attention_kernels(), cpu::depthwise_kernels(),
-          cpu::convolution_kernels(), cpu::filtered_conv_kernels(), cpu::gram_kernels(), cpu::linear_kernels(),
-          cpu::row_kernels(), cpu::elementwise_kernels(), cpu::matmul_kernels(), cpu::movement_kernels(),
-          cpu::reduction_kernels(), cpu::resize_kernels(), cpu::routing_kernels()})
+         {cpu::attention_kernels(), cpu::chain_kernels(), cpu::code_kernels(), cpu::winograd_kernels(),
+          cpu::matrix_conv_kernels(), cpu::channel_window_kernels(), cpu::dense_attention_kernels(),
+          cpu::depthwise_kernels(), cpu::convolution_kernels(), cpu::filtered_conv_kernels(), cpu::gram_kernels(),
+          cpu::linear_kernels(), cpu::row_kernels(), cpu::elementwise_kernels(), cpu::matmul_kernels(),
+          cpu::movement_kernels(), cpu::reduction_kernels(), cpu::resize_kernels(), cpu::routing_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
@@ -52,10 +54,13 @@ bool has_linear_loops(const FusedLinear& op, const Values& operands) {
   if (op.input_encoding.is_plain()) return true;
   for (size_t index = FusedLinear::kFirstWeight; index < operands.size(); index += 2)
     if (!cpu::WeightMatrix::takes_int8(*operands[index], op.scales_by_group())) return false;
-  // A grid's own zero point is sure to be a code.
-  if (const Value* zero_point = operands[FusedLinear::kEncodeZeroPoint])
-    return op.input_encoding == SpanningGrid::encoding() && zero_point->producer &&
-           zero_point->producer->op.as<SpanningGrid>();
+  // The zero point must be a code, as a grid's own is sure to be.
+  if (const Value* zero_point = operands[FusedLinear::kEncodeZeroPoint]) {
+    const float code = scalar_in(zero_point).value_or(-1);
+    const bool is_found = zero_point->producer && zero_point->producer->op.as<SpanningGrid>();
+    return op.input_encoding == SpanningGrid::encoding() &&
+           (is_found || (code == std::round(code) && code >= 0 && code <= 255));
+  }
   return operands[FusedLinear::kEncodeScale]
              ? op.input_encoding == Encode::int8_with_given_scale()
              : op.input_encoding == Encoding::int8_activations() || op.scales_by_group();
@@ -87,7 +92,9 @@ void CpuBackend::fuse(Graph& graph) const {
 }
 
 void CpuBackend::fuse_weighted(Graph& graph) const {
+  cpu::widen_weights_behind_bytes(graph);
   cpu::fuse_convolutions(graph);
+  cpu::keep_codes(graph);
   fuse_linears(graph, {name(), cpu::WeightMatrix::can_hold, has_linear_loops});
 }
 

@@ -129,8 +129,9 @@ FusedConv FusedConv::of(const Node& node) {
 }
 
 TensorType FusedConv::infer(OperandTypes in) const {
-  const TensorType x = channels_last ? with_channels_first(*in[kInput]) : *in[kInput];
-  TensorType result = conv.infer(std::array{&x, in[kWeight], in[kBias]});
+  TensorType x = channels_last ? with_channels_first(*in[kInput]) : *in[kInput];
+  if (x.dtype == DType::u8) x.dtype = DType::f32;
+  TensorType result = conv.infer(std::array{&std::as_const(x), in[kWeight], in[kBias]});
   if (channels_last) result = with_channels_last(result);
   for (int64_t axis = 0; in[kResidual] && axis < result.rank(); ++axis)
     same_length(result.shape[axis], in[kResidual]->shape[axis], "the residual must have the result's shape");

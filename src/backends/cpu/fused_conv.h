@@ -12,7 +12,8 @@ namespace planish::cpu {
 /// channels to be last. All but the product are optional.
 struct FusedConv {
   static constexpr std::string_view kName = "cpu.Conv";
-  /// The scale and the zero point are Encode's, and have one element or one for each image.
+  /// The scale and the zero point are Encode's, and have one element or one for each image. An input of u8 is
+  /// codes already, each 128 above the signed one.
   enum Operand { kInput, kWeight, kBias, kResidual, kChannelScale, kScale, kZeroPoint };
   static constexpr OpTraits kTraits{.required = 2, .optional = 5, .is_product = true};
   Conv conv;

@@ -102,7 +102,7 @@ struct Finish {
 struct IntegerLoops {
   /// 128 where one side of a product must be unsigned, and otherwise 0.
   int byte_raise;
-  /// Whether multiply_byte_block() is exact only if no two neighbouring weights sum to more than 128 in magnitude.
+  /// Whether multiply_byte_block() is slower if two neighbouring weights sum to more than 128 in magnitude.
   bool saturates_pairs;
   /// Fills in what the form needs beside the codes and the scales.
   void (*sum_blocks)(ActivationBlock*, int64_t rows, int64_t groups, BlockForm, int zero_point);
@@ -177,6 +177,8 @@ struct Isa {
   void (*sum_taps)(const Taps&, int64_t n, float* y);
   /// As the Encode operator does.
   void (*round_to_grid)(const float* x, CodeGrid, int64_t n, float* y);
+  /// y = codes * factor + shift, where `shifts` stands in for that unless it is null.
+  void (*scale_codes)(const uint8_t* codes, float factor, float shift, const float* shifts, int64_t n, float* y);
   void (*rotate)(float* x, int64_t n, int64_t block);
   void (*rope)(const float* x, const float* table, int64_t head_size, int64_t n, float* y);
   void (*to_half)(const float* x, int64_t n, Half* y);

@@ -26,6 +26,7 @@ struct KernelEntry {
 std::vector<KernelEntry> attention_kernels();
 std::vector<KernelEntry> chain_kernels();
 std::vector<KernelEntry> channel_window_kernels();
+std::vector<KernelEntry> code_kernels();
 std::vector<KernelEntry> convolution_kernels();
 std::vector<KernelEntry> dense_attention_kernels();
 std::vector<KernelEntry> depthwise_kernels();

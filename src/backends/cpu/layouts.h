@@ -124,6 +124,8 @@ struct ByteBlock {
   /// -128 times each output's sum of codes, which undoes the raising of activations.
   const int32_t* starts;
   RunPowers powers;
+  /// Whether two neighbours of the weight, in any block, sum to more than kLargestBytePair.
+  bool has_large_pair;
 };
 
 /// What an ActivationBlock holds beside its codes and scales. The weights that it will meet decide.

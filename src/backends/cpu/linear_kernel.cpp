@@ -25,15 +25,15 @@ class LinearKernel final : public Kernel {
         depth_(*node.inputs[0]->shape().back().known()),
         padded_depth_(round_up(depth_, kGroup)) {
     std::set<std::string> codes;
+    const bool has_zero_point = node.inputs[FusedLinear::kEncodeZeroPoint] != nullptr;
     for (size_t operand = FusedLinear::kFirstWeight; operand < node.inputs.size(); operand += 2) {
       const WeightMatrix& weight = products_.emplace_back(*node.inputs[operand], context);
       codes.insert(weight.code_name());
       if (weight.density() && !std::ranges::count(densities_, weight.density())) densities_.push_back(weight.density());
-      if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group()));
+      if (uses_int8()) form_ = std::max(form_, weight.block_form(op_.scales_by_group(), has_zero_point));
     }
-    // Only the loops for bytes take the code -128, which has no negative.
-    rounds_floats_ = node.inputs[FusedLinear::kEncodeZeroPoint] && form_ != BlockForm::bytes;
-    if (node.inputs[FusedLinear::kEncodeZeroPoint] && !rounds_floats_)
+    rounds_floats_ = has_zero_point && form_ != BlockForm::bytes;
+    if (has_zero_point && !rounds_floats_)
       for (const WeightMatrix& weight : products_) row_sums_.push_back(weight.row_sums());
     for (size_t result = 0; result < results_; ++result) strips_ += products_[result].strips();
     if (node.inputs[FusedLinear::kKeptRows]) zeros_.resize(strips_ * kStripWidth);

@@ -1,5 +1,6 @@
 // Shares a PatchProduct among the threads.
 
+#include "backends/cpu/codes.h"
 #include "backends/cpu/patch_product.h"
 
 namespace planish::cpu {
@@ -8,9 +9,12 @@ namespace {
 class MatrixConvKernel final : public Kernel {
  public:
   MatrixConvKernel(const Node& node, const KernelContext& context)
-      : product_(*node.op.as<FusedConv>(), node, context) {}
+      : product_(node.op.as<CodedConv>() ? node.op.as<CodedConv>()->sums : *node.op.as<FusedConv>(), node, context) {
+    if (const CodedConv* op = node.op.as<CodedConv>())
+      to_codes_ = {nullptr, 1, op->zero_point - 128, 128, op->lowest_code - 128};
+  }
 
-  std::string name() const override { return product_.name(); }
+  std::string name() const override { return product_.name() + (to_codes_ ? " to int8" : ""); }
   bool needs_shapes_checked() const override { return true; }
   Work work(const KernelCall& call) const override {
     return product_.work(call.outputs[0].rows()) +
@@ -36,16 +40,22 @@ class MatrixConvKernel final : public Kernel {
     const bool has_enough = (by_place && tiles % threads == 0) || tiles >= 8 * int64_t{threads};
     const int64_t share_width = ceil_div(strips, has_enough ? 1 : threads) * kStripWidth;
 
-    const FloatRows out = FloatRows{job.call->outputs[0].as<float>(), outputs}.from(job.first_image * job.outputs());
+    const TensorView& out = job.call->outputs[0];
     job.call->threads.for_each(tiles * ceil_div(outputs, share_width), [&](int64_t task, int thread) {
       const int64_t place = task % tiles * tile_places;
       const int64_t output = task / tiles * share_width;
-      product_.multiply(job, {place, std::min(tile_places, places - place)},
-                        {output, std::min(share_width, outputs - output)}, out.from(place, output), thread);
+      const PatchProduct::Range rows{place, std::min(tile_places, places - place)};
+      const PatchProduct::Range columns{output, std::min(share_width, outputs - output)};
+      const int64_t first = (job.first_image * job.outputs() + place) * outputs + output;
+      if (!to_codes_) return product_.multiply(job, rows, columns, {out.as<float>() + first, outputs}, thread);
+      Rounding rounding = *to_codes_;
+      rounding.factors = job.operand(CodedConv::kMultipliers);
+      product_.multiply(job, rows, columns, rounding, {out.as<int8_t>() + first, outputs}, thread);
     });
   }
 
   PatchProduct product_;
+  std::optional<Rounding> to_codes_;
 };
 
 bool is_matrix_conv(const Node& node) {
@@ -56,7 +66,8 @@ bool is_matrix_conv(const Node& node) {
 }  // namespace
 
 std::vector<KernelEntry> matrix_conv_kernels() {
-  return {{FusedConv::kName, construct<MatrixConvKernel>, is_matrix_conv}};
+  return {{FusedConv::kName, construct<MatrixConvKernel>, is_matrix_conv},
+          {CodedConv::kName, construct<MatrixConvKernel>}};
 }
 
 }  // namespace planish::cpu

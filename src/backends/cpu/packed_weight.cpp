@@ -249,7 +249,8 @@ ByteBlock PackedWeight::byte_block(int64_t strip, int64_t block) const {
   const auto* scales = reinterpret_cast<const float*>(start_of(strip));
   return {general_strip(strip, 0, 0).words(block * kGroupsPerBlock),
           scales + (encoding_.scales[0].group ? block * kStripWidth : 0),
-          &byte_starts_[(strip * blocks() + block) * kStripWidth], byte_powers_[strip * blocks() + block]};
+          &byte_starts_[(strip * blocks() + block) * kStripWidth], byte_powers_[strip * blocks() + block],
+          has_large_pair_};
 }
 
 void PackedWeight::decode_general_row(int64_t row, float* out) const {

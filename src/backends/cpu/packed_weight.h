@@ -32,10 +32,8 @@ class PackedWeight {
     return {start_of(index) + IntegerStrip::scales_offset(encoding_.bits, first), encoding_.bits, end - first};
   }
   OverlapStrip overlap_strip(int64_t index) const { return {OverlapCode::of(density()), start_of(index)}; }
-  /// Whether these loops can multiply it exactly as ByteBlocks.
-  bool has_byte_blocks(const IntegerLoops& loops) const {
-    return !byte_starts_.empty() && !(loops.saturates_pairs && has_large_pair_);
-  }
+  bool has_byte_blocks() const { return !byte_starts_.empty(); }
+  bool has_large_pair() const { return has_large_pair_; }
   ByteBlock byte_block(int64_t strip, int64_t block) const;
   /// What the strips leave out. Null for general ones.
   const float* row_scales() const { return is_own_ ? row_scales_.data() : nullptr; }

@@ -38,7 +38,8 @@ PatchProduct::PatchProduct(const FusedConv& op, const Node& node, const KernelCo
       finish_(op.finish()),
       weight_(*node.inputs[FusedConv::kWeight], context),
       is_int8_(node.inputs[FusedConv::kScale] != nullptr),
-      form_(is_int8_ ? weight_.block_form(false) : BlockForm::general),
+      reads_codes_(node.inputs[FusedConv::kInput]->type.dtype == DType::u8),
+      form_(is_int8_ ? weight_.block_form(false, reads_codes_) : BlockForm::general),
       row_sums_(is_int8_ ? weight_.row_sums() : std::vector<float>{}) {}
 
 PatchProduct::Job PatchProduct::lay_out(Scratch& scratch, const KernelCall& call) const {
@@ -49,7 +50,7 @@ PatchProduct::Job PatchProduct::lay_out(Scratch& scratch, const KernelCall& call
   // Images go together unless they are rounded differently, or would crowd the cache as a copy.
   const auto varies = [&](size_t operand) { return call.inputs[operand].data && call.inputs[operand].size() > 1; };
   if (varies(FusedConv::kScale) || varies(FusedConv::kZeroPoint)) job.together = 1;
-  if (is_int8_ ? !job.is_pointwise() : job.operand(FusedConv::kChannelScale) != nullptr) {
+  if (is_int8_ ? reads_codes_ || !job.is_pointwise() : job.operand(FusedConv::kChannelScale) != nullptr) {
     const int64_t image_bytes = job.inputs() * job.channels * element_bytes();
     job.together = std::clamp<int64_t>(kCopiedBytes / std::max<int64_t>(image_bytes, 1), 1, job.together);
     job.copy = scratch.take<std::byte>(job.together * image_bytes + kLooseBytes);
@@ -58,6 +59,7 @@ PatchProduct::Job PatchProduct::lay_out(Scratch& scratch, const KernelCall& call
   job.patches = scratch.take_each<float>(threads, is_int8_ ? 0 : kMaxPlaces * patch_stride());
   job.blocks = scratch.take_each<ActivationBlock>(threads, is_int8_ ? kMaxPlaces * weight_.blocks() : 0);
   job.sums = scratch.take_each<float>(threads, WeightMatrix::scratch_floats(kMaxPlaces));
+  job.unrounded = scratch.take_each<float>(threads, reads_codes_ ? kMaxPlaces * WeightMatrix::kMaxWidth : 0);
   return job;
 }
 
@@ -71,11 +73,13 @@ bool PatchProduct::prepare_next(Job& job) const {
   Rounding& r = job.rounding = {job.operand(FusedConv::kChannelScale), of_image(FusedConv::kScale),
                                 of_image(FusedConv::kZeroPoint), isa_.raise_for(form_)};
   // Padding needs a code for zero.
-  if (std::abs(r.zero_point) > 127 || std::abs(std::remainder(r.zero_point, 1.0F)) > 0)
+  if (!reads_codes_ && (std::abs(r.zero_point) > 127 || std::abs(std::remainder(r.zero_point, 1.0F)) > 0))
     fail("the zero point {} is no code", r.zero_point);
   if (std::isnan(r.zero_point)) r = {r.factors, NAN, 0, r.raise};
   job.pixels = job.copy || is_int8_ ? job.copy : reinterpret_cast<const std::byte*>(job.x());
-  if (job.copy && !copy_images(job)) {
+  if (reads_codes_) {
+    copy_codes(job);
+  } else if (job.copy && !copy_images(job)) {
     // A NaN spoils all that share its scale, which must be its own image alone.
     if (job.images > 1) {
       job.together = 1;
@@ -90,6 +94,16 @@ bool PatchProduct::prepare_next(Job& job) const {
     std::fill_n(job.bias, outputs(), 0.0F);
   if (is_int8_) isa_.scale_by(row_sums_.data(), -r.scale * r.zero_point, job.bias, outputs(), job.bias);
   return true;
+}
+
+// Even where no byte changes, since patches are copied loosely, and would read past the input's end.
+void PatchProduct::copy_codes(const Job& job) const {
+  const int64_t image = job.inputs() * job.channels;
+  const std::byte* codes = job.call->inputs[FusedConv::kInput].as<std::byte>() + job.first_image * image;
+  for_each_stretch(job.call->threads, job.images * image, [&](int64_t first, int64_t count) {
+    std::transform(codes + first, codes + first + count, job.copy + first,
+                   [flip = static_cast<std::byte>(128 - job.rounding.raise)](std::byte code) { return code ^ flip; });
+  });
 }
 
 // Returns false if a NaN was rounded.
@@ -116,7 +130,10 @@ bool PatchProduct::copy_images(const Job& job) const {
   return is_sound;
 }
 
-void PatchProduct::multiply(const Job& job, Range places, Range outputs, FloatRows out, int thread) const {
+// Both functions take a tile's first row and column among those that are asked for; `done` its size too.
+template <class Target, class Done>
+void PatchProduct::multiply_tiles(const Job& job, Range places, Range outputs, int thread, const Target& target,
+                                  const Done& done) const {
   Finish finish = finish_;
   finish.bias = job.bias;
   finish.before = {job.operand(FusedConv::kResidual), weight_.outputs()};
@@ -126,11 +143,31 @@ void PatchProduct::multiply(const Job& job, Range places, Range outputs, FloatRo
     const Range tile{places.first + row, std::min(most, places.count - row)};
     StagedRows rows = is_int8_ ? gather_codes(job, tile, thread) : gather(job, tile, thread);
     rows.all_rows = job.images * job.outputs();
-    for (int64_t column = 0; column < outputs.count; column += WeightMatrix::kMaxWidth)
-      weight_.multiply(rows, job.call->inputs[FusedConv::kWeight], outputs.first + column,
-                       std::min(WeightMatrix::kMaxWidth, outputs.count - column), finish.from(row, column),
-                       out.from(row, column), job.sums[thread]);
+    for (int64_t column = 0; column < outputs.count; column += WeightMatrix::kMaxWidth) {
+      const int64_t width = std::min(WeightMatrix::kMaxWidth, outputs.count - column);
+      weight_.multiply(rows, job.call->inputs[FusedConv::kWeight], outputs.first + column, width,
+                       finish.from(row, column), target(row, column), job.sums[thread]);
+      done(Range{row, tile.count}, Range{column, width});
+    }
   }
+}
+
+void PatchProduct::multiply(const Job& job, Range places, Range outputs, FloatRows out, int thread) const {
+  multiply_tiles(
+      job, places, outputs, thread, [&](int64_t row, int64_t column) { return out.from(row, column); },
+      [](Range, Range) {});
+}
+
+void PatchProduct::multiply(const Job& job, Range places, Range outputs, Rounding rounding, StridedRows<int8_t> out,
+                            int thread) const {
+  const FloatRows tile{job.unrounded[thread], std::min(WeightMatrix::kMaxWidth, round_up(outputs.count, kPanelWidth))};
+  const float* factors = rounding.factors + outputs.first;
+  multiply_tiles(
+      job, places, outputs, thread, [&](int64_t, int64_t) { return tile; },
+      [&](Range rows, Range columns) {
+        rounding.factors = factors + columns.first;
+        isa_.round_to_codes(tile, rows.count, columns.count, rounding, out.from(rows.first, columns.first));
+      });
 }
 
 // Calls `take(pixels, elements)` for each run of each patch, with null for padding, and `end_patch()` after its last.

@@ -26,7 +26,7 @@ class PatchProduct {
     const std::byte* pixels = nullptr;
     std::byte* copy = nullptr;
     float* bias = nullptr;
-    Scratch::PerThread<float> patches{}, sums{};
+    Scratch::PerThread<float> patches{}, sums{}, unrounded{};
     Scratch::PerThread<ActivationBlock> blocks{};
 
     const float* operand(size_t index) const { return call->inputs[index].as<float>(); }
@@ -53,8 +53,15 @@ class PatchProduct {
   bool prepare_next(Job& job) const;
   /// On one thread. The outputs start a strip, and `out` is where the first place's first one goes.
   void multiply(const Job& job, Range places, Range outputs, FloatRows out, int thread) const;
+  /// Likewise, with results that are rounded to codes. The rounding's factors are those of all outputs.
+  void multiply(const Job& job, Range places, Range outputs, Rounding rounding, StridedRows<int8_t> out,
+                int thread) const;
 
  private:
+  template <class Target, class Done>
+  void multiply_tiles(const Job& job, Range places, Range outputs, int thread, const Target& target,
+                      const Done& done) const;
+  void copy_codes(const Job& job) const;
   int64_t element_bytes() const { return is_int8_ ? 1 : sizeof(float); }
   int64_t patch_stride() const { return weight_.groups() * kGroup + kPanelWidth; }
   bool copy_images(const Job& job) const;
@@ -70,6 +77,7 @@ class PatchProduct {
   Finish finish_;
   WeightMatrix weight_;
   bool is_int8_;
+  bool reads_codes_;
   BlockForm form_;
   std::vector<float> row_sums_;
 };

@@ -55,8 +55,9 @@ WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
       floats_(float_strips_of(weight, context.weights)),
       vptq_(holds_vptq(weight) ? context.weights.vptq(weight.constant) : nullptr) {}
 
-BlockForm WeightMatrix::block_form(bool scales_by_group) const {
-  if (!scales_by_group && packed_->has_byte_blocks(isa_.integers)) return BlockForm::bytes;
+BlockForm WeightMatrix::block_form(bool scales_by_group, bool has_lowest_code) const {
+  const bool is_slow = isa_.integers.saturates_pairs && packed_->has_large_pair();
+  if (!scales_by_group && packed_->has_byte_blocks() && (has_lowest_code || !is_slow)) return BlockForm::bytes;
   return packed_->format().is_symmetric() ? BlockForm::starts : BlockForm::general;
 }
 

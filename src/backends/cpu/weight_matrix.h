@@ -46,7 +46,8 @@ class WeightMatrix {
   int density() const { return packed_ ? packed_->density() : 0; }
   const std::string& code_name() const { return code_name_; }
   /// The least that it needs of int8 activations. A later form will do too.
-  BlockForm block_form(bool scales_by_group) const;
+  /// Only bytes take the code -128, which has no negative.
+  BlockForm block_form(bool scales_by_group, bool has_lowest_code) const;
   /// Of each output's weights. Only for integer ones.
   std::vector<float> row_sums() const;
   /// For one call on that many rows.

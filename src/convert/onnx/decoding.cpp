@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "compiler/filters.h"
 #include "models/quantized/foreign_matrix.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
@@ -28,12 +29,6 @@ Tensor evaluated(const Value& value) {
   if (result.size() > 0) value.producer->op.evaluate(views, std::array{TensorView(result)});
   for (const Tensor& operand : operands) release_mapped(operand.data(), operand.bytes());
   return result;
-}
-
-Tensor turned(const Tensor& matrix) {
-  Tensor rows(matrix.dtype(), {matrix.shape()[1], matrix.shape()[0]});
-  copy_strided(TensorView(matrix), 0, {1, matrix.shape()[1]}, TensorView(rows));
-  return rows;
 }
 
 // Formulas have the codes as their first operand.
@@ -137,7 +132,7 @@ bool decode_weights(Graph& graph, TensorReader& tensors) {
     if (!weight) {
       tensors.count_expansion(element_count(*fixed_shape(value->shape())) * size_of(value->type.dtype));
       wants_rows = value->type.rank() == 2 && std::ranges::all_of(value->users, is_matmul);
-      weight = make_plain_constant(wants_rows ? turned(evaluated(*value)) : evaluated(*value));
+      weight = make_plain_constant(wants_rows ? transposed_matrix(evaluated(*value)) : evaluated(*value));
     }
     const Graph::InsertionPoint here(graph, node);
     const Term constant{&graph, graph.add_constant(codes_of(value)->name, weight)};

@@ -88,29 +88,6 @@ void add_inputs(const onnx::GraphProto& proto, Graph& graph) {
   }
 }
 
-void add_graph(const onnx::ModelProto& model, const onnx::GraphProto& proto, onnx::TensorReader& tensors,
-               Bundle& bundle) {
-  Lacks lacks(model);
-  lacks.search(proto);
-  if (model.opset < kOldestOpset || model.opset > kNewestOnnxOpset)
-    lacks.found.insert(fmt::format("opset {} (it reads {} to {})", model.opset, kOldestOpset, kNewestOnnxOpset));
-  if (!lacks.found.empty()) fail("planish lacks {}. Export the model without them.", fmt::join(lacks.found, ", "));
-
-  Graph& graph = bundle.graph;
-  graph.fold_while_building();
-  onnx::Scope scope{graph, model.opset};
-  onnx::Importer importer(model, tensors);
-  importer.add_initializers(proto, scope);
-  add_inputs(proto, graph);
-  for (Value* input : graph.inputs()) scope.values[input->name] = input;
-  const onnx::Items outputs = importer.add_body(proto, scope);
-  for (size_t index = 0; index < outputs.size(); ++index)
-    graph.add_output(std::string(proto.outputs[index].name), outputs[index].as_tensor());
-  graph.remove_unused();
-  recognize_layers(graph);
-  bundle.is_quantized = importer.is_quantized();
-}
-
 void add_weights_of(const Graph& graph, std::set<Constant>& weights) {
   for (const Value* value : graph.constants()) {
     const DType dtype = value->type.dtype;
@@ -139,7 +116,9 @@ void read_model(onnx::TensorReader& tensors, Contents contents, Bundle& bundle) 
     onnx::add_declared_outputs(proto, bundle.graph);
     for (const auto& entry : survey.weights) bundle.facts.parameters += entry.second;
   } else {
-    add_graph(model, proto, tensors, bundle);
+    onnx::Importer importer(model, tensors);
+    bundle.graph = importer.import(proto);
+    bundle.is_quantized = importer.is_quantized();
     std::set<Constant> weights;
     add_weights_of(bundle.graph, weights);
     for (const Constant& weight : weights) bundle.facts.parameters += weight->size();
@@ -213,6 +192,28 @@ Path wrapper_of_engine(const std::string& model, const ModelLocation& location) 
 }
 
 }  // namespace
+
+Graph onnx::Importer::import(const GraphProto& main) {
+  Lacks lacks(model_);
+  lacks.search(main);
+  if (model_.opset < kOldestOpset || model_.opset > kNewestOnnxOpset)
+    lacks.found.insert(fmt::format("opset {} (it reads {} to {})", model_.opset, kOldestOpset, kNewestOnnxOpset));
+  if (!lacks.found.empty()) fail("planish lacks {}. Export the model without them.", fmt::join(lacks.found, ", "));
+
+  Graph graph;
+  graph.fold_while_building();
+  Scope scope{graph, model_.opset};
+  add_initializers(main, scope);
+  add_inputs(main, graph);
+  for (Value* input : graph.inputs()) bind(input->name, input, scope);
+  const Items outputs = add_body(main, scope);
+  for (size_t index = 0; index < outputs.size(); ++index)
+    graph.add_output(std::string(main.outputs[index].name), outputs[index].as_tensor());
+  graph.remove_unused();
+  recognize_layers(graph);
+  grids_.restore(graph);
+  return graph;
+}
 
 std::set<std::string> onnx_operators() {
   std::set<std::string> names;

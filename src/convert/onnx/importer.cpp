@@ -74,11 +74,16 @@ const std::map<std::string, StructureTranslator, std::less<>>& structure_transla
   return all;
 }
 
+void Importer::bind(std::string_view name, Item item, Scope& scope) const {
+  if (hook_ && scope.depth == 0 && item.tensor) item = hook_(scope.graph, name, item.tensor);
+  scope.values[name] = std::move(item);
+}
+
 void Importer::add_initializers(const GraphProto& graph, Scope& scope) {
   for (const Bytes message : graph.initializers) {
     const TensorProto tensor = parse_tensor(message);
-    scope.values[tensor.name] =
-        scope.graph.add_constant(std::string(tensor.name), make_plain_constant(tensors_.read(tensor)));
+    bind(tensor.name, scope.graph.add_constant(std::string(tensor.name), make_plain_constant(tensors_.read(tensor))),
+         scope);
   }
 }
 
@@ -117,8 +122,8 @@ void Importer::add_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
     }
     for (size_t index = 0; index < results.size(); ++index) {
       if (node.outputs[index].empty()) continue;
-      scope.values[node.outputs[index]] = results[index];
       if (Value* tensor = results[index].tensor; tensor && tensor->name.empty()) tensor->name = node.outputs[index];
+      bind(node.outputs[index], results[index], scope);
     }
   }
 }
@@ -162,6 +167,7 @@ Items Importer::translate(const NodeProto& node, Scope& scope) {
                                                                                   : result.value);
   }
   call.require_all_asked();
+  if (scope.depth == 0) grids_.follow(scope.graph, node, inputs, outputs);
   return outputs;
 }
 

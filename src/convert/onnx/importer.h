@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "convert/onnx/call.h"
+#include "convert/onnx/stored_grids.h"
 
 namespace planish::onnx {
 
@@ -31,9 +31,16 @@ struct Scope {
 /// What stands for it in the body.
 Item captured(const Item& item, Body& body);
 
+/// Is shown each tensor of the main graph under its name in the file, and gives what later nodes read in its place.
+using TensorHook = std::function<Value*(Graph&, std::string_view name, Value*)>;
+
 class Importer {
  public:
-  Importer(const ModelProto& model, TensorReader& tensors) : model_(model), tensors_(tensors) {}
+  Importer(const ModelProto& model, TensorReader& tensors, TensorHook hook = {})
+      : model_(model), tensors_(tensors), hook_(std::move(hook)) {}
+
+  /// The model's main graph, with its layers recognized.
+  Graph import(const GraphProto& main);
 
   void add_initializers(const GraphProto& graph, Scope& scope);
   /// The graph's inputs must be in the scope already. Returns its outputs.
@@ -44,12 +51,15 @@ class Importer {
   bool is_quantized() const { return is_quantized_; }
 
  private:
+  void bind(std::string_view name, Item item, Scope& scope) const;
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope);
   Items translate(const NodeProto& node, Scope& scope);
   Items call_function(const FunctionProto& function, const NodeProto& call, const Items& inputs, Scope& scope);
 
   const ModelProto& model_;
   TensorReader& tensors_;
+  TensorHook hook_;
+  StoredGrids grids_;
   int64_t translated_ = 0;
   bool is_quantized_ = false;
 };

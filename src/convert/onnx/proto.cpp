@@ -1,5 +1,6 @@
 #include "convert/onnx/proto.h"
 
+#include <algorithm>
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 
@@ -196,6 +197,16 @@ const std::map<int64_t, DType>& element_types() {
 std::string NodeProto::full_type() const { return fmt::format("{}{}{}", domain, domain.empty() ? "" : ".", type); }
 
 std::string function_key(const NodeProto& call) { return fmt::format("{}:{}", call.full_type(), call.overload); }
+
+const AttributeProto* NodeProto::attribute(std::string_view key) const {
+  const auto found = std::ranges::find(attributes, key, &AttributeProto::name);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
+int64_t NodeProto::integer(std::string_view key, int64_t fallback) const {
+  const AttributeProto* found = attribute(key);
+  return found && !found->integers.empty() ? found->integers[0] : fallback;
+}
 
 ModelProto parse_model(Bytes message) {
   ModelProto model;

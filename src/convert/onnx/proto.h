@@ -39,6 +39,9 @@ struct NodeProto {
 
   /// "Relu", or "com.example.Op"
   std::string full_type() const;
+  /// Null if it has none of that name.
+  const AttributeProto* attribute(std::string_view key) const;
+  int64_t integer(std::string_view key, int64_t fallback) const;
 };
 
 struct ValueProto {

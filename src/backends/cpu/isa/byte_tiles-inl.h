@@ -115,11 +115,48 @@ HWY_NOINLINE void byte_tile(const ByteJob& job, int64_t row, int vector, Fetcher
   end_byte_tile(job, at, totals);
 }
 
+#ifdef PLANISH_SUMS_IN_PAIRS
+/// For where even two products may pass 16 bits: both sides are widened first.
+template <int kRows>
+HWY_NOINLINE void wide_byte_tile(const ByteJob& job, int64_t row, int vector, Fetcher& fetcher) {
+  const Corner at{job.p.x + row, row, vector};
+  Ints totals[kRows][2];
+  PLANISH_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i)
+    totals[i / 2][i % 2] = load<Ints>(job.block.starts + (vector + i % 2) * kIntLanes);
+  const SignedBytes<1> weights{job.block.words + vector * kIntLanes};
+  PLANISH_KEEP_ROLLED
+  for (int64_t step = 0, end = job.half_groups * kHalfSteps; step < end; ++step) {
+    if (!job.narrow && step % kStepsPerGroup == 0) fetcher.turn();
+    Ints evens[2];
+    Ints odds[2];
+    PLANISH_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      evens[v] = as<Ints>(as<Shorts>(as<WrappingShorts>(weights.codes(0, step, v)) << 8) >> 8);
+      odds[v] = as<Ints>(as<Shorts>(weights.codes(0, step, v)) >> 8);
+    }
+    PLANISH_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const auto x = as<WrappingShorts>(splat_word(at.x[r].codes.data() + 4 * step));
+      PLANISH_UNROLL
+      for (int v = 0; v < 2; ++v)
+        totals[r][v] = add_short_products(add_short_products(totals[r][v], as<Ints>(x & 0xff), evens[v]),
+                                          as<Ints>(x >> 8), odds[v]);
+    }
+  }
+  end_byte_tile(job, at, totals);
+}
+#endif
+
 /// The tile whose sums stay narrow for longest.
 template <int kRows>
 HWY_INLINE auto safe_byte_tile(const ByteJob& job, int64_t row) {
+  auto widening = byte_tile<1, kRows>;
+#ifdef PLANISH_SUMS_IN_PAIRS
+  if (job.block.has_large_pair) widening = wide_byte_tile<kRows>;
+#endif
   if constexpr (kInPairs && kRows > 1) {
-    if (!job.narrow) return byte_tile<1, kRows>;
+    if (!job.narrow) return widening;
     constexpr float kLargestSquare = 32760.0F * 32760;  // with room for the rounding of a product
     const ActivationBlock* x = job.p.x + row;
     RunPowers most = x->powers;
@@ -130,7 +167,7 @@ HWY_INLINE auto safe_byte_tile(const ByteJob& job, int64_t row) {
       return byte_tile<kStepsPerGroup, kRows>;
     if (most.half_group * job.block.powers.half_group <= kLargestSquare) return byte_tile<kHalfSteps, kRows>;
   }
-  return byte_tile<1, kRows>;
+  return widening;
 }
 
 /// Covers the rows with tiles of `kRows`, and the rest with smaller ones. The first to run look ahead.
@@ -179,7 +216,8 @@ void multiply_byte_block(const Int8Product& p, const ByteBlock& block) {
 #ifdef PLANISH_SUMS_IN_PAIRS
   constexpr int64_t kFewestNarrowRows = 8;  // finding the starts costs as much as a row
   NarrowStarts starts;
-  if (p.rows >= kFewestNarrowRows) {
+  // The lengths bound each pair of products too, but only if the stored codes are the centred ones.
+  if (p.rows >= kFewestNarrowRows && (!block.has_large_pair || p.zero_point == -128)) {
     find_narrow_starts(p, block, starts);
     job.narrow = &starts;
   }

@@ -42,6 +42,7 @@ Isa float_loops() {
           .extremes = extremes,
           .sum_taps = sum_taps,
           .round_to_grid = round_to_grid,
+          .scale_codes = scale_codes,
           .rotate = rotate,
           .rope = rope,
           .to_half = to_half,

@@ -124,6 +124,16 @@ void round_to_grid(const float* x, CodeGrid grid, int64_t n, float* y) {
   });
 }
 
+void scale_codes(const uint8_t* codes, float factor, float shift, const float* shifts, int64_t n, float* y) {
+  for_lanes(n, [&](auto d, int64_t i) HWY_ATTR {
+    const auto words =
+        hn::PromoteTo(hn::RebindToSigned<decltype(d)>{}, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>{}, codes + i));
+    hn::StoreU(
+        hn::MulAdd(hn::ConvertTo(d, words), hn::Set(d, factor), shifts ? hn::LoadU(d, shifts + i) : hn::Set(d, shift)),
+        d, y + i);
+  });
+}
+
 }  // namespace
 }  // namespace planish::cpu
 HWY_AFTER_NAMESPACE();

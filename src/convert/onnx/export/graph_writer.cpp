@@ -1,5 +1,6 @@
 #include "convert/onnx/export/graph_writer.h"
 
+#include "convert/onnx/export/fixed_products.h"
 #include "convert/onnx/export/lowering.h"
 #include "convert/onnx/export/products.h"
 
@@ -84,6 +85,7 @@ std::string GraphWriter::write_main(const Graph& graph) {
 Names GraphWriter::add_nodes(const Graph& graph, const Names& inputs, const Names& names) {
   Graph lowered = graph.clone();
   join_rounded_products(lowered, model.may_use_microsoft_operators);
+  spell_fixed_products(lowered, model.may_raise_opset || model.opset >= 21);
   lower_for_export(lowered, model.opset);
   for (size_t index = 0; index < inputs.size(); ++index) bind(lowered.inputs()[index], inputs[index]);
   std::map<const Value*, std::string> given;

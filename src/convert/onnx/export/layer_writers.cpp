@@ -1,5 +1,7 @@
 // Writers for the operators that have weights, windows or encodings.
 
+#include "compiler/fixed_grids.h"
+#include "convert/onnx/export/fixed_products.h"
 #include "convert/onnx/export/graph_writer.h"
 #include "convert/onnx/export/products.h"
 #include "ops/builder.h"
@@ -31,7 +33,7 @@ Settings window_settings(const WindowSpec& window) {
 }
 
 // From [outputs, taps * channels] to ONNX's [outputs, channels, kernel...].
-std::string filter_of_matrix(const NodeToWrite& n) {
+std::string written_filter(const NodeToWrite& n) {
   const Index& kernel = n.op<Conv>().window.kernel;
   const Index matrix = fixed_shape(n.type(1).shape).value();
   Arrangement arrangement{kernel, axes_between(1, 1 + std::ssize(kernel))};
@@ -49,7 +51,7 @@ std::string filter_of_matrix(const NodeToWrite& n) {
 void write_conv(const NodeToWrite& n) {
   Settings settings = window_settings(n.op<Conv>().window);
   settings["group"] = n.op<Conv>().groups;
-  n.finish("Conv", {n[0], n.type(1).rank() == 2 ? filter_of_matrix(n) : n[1], n[2]}, settings);
+  n.finish("Conv", {n[0], n.type(1).rank() == 2 ? written_filter(n) : n[1], n[2]}, settings);
 }
 
 void write_conv_transpose(const NodeToWrite& n) {
@@ -128,7 +130,36 @@ std::vector<double> zero_points_of(const Node& encode) {
   return given ? known_numbers(given->type) : std::vector<double>(encode.inputs[Encode::kScale]->constant->size());
 }
 
+void need_codes(const NodeToWrite& n, DType codes) {
+  n.graph.model.need(codes);
+  if (size_of(codes) == 2) n.need(21, "codes of 16 bits");
+}
+
+void write_fixed_encode(const NodeToWrite& n, const Grid& grid) {
+  ModelParts& model = n.graph.model;
+  const DType codes = grid.type.bits > 8 ? DType::u16 : DType::u8;
+  need_codes(n, codes);
+  const auto number = [](float value) { return make_tensor<float>(DType::f32, {}, {value}); };
+  const std::string scale = model.add_tensor(n[0] + ".scale", number(grid.scales[0]));
+  const std::string zero = model.add_tensor(n[0] + ".zero_point", converted(number(grid.zero_points[0]), codes));
+  const std::string x =
+      grid.type.bits % 8 ? n.graph.add("Min", {n[0], model.add_literal(number(grid.range(0).second))}) : n[0];
+  n.finish("DequantizeLinear", {n.graph.add("QuantizeLinear", {x, scale, zero}), scale, zero});
+}
+
+void write_decode(const NodeToWrite& n) {
+  const auto& op = n.op<Decode>();
+  need_codes(n, n.type(0).dtype);
+  Settings settings{{"axis", op.axis}};
+  if (op.block) {
+    n.need(21, "scales by block");
+    settings["block_size"] = op.block;
+  }
+  n.finish("DequantizeLinear", n.inputs(), settings);
+}
+
 void write_encode(const NodeToWrite& n) {
+  if (const std::optional<Grid> grid = grid_of_activation(*n.node.outputs[0])) return write_fixed_encode(n, *grid);
   const Tensor& scales = n.node.inputs[Encode::kScale]->constant->codes();
   const Index shape = scales.size() == 1 ? Index{} : Index{scales.size()};
   const std::vector<double> zeros = zero_points_of(n.node);
@@ -175,6 +206,8 @@ NodeWriters layer_writers() {
       {"Resize", {write_resize}},
       {"GridSample", {write_grid_sample}},
       {"Encode", {write_encode}},
+      {Decode::kName, {write_decode, NodeWriter::any}},
+      {Clip::kName, {[](const NodeToWrite& n) { n.finish("Clip", n.inputs()); }}},
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "compiler/fixed_grids.h"
 #include "convert/onnx/export/graph_writer.h"
 #include "ir/rewrite.h"
 #include "ops/attention.h"
@@ -62,7 +63,7 @@ Values lowered_node(Graph& graph, const Node& node, int64_t opset) {
     return {resized_by_direction(*resize, x, x.with(node.inputs[Resize::kScales])).value};
 
   const bool is_written = node.op.as<LayerNorm>() ? opset >= 17
-                          : node.op.as<Encode>()  ? quantized_axis(node).has_value()
+                          : node.op.as<Encode>()  ? quantized_axis(node) || grid_of_activation(*node.outputs[0])
                                                   : node_writers().contains(node.op.name());
   return is_written ? Values{} : node.op.decompose(graph, node.inputs);
 }

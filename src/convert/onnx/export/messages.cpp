@@ -20,13 +20,6 @@ std::string field_of(uint32_t tag, const Fill& fill) {
   return field;
 }
 
-std::string field_head(uint32_t tag, uint64_t bytes) {
-  std::string head;
-  protozero::add_varint_to_buffer(&head, tag << 3 | static_cast<uint32_t>(protozero::pbf_wire_type::length_delimited));
-  protozero::add_varint_to_buffer(&head, bytes);
-  return head;
-}
-
 std::string attribute_field(const std::string& name, const Setting& setting) {
   return field_of(5, [&](pbf_writer& out, std::string&) {
     constexpr std::array kKinds{2, 1, 3, 7, 5};
@@ -138,6 +131,13 @@ std::string node_field(std::string_view type, const Names& inputs, const Names& 
     out.add_string(4, type.data(), type.size());
     for (const auto& [name, setting] : settings) fields += attribute_field(name, setting);
   });
+}
+
+std::string field_head(uint32_t tag, uint64_t bytes) {
+  std::string head;
+  protozero::add_varint_to_buffer(&head, tag << 3 | static_cast<uint32_t>(protozero::pbf_wire_type::length_delimited));
+  protozero::add_varint_to_buffer(&head, bytes);
+  return head;
 }
 
 std::string graph_name_field(const std::string& name) { return field_head(2, name.size()) + name; }

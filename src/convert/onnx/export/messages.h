@@ -36,6 +36,9 @@ Tensor stored_form(const Tensor& tensor);
 /// Of a Cast that does what planish's does.
 Settings cast_settings(DType to);
 
+/// The start of a field whose `bytes` must follow.
+std::string field_head(uint32_t tag, uint64_t bytes);
+
 // Fields of a graph.
 enum class ValueRole : uint8_t { input = 11, output, inner };
 std::string value_field(ValueRole role, const std::string& name, DType dtype,

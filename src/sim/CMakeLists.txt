@@ -1,0 +1,1 @@
+planish_folder(DEPENDS quant HOT adaround.cpp ranges.cpp)
