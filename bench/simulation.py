@@ -180,7 +180,7 @@ def main() -> None:
     if arguments.onnxruntime:
         theirs = logits_of(onnxruntime.InferenceSession(sim.to_onnx_qdq().SerializeToString()), judged)
         result["onnxruntime_agreement"] = estimate(theirs.argmax(1) == logits.argmax(1))
-        result["onnxruntime_equal_logits"] = estimate(np.isclose(theirs, logits).all(1))
+        result["onnxruntime_equal_logits"] = estimate(np.asarray(np.isclose(theirs, logits).all(1)))
     np.save(kept / f"{case}.npy", logits)
     print(json.dumps(result, ensure_ascii=False))
 

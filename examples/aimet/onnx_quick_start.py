@@ -12,8 +12,11 @@ import planish.onnx as aimet_onnx
 
 folder = sys.argv[1]
 torch.manual_seed(0)
-network = torchvision.models.resnet18(num_classes=10).eval()
-torch.onnx.export(network, torch.randn(4, 3, 64, 64), f"{folder}/float.onnx", input_names=["input"], dynamo=False)
+network = torchvision.models.resnet18(num_classes=10)
+network(torch.randn(16, 3, 64, 64))  # gives its batch norms some statistics
+torch.onnx.export(
+    network.eval(), torch.randn(4, 3, 64, 64), f"{folder}/float.onnx", input_names=["input"], dynamo=False
+)
 model = onnx.load(f"{folder}/float.onnx")
 random = np.random.default_rng(0)
 batches = [{"input": random.normal(size=(4, 3, 64, 64)).astype(np.float32)} for _ in range(5)]

@@ -57,11 +57,16 @@ class Probe {
   Tensor expected_;
 };
 
-// About the middle one, but one that loses enough for its harm to stand out from rounding.
-int64_t rank_to_probe(std::span<const Option> options, const Factoring& factoring) {
+// Tries about the middle rank, or a lower one until the harm stands out from rounding: dead channels go for nothing.
+double harm_per_error(std::span<const Option> options, const Factoring& factoring,
+                      const std::function<double(int64_t)>& harm_at) {
   size_t index = options.size() / 2;
   while (index > 0 && factoring.error(options[index].step.rank) < 1e-3) --index;
-  return options[index].step.rank;
+  for (;; index /= 2) {
+    const int64_t rank = options[index].step.rank;
+    const double ratio = harm_at(rank) / (factoring.error(rank) + 1e-9);
+    if (index == 0 || ratio > 1e-6) return ratio;
+  }
 }
 
 }  // namespace
@@ -195,13 +200,12 @@ std::vector<Step> Compressor::choose(const std::vector<Sample>& samples, const S
             rest.first(std::ranges::count(rest, method, [](const Option& each) { return each.step.method; }));
         rest = rest.subspan(own.size());
         const Factoring factored = factoring(site, method, *statistics);
-        const int64_t rank = rank_to_probe(own, factored);
+        const auto harm_at = [&](int64_t rank) {
+          return probe.harm_of(assemble(model_, layers_, {{site.place, factored.at(rank)}}));
+        };
         // An expert that got no token may matter elsewhere, so its whole error counts.
-        const double harm = statistics->rows == 0
-                                ? factored.error(rank)
-                                : probe.harm_of(assemble(model_, layers_, {{site.place, factored.at(rank)}}));
-        for (Option& option : own)
-          option.harm = harm * factored.error(option.step.rank) / (factored.error(rank) + 1e-9);
+        const double factor = statistics->rows == 0 ? 1 : harm_per_error(own, factored, harm_at);
+        for (Option& option : own) option.harm = factor * factored.error(option.step.rank);
       }
       ++statistics;
       progress.advance();

@@ -94,7 +94,7 @@ Ranking rank_directions(const Matrix& weight, const Matrix& covariance, Compute 
 }
 
 // Each round drops the few channels that the others can best stand in for, and lets them.
-Ranking rank_channels(Matrix weight, const Matrix& covariance, Compute compute) {
+Ranking rank_channels(Matrix weight, const Matrix& covariance, float damping, Compute compute) {
   constexpr int64_t kMostRounds = 64;
   const int64_t in_round = ceil_div(weight.cols(), kMostRounds);
   Matrix inverse = divided(Matrix::Identity(weight.cols(), weight.cols()), covariance);
@@ -109,7 +109,8 @@ Ranking rank_channels(Matrix weight, const Matrix& covariance, Compute compute) 
     kept.erase(kept.begin(), kept.begin() + std::ssize(dropped));
     for (const int64_t place : dropped) {
       ranking.channels.push_back(left[place]);
-      ranking.losses.push_back(losses[place]);
+      // The damping would make even a dead channel seem to matter.
+      ranking.losses.push_back(std::max(losses[place] - damping * weight.col(place).squaredNorm(), 0.0F));
     }
     if (kept.empty()) break;
     std::ranges::sort(kept);
@@ -160,7 +161,8 @@ Factoring::Factoring(Method method, FilterShape shape, const Tensor& weight, con
   p.input_mean = moments.row(columns)(p.order).transpose();
   p.covariance = moments(p.order, p.order);
   p.covariance.noalias() -= p.input_mean * p.input_mean.transpose();
-  p.covariance.diagonal().array() += damping_of(p.covariance, statistics.rows);
+  const float damping = damping_of(p.covariance, statistics.rows);
+  p.covariance.diagonal().array() += damping;
   Matrix target = view_of(weight)(outputs, p.order);
   p.output_mean = target * p.input_mean;
   if (bias.size()) p.output_mean += view_of(bias).transpose();
@@ -175,8 +177,9 @@ Factoring::Factoring(Method method, FilterShape shape, const Tensor& weight, con
   Matrix usual = Matrix::Zero(p.part_width, p.part_width);
   for (int64_t first = 0; first < columns; first += p.part_width)
     usual += p.covariance.block(first, first, p.part_width, p.part_width) / static_cast<float>(p.parts);
-  p.ranking = method == Method::channel_pruning ? rank_channels(with_columns(target, p.part_width), usual, compute)
-                                                : rank_directions(with_columns(target, p.part_width), usual, compute);
+  p.ranking = method == Method::channel_pruning
+                  ? rank_channels(with_columns(target, p.part_width), usual, damping, compute)
+                  : rank_directions(with_columns(target, p.part_width), usual, compute);
 }
 
 Factoring::~Factoring() = default;

@@ -9,6 +9,7 @@
 #include "ops/layers.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
+#include "ops/shaping.h"
 #include "quant/input_transform.h"
 
 namespace planish {
@@ -48,7 +49,7 @@ class FoldedRotations::Tracer {
 
   void add_to(std::map<Value*, Change>& changes, std::vector<Basis>& bases) const {
     if (!can_turn_) return;
-    Basis& basis = bases.emplace_back(Basis{period_});
+    Basis& basis = bases.emplace_back(Basis{.period = period_, .gains = gains_});
     for (Value* constant : order_) {
       const Change& own = changes_.at(constant);
       if (own.column_period) basis.by_column.push_back(constant);
@@ -61,7 +62,7 @@ class FoldedRotations::Tracer {
   const std::set<const Value*>& seen() const { return seen_; }
 
  private:
-  void reach(const Value* value, const Value* gain) {
+  void reach(const Value* value, Value* gain) {
     if (seen_.insert(value).second) values_.emplace_back(value, gain);
   }
 
@@ -84,7 +85,7 @@ class FoldedRotations::Tracer {
     return {};
   }
 
-  void follow_back(const Node& node, const Value* gain) {
+  void follow_back(const Node& node, Value* gain) {
     if (node.op.as<Linear>()) {
       change_of(node.inputs[1]).row_period = period_;
       if (node.inputs[2]) change_of(node.inputs[2]).column_period = period_;
@@ -98,15 +99,16 @@ class FoldedRotations::Tracer {
     }
   }
 
-  void follow_on(const Node& node, const Value& value, const Value* gain) {
+  void follow_on(const Node& node, const Value& value, Value* gain) {
     const bool is_first = node.inputs[0] == &value && std::ranges::count(node.inputs, &value) == 1;
     if (node.op.as<Linear>() && is_first) {
       Change& change = change_of(node.inputs[1]);
       std::tie(change.column_period, change.gain) = std::pair{period_, gain ? gain->constant : nullptr};
+      if (gain) gains_[node.inputs[1]] = gain;
     } else if (node.op.as<RmsNorm>() && is_first && !gain) {
       change_of(node.inputs[1]).becomes_ones = true;
       reach(node.outputs[0], node.inputs[1]);
-    } else {
+    } else if (!node.op.as<Sizes>()) {
       // A gain must reach the weights that take it over without meeting anything that lacks it.
       const std::span<Value* const> carried = carried_by(node);
       const Attention* attention = node.op.as<Attention>();
@@ -121,9 +123,10 @@ class FoldedRotations::Tracer {
   const std::function<bool(const Value&)>& is_spared_;
   bool can_turn_;
   std::set<const Value*> seen_;
-  std::vector<std::pair<const Value*, const Value*>> values_;  // each with the gain that it has been multiplied by
+  std::vector<std::pair<const Value*, Value*>> values_;  // each with the gain that it has been multiplied by
   std::map<Value*, Change> changes_;
   Values order_;
+  std::map<const Value*, Value*> gains_;
 };
 
 FoldedRotations::FoldedRotations(const Graph& model, const std::function<bool(const Value&)>& is_spared) {

@@ -16,13 +16,15 @@ class FoldedRotations {
     int64_t period;
     Values by_column;
     Values by_row;
+    /// For a weight, the gain of the norm before it.
+    std::map<const Value*, Value*> gains;
   };
 
   FoldedRotations() = default;
   /// Needs no weights' values. Nothing that touches a weight which `is_spared` is turned.
   FoldedRotations(const Graph& model, const std::function<bool(const Value&)>& is_spared);
 
-  /// After apply(), any further rotation of one of them leaves the model as it is.
+  /// Once the gains are in the weights, any rotation of one of them leaves the model as it is.
   const std::vector<Basis>& bases() const { return bases_; }
   /// Of the constants that change.
   uint64_t bytes() const;

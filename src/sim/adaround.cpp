@@ -2,6 +2,7 @@
 // penalty drives to 0 or 1.
 
 #include <numbers>
+#include <numeric>
 
 #include "backends/cpu/kernels.h"
 #include "sim/block_learning.h"
@@ -35,15 +36,17 @@ struct Neighbours {
   }
 };
 
-// The penalty is the sum of 1 - (2 * share - 1) ^ power. It waits for a fifth of the steps, and then the power falls
-// from 20 to 2, so that ever more shares feel it.
-void add_penalty_slope(double done, std::span<const float> starts, const Tensor& variables, const Tensor& gradient,
-                       ThreadPool& threads) {
-  constexpr double kWaiting = 0.2;
-  constexpr float kWeight = 0.01F;
-  if (done < kWaiting) return;
-  const int half_power =
-      1 + static_cast<int>(std::lround(4.5 * (1 + std::cos(std::numbers::pi * (done - kWaiting) / (1 - kWaiting)))));
+constexpr double kWaiting = 0.2;
+
+// The penalty is the sum of 1 - (2 * share - 1) ^ power. As the steps pass, the power falls from 20 to 2, so that ever
+// more shares feel it. Its weight is a rising multiple of the loss's own slope, so that a short schedule too ends with
+// the shares at 0 or 1, whatever the size of the block's results.
+void add_penalty_slope(double done, double usual_slope, std::span<const float> starts, const Tensor& variables,
+                       const Tensor& gradient, ThreadPool& threads) {
+  constexpr double kFirstWeight = 3;
+  constexpr double kGrowth = 30;
+  const auto weight = static_cast<float>(usual_slope * kFirstWeight * std::pow(kGrowth, done));
+  const int half_power = 1 + static_cast<int>(std::lround(4.5 * (1 + std::cos(std::numbers::pi * done))));
   cpu::for_each_stretch(threads, variables.size(), [&](int64_t first, int64_t count) {
     std::vector<float> sigmoids(count);
     std::vector<float> squares(count);
@@ -51,7 +54,7 @@ void add_penalty_slope(double done, std::span<const float> starts, const Tensor&
     std::transform(&starts[first], &starts[first] + count, &variables.values<float>()[first], sigmoids.begin(),
                    std::plus{});
     cpu::chosen_isa().apply_curve(cpu::Curve::sigmoid, sigmoids.data(), count, sigmoids.data());
-    const float factor = -4 * kStretch * kWeight * static_cast<float>(half_power);
+    const float factor = -4 * kStretch * weight * static_cast<float>(half_power);
     for (int64_t i = 0; i < count; ++i) {
       const float centred = 2 * (kStretch * sigmoids[i] - kOvershoot) - 1;
       squares[i] = centred * centred;
@@ -84,11 +87,19 @@ void apply_adaround(Simulation& simulation, const MethodSettings& settings) {
     }
     return proposal;
   };
+  double usual_slope = 0;
   const auto regularize = [&](double done, const Tensor& variables, const Tensor& gradient) {
-    add_penalty_slope(done, starts, variables, gradient, simulation.compute().threads);
+    if (done >= kWaiting)
+      return add_penalty_slope((done - kWaiting) / (1 - kWaiting), usual_slope, starts, variables, gradient,
+                               simulation.compute().threads);
+    const std::span<const float> slopes = gradient.values<float>();
+    const double mean = std::transform_reduce(slopes.begin(), slopes.end(), 0.0, std::plus{},
+                                              [](float slope) { return std::abs(slope); }) /
+                        static_cast<double>(slopes.size());
+    usual_slope = done == 0 ? mean : std::lerp(usual_slope, mean, 0.2);
   };
   // However few the steps, together they must be able to take a share from one end to the other.
-  constexpr float kWayInAll = 30;
+  constexpr float kWayInAll = 100;
   const float rate = std::min(kWayInAll / static_cast<float>(settings.steps), 0.5F);
   learn_by_block(simulation, settings, {"AdaRound", TuningLoss::squared_error, rate, propose, regularize});
 }

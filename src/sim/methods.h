@@ -23,7 +23,7 @@ struct MethodSettings {
 void equalize_layers(Simulation& simulation, const MethodSettings& settings);
 /// With samples, it also serves layers that had no batch norm.
 void absorb_high_biases(Simulation& simulation, const MethodSettings& settings);
-void rotate_by_hadamard(Simulation& simulation, const MethodSettings& settings);
+void rotate_as_fixed(Simulation& simulation, const MethodSettings& settings);
 void rotate_as_learned(Simulation& simulation, const MethodSettings& settings);
 
 // These freeze the weights' grids.
@@ -46,7 +46,7 @@ struct Method {
 };
 
 /// In the order in which they are best applied.
-inline constexpr std::array<Method, 10> kMethods{{{"spinquant", rotate_by_hadamard, false},
+inline constexpr std::array<Method, 10> kMethods{{{"spinquant", rotate_as_fixed, false},
                                                   {"spinquant-learned", rotate_as_learned, false},
                                                   {"cle", equalize_layers, false},
                                                   {"bias-absorption", absorb_high_biases, false},

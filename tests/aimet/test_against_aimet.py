@@ -23,18 +23,31 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/aimet"
 CONFIGS = Path(aimet_onnx.__file__).parent / "common/quantsim_config"
 
+# aimet-torch calls it by a name that PyTorch has withdrawn.
+RESTORES_TRACE = "import torch; torch.jit.trace = torch.jit._trace.trace\n"
+exec(RESTORES_TRACE)
+
 
 def entries(sim, folder):
     sim.export(str(folder), "m", encoding_version="1.0.0")
     file = json.loads((folder / "m.encodings").read_text())
-    return {entry["name"]: entry for entry in file["activation_encodings"] + file["param_encodings"] if entry["bw"] < 32}
+    return {
+        entry["name"]: entry for entry in file["activation_encodings"] + file["param_encodings"] if entry["bw"] < 32
+    }
 
 
 def both(model, change=None, **settings):
-    sims = aimet_onnx.QuantizationSimModel(copy.deepcopy(model), **settings), planish.onnx.QuantizationSimModel(model, **settings)
+    sims = (
+        aimet_onnx.QuantizationSimModel(copy.deepcopy(model), **settings),
+        planish.onnx.QuantizationSimModel(model, **settings),
+    )
     for library, sim in zip((quantsim, planish.onnx), sims, strict=True):
         change and change(library, sim)
         sim.compute_encodings(CALIB)
+        if change is lpbq:  # AIMET's first pass runs on block scales that are not yet integers
+            for name in sim.param_names:
+                sim.qc_quantize_op_dict[name].freeze_encodings()
+            sim.compute_encodings(CALIB)
     return sims
 
 
@@ -52,6 +65,8 @@ class Attending(torch.nn.Module):
         self.image = Mixed().image
         self.text = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
         self.last = torch.nn.Linear(32, 10)
+        for parameter in self.text.parameters():  # or the exporter merges the equal ones, which AIMET refuses
+            parameter.data += 0.05 * torch.randn_like(parameter)
 
     def forward(self, x):
         x = self.image(x).flatten(2).transpose(1, 2)
@@ -93,7 +108,8 @@ def test_each_loads_the_other_s_files(model, tmp_path, version, change):
         writer.export(str(tmp_path), "m", encoding_version=version)
         reader = library.QuantizationSimModel(copy.deepcopy(model))
         change and change(library, reader)
-        library.load_encodings_to_sim(reader, str(tmp_path / "m.encodings"))
+        # Both write a symmetric activation as unsigned in 2.0.0, and then AIMET is not strict even with its own file.
+        library.load_encodings_to_sim(reader, str(tmp_path / "m.encodings"), version == "1.0.0" or library != quantsim)
         written = writer.session.run(None, JUDGED)[0]
         assert error(reader.session.run(None, JUDGED)[0], written) < 0.7 * error(written, runtime_logits(model))
 
@@ -105,7 +121,7 @@ def test_its_qdq_files_come_in(model):
     assert error(found, expected) < 0.7 * error(expected, runtime_logits(model))
 
 
-@pytest.mark.parametrize(("scheme", "tolerance"), [("min_max", 1e-3), ("tf_enhanced", 0.07), ("percentile", 0.02)])
+@pytest.mark.parametrize(("scheme", "tolerance"), [("tf", 1e-3), ("tf_enhanced", 0.07), ("percentile", 0.02)])
 def test_modules_get_the_same_quantizers(scheme, tolerance):
     model = digits.network()
     planish.torch.fold_all_batch_norms(model, (1, 1, 8, 8))
@@ -138,10 +154,12 @@ def test_a_quick_start_runs_under_both(tmp_path, name):
     for line, other in IMPORTS.items():
         theirs = theirs.replace(line, other)
     errors = []
-    for number, script in enumerate((theirs, ours)):
+    for number, script in enumerate((RESTORES_TRACE + theirs, ours)):
         (tmp_path / str(number)).mkdir()
         result = subprocess.run([sys.executable, "-c", script, tmp_path / str(number)], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         errors.append(float(result.stdout.split("relative error")[1].split()[0]))
-        assert {"quantized.onnx", "quantized.encodings", "qdq.onnx"} <= {path.name for path in (tmp_path / str(number)).iterdir()}
+        assert {"quantized.onnx", "quantized.encodings", "qdq.onnx"} <= {
+            path.name for path in (tmp_path / str(number)).iterdir()
+        }
     assert errors[1] < 1.5 * errors[0]

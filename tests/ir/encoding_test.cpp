@@ -15,7 +15,7 @@ TEST(Encoding, ReadsWhatItWrites) {
   for (const Encoding& encoding :
        {Encoding{}, Encoding::floats(DType::bf16), Encoding::integer_weights(6), Encoding::int8_activations()})
     EXPECT_EQ(Encoding::parse(encoding.text()), encoding);
-  for (const char* text : {"", "int0", "int9/i8:32", "int4/i8:-1", "int4/q:32", "int4/i8:32/", "f64", "iq5",
+  for (const char* text : {"", "int0", "int17/f32:0", "int4/i8:-1", "int4/q:32", "int4/i8:32/", "f64", "iq5",
                            "fp8+u8:1/f32:0", "uint4*f16:32"})
     EXPECT_THAT(error_of([&] { Encoding::parse(text); }), HasSubstr("unknown encoding")) << text;
 }

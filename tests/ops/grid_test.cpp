@@ -19,8 +19,13 @@ std::vector<Grid> forms_of_matrices() {
   std::vector<Grid> forms;
   for (const char* type : {"int2", "int4", "int7", "int8", "int11", "int16", "fp8", "fp8e5m2", "fp4", "f16", "bf16"})
     for (const bool is_symmetric : {false, true})
-      for (const auto& [axis, block, period] : {std::array<int64_t, 3>{Grid::kWholeTensor, 0, 0}, {0, 0, 0}, {0, 16, 0}, {0, 8, 16}})
-        forms.push_back({.type = NumberType::parse(type), .is_symmetric = is_symmetric, .axis = axis, .block = block, .period = period});
+      for (const auto& [axis, block, period] :
+           {std::array<int64_t, 3>{Grid::kWholeTensor, 0, 0}, {0, 0, 0}, {0, 16, 0}, {0, 8, 16}})
+        forms.push_back({.type = NumberType::parse(type),
+                         .is_symmetric = is_symmetric,
+                         .axis = axis,
+                         .block = block,
+                         .period = period});
   forms.push_back({.type = {4}, .is_symmetric = true, .is_strict = true, .axis = 0});
   forms.push_back({.type = {4}, .is_symmetric = true, .axis = 0, .block = 16, .scale_bits = 4});
   return forms;
@@ -40,7 +45,8 @@ TEST(Grid, HasTheRangesThatHardwareExpects) {
   grid.fit(std::array{-1.27F}, std::array{1.0F});
   EXPECT_EQ(grid.range(0), std::pair(-1.27F, 1.27F));
   grid.scales = {1};
-  EXPECT_THAT(values_of(grid.rounded(floats({5}, {0.5, 1.5, -2.5, -300, 300}))), testing::ElementsAre(0, 2, -2, -127, 127));
+  EXPECT_THAT(values_of(grid.rounded(floats({5}, {0.5, 1.5, -2.5, -300, 300}))),
+              testing::ElementsAre(0, 2, -2, -127, 127));
 }
 
 TEST(Grid, EveryStoredFormHoldsTheRoundedNumbers) {
@@ -54,7 +60,8 @@ TEST(Grid, EveryStoredFormHoldsTheRoundedNumbers) {
       const Value& stored = *grid.stored(x, may_pack).add_to(graph, "w");
       EXPECT_LE(relative_gap(values_of(*numbers_of(stored)), rounded), 1e-6) << form.type.text();
       if (!stored.type.encoding.is_packed()) continue;
-      EXPECT_EQ(values_of(Grid::of(*stored.constant, form.period)->rounded(x)), rounded) << stored.type.text();
+      EXPECT_EQ(values_of(Grid::of(*stored.constant, form.period)->rounded(grid.rounded(x))), rounded)
+          << stored.type.text();
     }
   }
 }

@@ -25,7 +25,9 @@ class Network(nn.Module):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(1, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
         self.pool = nn.MaxPool2d(2)
-        self.branch = nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 16, 1), nn.BatchNorm2d(16))
+        self.branch = nn.Sequential(
+            nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 16, 1), nn.BatchNorm2d(16)
+        )
         self.relu = nn.ReLU()
         self.head = nn.Sequential(nn.Flatten(), nn.Linear(256, 32), nn.ReLU(), nn.Linear(32, 10))
 
@@ -41,7 +43,9 @@ def train(model, steps, rate, parameters=None):
     for _ in range(steps):
         picked = torch.randint(TRAINED, (64,)).numpy()
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model.train()(torch.tensor(IMAGES[picked])), torch.tensor(LABELS[picked])).backward()
+        nn.functional.cross_entropy(
+            model.train()(torch.tensor(IMAGES[picked])), torch.tensor(LABELS[picked])
+        ).backward()
         optimizer.step()
         schedule.step()
     return model.eval()
@@ -65,7 +69,10 @@ def exported(module, example=IMAGES[:2], folds=True):
 
 
 def runtime_logits(model, feed=JUDGED):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)[0]
+    options = onnxruntime.SessionOptions()
+    # Or it would round activations of 16 bits to 8.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)[0]
 
 
 def module_logits(module):

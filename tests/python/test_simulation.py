@@ -41,7 +41,7 @@ def test_quantizers_go_behind_supergroups_and_not_behind_moves(model):
     makers = {node.output[0]: node.op_type for node in model.graph.node}
     assert sorted(makers.get(name, "input") for name in enabled(sim)) == ["Conv", "Gemm", *["Relu"] * 4, "input"]
     (encoding,) = sim.qc_quantize_op_dict["x"].get_encodings()
-    assert (encoding.delta, encoding.offset) == (pytest.approx(2 / 255), -round(0.6 / encoding.delta))
+    assert encoding.delta == pytest.approx(2 / 255) and encoding.offset in (-76, -77)  # 0 lies halfway between them
     assert len(sim.qc_quantize_op_dict["head.1.weight"].get_encodings()) == 32
     assert not sim.qc_quantize_op_dict["head.1.bias"].enabled
     assert 1e-3 < error(logits(sim), runtime_logits(model)) < 0.03
@@ -52,7 +52,16 @@ def test_a_network_runs_in_bytes_from_either_file(planish, model, tmp_path):
     np.save(tmp_path / "x.npy", JUDGED["x"])
     for name in "m.planish", "m.onnx":
         sim.save(tmp_path / name)
-        result = planish("run", tmp_path / name, "--input", f"x={tmp_path}/x.npy", "-o", tmp_path / "y.npz", "--profile", tmp_path / "t.json")
+        result = planish(
+            "run",
+            tmp_path / name,
+            "--input",
+            f"x={tmp_path}/x.npy",
+            "-o",
+            tmp_path / "y.npz",
+            "--profile",
+            tmp_path / "t.json",
+        )
         assert np.array_equal(np.load(tmp_path / "y.npz")["logits"], logits(sim))
         kernels = result.stdout + result.stderr
         assert "Conv int8 x int8 to int8" in kernels and "AddCodes" in kernels and "x f32" not in kernels
@@ -134,7 +143,10 @@ def test_many_kinds_of_operator(folds, weights, tmp_path):
     assert 1e-4 < harm < 0.2
     assert error(runtime_logits(sim.to_onnx_qdq()), logits(sim)) < 0.3 * harm
     sim.export(tmp_path, "m", encoding_version="2.0.0")
-    assert error(runtime_logits(quant.encodings_to_onnx_qdq(tmp_path / "m.onnx", tmp_path / "m.encodings")), logits(sim)) < 0.3 * harm
+    assert (
+        error(runtime_logits(quant.encodings_to_onnx_qdq(tmp_path / "m.onnx", tmp_path / "m.encodings")), logits(sim))
+        < 0.3 * harm
+    )
 
 
 def test_freezing_excluding_and_changing_one_quantizer(model):
@@ -157,7 +169,10 @@ def test_a_runtime_config(model, tmp_path):
     config = {
         "defaults": {"ops": {"is_output_quantized": "True"}, "params": {"is_quantized": "True"}},
         "params": {"bias": {"is_quantized": "False"}},
-        "op_type": {"Relu": {"encoding_constraints": {"min": 0.0, "max": 6.0}}, "Gemm": {"per_channel_quantization": "true"}},
+        "op_type": {
+            "Relu": {"encoding_constraints": {"min": 0.0, "max": 6.0}},
+            "Gemm": {"per_channel_quantization": "true"},
+        },
         "supergroups": [{"op_list": ["Conv", "Add", "Relu"]}],
         "model_input": {},
         "model_output": {},

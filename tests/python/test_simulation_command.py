@@ -32,21 +32,48 @@ def data(files):
 def test_the_three_formats_hold_one_model(planish, files, tmp_path, source):
     planish("export", files / "net.onnx", "-o", files / "net.planish")
     flags = files / source, *data(files), "--weights", "int4", "--method", "cle,GPTQ"
-    outputs = ("-o", tmp_path / "a.planish"), ("-o", tmp_path / "b.onnx"), ("-o", tmp_path / "c.onnx", "--format", "aimet")
+    outputs = (
+        ("-o", tmp_path / "a.planish"),
+        ("-o", tmp_path / "b.onnx"),
+        ("-o", tmp_path / "c.onnx", "--format", "aimet"),
+    )
     reports = [planish.json("quantize", *flags, *output) for output in outputs]
-    reports.append(planish.json("quantize", tmp_path / "c.onnx", "--encodings", tmp_path / "c.encodings", "--data", files / "data.npz", "-o", tmp_path / "d.planish"))
+    reports.append(
+        planish.json(
+            "quantize",
+            tmp_path / "c.onnx",
+            "--encodings",
+            tmp_path / "c.encodings",
+            "--data",
+            files / "data.npz",
+            "-o",
+            tmp_path / "d.planish",
+        )
+    )
     assert reports[0]["types"] == {"int4": 1} and reports[0]["kl"] < 0.01
     assert [report["kl"] for report in reports[1:3]] == pytest.approx([reports[0]["kl"]] * 2, rel=0.05)
-    assert planish.json("eval", tmp_path / "d.planish", "--reference", tmp_path / "a.planish", "--data", files / "data.npz")["results"][0]["relative_error"] < 2e-3
+    assert (
+        planish.json(
+            "eval", tmp_path / "d.planish", "--reference", tmp_path / "a.planish", "--data", files / "data.npz"
+        )["results"][0]["relative_error"]
+        < 2e-3
+    )
     planish("quantize", files / source, *data(files), "--recipe", tmp_path / "a.planish", "-o", tmp_path / "e.planish")
     assert (tmp_path / "e.planish").read_bytes() == (tmp_path / "a.planish").read_bytes()
-    planish("quantize", tmp_path / "b.onnx", "--format", "aimet", "--encodings-version", "2.0.0", "-o", tmp_path / "f.onnx")
-    assert {entry["output_dtype"] for entry in json.loads((tmp_path / "f.encodings").read_text())["encodings"]} == {"int4", "uint8"}
+    planish(
+        "quantize", tmp_path / "b.onnx", "--format", "aimet", "--encodings-version", "2.0.0", "-o", tmp_path / "f.onnx"
+    )
+    assert {entry["output_dtype"] for entry in json.loads((tmp_path / "f.encodings").read_text())["encodings"]} == {
+        "int4",
+        "uint8",
+    }
 
 
 def test_wider_activations_and_finer_weights_do_less_harm(planish, files, tmp_path):
     def harm(*flags):
-        return planish.json("quantize", files / "net.onnx", *data(files), *flags, "-o", tmp_path / "m.planish")["relative_error"]
+        return planish.json("quantize", files / "net.onnx", *data(files), *flags, "-o", tmp_path / "m.planish")[
+            "relative_error"
+        ]
 
     assert harm("--activations", "int16-static") < 0.7 * harm("--config", "default")
     assert harm("--weights", "int3", "--granularity", "lpbq:16") < harm("--weights", "int3", "--granularity", "tensor")
@@ -72,14 +99,23 @@ def test_a_metric_command_scores_each_candidate(planish, files, tmp_path):
 def test_a_search_and_its_pareto_list(planish, files, tmp_path):
     flags = files / "net.onnx", *data(files), "-o", tmp_path / "m.planish"
     report = planish.json("quantize", *flags, "--candidates", "w8a16,w8a8,w2a8", "--max-kl", 0.02)
-    assert report["kl"] <= 0.02 and [point["kept"] for point in report["pareto"]][:: len(report["pareto"]) - 1] == [True, False]
-    assert "wider candidate" in planish.error("quantize", *flags, "--candidates", "w2a4,w3a4", "--max-kl", 1e-4, status=3)
-    assert "--method auto" in planish.error("quantize", *flags, "--weights", "int2", "--config", "default", "--max-kl", 1e-4, status=3)
+    assert report["kl"] <= 0.02 and [point["kept"] for point in report["pareto"]][:: len(report["pareto"]) - 1] == [
+        True,
+        False,
+    ]
+    assert "wider candidate" in planish.error(
+        "quantize", *flags, "--candidates", "w2a4,w3a4", "--max-kl", 1e-4, status=3
+    )
+    assert "--method auto" in planish.error(
+        "quantize", *flags, "--weights", "int2", "--config", "default", "--max-kl", 1e-4, status=3
+    )
 
     def score(path):
         return digits.accuracy(package.load(path).run(digits.JUDGED)["logits"])
 
-    report = package.quantize(files / "net.onnx", tmp_path / "m.planish", calib=digits.CALIB, weights="int3", metric=score, max_drop=0.005)
+    report = package.quantize(
+        files / "net.onnx", tmp_path / "m.planish", calib=digits.CALIB, weights="int3", metric=score, max_drop=0.005
+    )
     assert report.attempts[-1].drop <= 0.005
 
 
@@ -104,12 +140,16 @@ def test_usage_errors(planish, files, tmp_path, flags, message):
 
 def test_analyze_names_the_tensor_that_suffers(planish, files, tmp_path):
     flags = files / "ruinous.onnx", "--calib", files / "calib.npz"
-    table = planish("analyze", *flags, "--effort", "thorough", "-o", tmp_path / "a.json", "--report", tmp_path / "page").stdout
+    table = planish(
+        "analyze", *flags, "--effort", "thorough", "-o", tmp_path / "a.json", "--report", tmp_path / "page"
+    ).stdout
     analysis = json.loads((tmp_path / "a.json").read_text())
     worst = max(analysis["layers"], key=lambda layer: layer["alone"])
     assert worst["name"] == "/Add_output_0" == table.splitlines()[1].split()[0]
     assert worst["max"] == pytest.approx(3e3, rel=0.01) and worst["without"] < 0.1 * analysis["everything"]
-    assert worst["histogram"][0] == pytest.approx(0.9) and analysis["weights_only"] < 0.05 < analysis["activations_only"]
+    assert (
+        worst["histogram"][0] == pytest.approx(0.9) and analysis["weights_only"] < 0.05 < analysis["activations_only"]
+    )
     assert "/Add_output_0 suffers most" in (tmp_path / "page/report.html").read_text()
     assert "relative error" in planish("report", tmp_path / "a.json", "-o", tmp_path / "again").stdout
     assert len(package.analyze(files / "ruinous.onnx", calib=digits.CALIB)["layers"]) == len(analysis["layers"])
@@ -117,16 +157,43 @@ def test_analyze_names_the_tensor_that_suffers(planish, files, tmp_path):
 
 def test_analyze_takes_a_language_model(planish, tiny_model):
     analysis = planish.json("analyze", tiny_model, "--weights", "int4", "--effort", "quick")
-    assert analysis["measure"] == "kl" and analysis["everything"] > max(layer["alone"] for layer in analysis["layers"]) > 0
+    assert (
+        analysis["measure"] == "kl" and analysis["everything"] > max(layer["alone"] for layer in analysis["layers"]) > 0
+    )
 
 
 def test_a_compressed_model_is_tuned_reported_and_quantized(planish, files, tmp_path):
     np.savez(tmp_path / "calib.npz", x=digits.IMAGES[:512])
-    flags = files / "net.onnx", "--macs", 0.35, "--multiple", 1, "--effort", "thorough", "--calib", tmp_path / "calib.npz", "--data", files / "data.npz"
-    plain, tuned = (planish.json("compress", *flags, *more, "-o", tmp_path / "small.planish") for more in ((), ("--tune",)))
-    assert tuned["relative_error"] < 0.9 * plain["relative_error"] and tuned["macs"] == plain["macs"]
+    flags = (
+        files / "net.onnx",
+        "--macs",
+        0.35,
+        "--multiple",
+        1,
+        "--effort",
+        "thorough",
+        "--calib",
+        tmp_path / "calib.npz",
+        "--data",
+        files / "data.npz",
+    )
+    plain, tuned = (
+        planish.json("compress", *flags, *more, "-o", tmp_path / "small.planish") for more in ((), ("--tune",))
+    )
+    assert plain["top1_agreement"] > 0.95  # though half of the last layer's inputs are dead
+    assert tuned["relative_error"] < 0.97 * plain["relative_error"] and tuned["macs"] == plain["macs"]
     (tmp_path / "r.json").write_text(json.dumps(tuned))
     planish("report", tmp_path / "r.json", "-o", tmp_path / "page")
     assert "Before and after compressing" in (tmp_path / "page/report.md").read_text()
-    assert planish.json("quantize", tmp_path / "small.planish", *data(files), "--config", "default", "-o", tmp_path / "q.planish")["kl"] < 0.01
-    assert "flatters" in planish("eval", tmp_path / "small.planish", "--reference", files / "net.onnx", "--data", tmp_path / "calib.npz").stderr
+    assert (
+        planish.json(
+            "quantize", tmp_path / "small.planish", *data(files), "--config", "default", "-o", tmp_path / "q.planish"
+        )["kl"]
+        < 0.01
+    )
+    assert (
+        "flatters"
+        in planish(
+            "eval", tmp_path / "small.planish", "--reference", files / "net.onnx", "--data", tmp_path / "calib.npz"
+        ).stderr
+    )

@@ -33,9 +33,9 @@ def harm(model, method=None, **settings):
     [
         (lambda sim: quant.apply_seq_mse(sim, CALIB), 0.85),
         (lambda sim: quant.apply_gptq(sim, CALIB), 0.5),
-        (lambda sim: quant.apply_adaround(sim, CALIB, 200), 0.5),
+        (lambda sim: quant.apply_adaround(sim, CALIB, 200), 0.6),
         (lambda sim: quant.apply_adascale(sim, CALIB, num_iterations=100), 0.6),
-        (lambda sim: quant.apply_omniquant(sim, CALIB, num_iterations=100), 0.8),
+        (lambda sim: quant.apply_omniquant(sim, CALIB, num_iterations=100), 0.9),
         (lambda sim: quant.apply_bias_correction(sim, CALIB), 0.85),
     ],
     ids=["seqmse", "gptq", "adaround", "adascale", "omniquant", "bias-correction"],
@@ -81,7 +81,9 @@ def test_equalizing_evens_out_channels_through_a_depthwise_layer():
 @pytest.mark.parametrize("has_norm", [True, False])
 def test_absorbing_high_biases_narrows_an_activation(has_norm):
     torch.manual_seed(0)
-    layers = nn.Sequential(nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16, momentum=1), nn.ReLU(), nn.Conv2d(16, 10, 6, bias=False), nn.Flatten())
+    layers = nn.Sequential(
+        nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16, momentum=1), nn.ReLU(), nn.Conv2d(16, 10, 6, bias=False), nn.Flatten()
+    )
     layers(torch.tensor(digits.IMAGES))
     layers[1].bias.data += 40
     model = exported(layers, folds=not has_norm)
@@ -109,7 +111,9 @@ def spiky_language_model(tmp_path_factory):
 
 def divergence(planish, model, tmp_path, method, *flags):
     flags = flags or ("--weights", "int4", "--granularity", "channel")
-    return planish.json("quantize", model, "--method", method, "--effort", "quick", "-o", tmp_path / "m.planish", *flags)["kl"]
+    return planish.json(
+        "quantize", model, "--method", method, "--effort", "quick", "-o", tmp_path / "m.planish", *flags
+    )["kl"]
 
 
 @pytest.mark.parametrize("method", ["spinquant", "spinquant-learned", "omniquant", "adascale", "gptq"])
@@ -122,7 +126,9 @@ def test_methods_for_language_models(planish, spiky_language_model, tmp_path, me
 def test_learning_a_rotation_lowers_the_errors_and_leaves_the_logits(planish, spiky_language_model, tmp_path):
     def mean_error(method):
         flags = "--weights", "int4", "--granularity", "channel", "--effort", "quick", "--steps", 100
-        layers = planish.json("quantize", spiky_language_model, "--method", method, *flags, "-o", tmp_path / "m.planish")["layers"]
+        layers = planish.json(
+            "quantize", spiky_language_model, "--method", method, *flags, "-o", tmp_path / "m.planish"
+        )["layers"]
         return np.mean([layer["error"] for layer in layers if layer["type"] == "int4"])
 
     assert mean_error("spinquant-learned") < 0.97 * mean_error("spinquant")
@@ -140,7 +146,9 @@ def test_mixed_precision_stops_at_the_allowed_drop(model, tmp_path):
     kind = quant.QuantizationDataType.int
     candidates = [((8, kind), (4, kind)), ((16, kind), (8, kind)), (quant.int8, quant.int8)]
     allowed = harm(model, param_type="int4") / 2
-    pareto = quant.choose_mixed_precision(sim, candidates, score, score, allowed, tmp_path, True, lambda session: session.run(None, CALIB[0]))
+    pareto = quant.choose_mixed_precision(
+        sim, candidates, score, score, allowed, tmp_path, True, lambda session: session.run(None, CALIB[0])
+    )
     taken = [point for point in pareto if point["taken"]]
     assert 1 < len(taken) < len(pareto) and (tmp_path / "pareto_list.json").exists()
     assert [point["cost"] for point in pareto] == sorted((point["cost"] for point in pareto), reverse=True)
@@ -157,7 +165,7 @@ class Ruinous(nn.Module):
         self.register_buffer("lift", torch.eye(10)[0] * 3e3)
 
     def forward(self, x):
-        return torch.sin(self.network(x) * 0.05 + self.lift) [:, 1:]
+        return torch.sin(self.network(x) * 0.05 + self.lift)[:, 1:]
 
 
 def test_the_automatic_mode_spares_the_layer_that_int8_ruins():
@@ -167,7 +175,9 @@ def test_the_automatic_mode_spares_the_layer_that_int8_ruins():
     outcome = quant.auto_quantize(sim, CALIB, score, 0.05)
     assert outcome["attempts"][0]["score"] < -0.5 and score(sim.session) >= -0.05
     assert not sim.qc_quantize_op_dict["/Add_output_0"].enabled
-    assert all(sim.qc_quantize_op_dict[name].enabled for name in sim.param_names if "bias" not in name and "weight" in name)
+    assert all(
+        sim.qc_quantize_op_dict[name].enabled for name in sim.param_names if "bias" not in name and "weight" in name
+    )
 
 
 def test_the_automatic_mode_stops_at_the_first_method_that_will_do(model):

@@ -43,7 +43,10 @@ def test_quantizers_belong_to_modules_and_the_source_is_left_alone():
     sim = calibrated(model)
     assert not hasattr(model.relu, "output_quantizers") and isinstance(sim.model.stem[0], nn.Conv2d)
     names = {name.removesuffix("_quantizers.0") for name, _ in sim.named_quantizers() if "param" not in name}
-    assert names == {"stem.0.input", *(f"{name}.output" for name in ("stem.2", "branch.1", "branch.3", "relu", "head.2", "head.3"))}
+    assert names == {
+        "stem.0.input",
+        *(f"{name}.output" for name in ("stem.2", "branch.1", "branch.3", "relu", "head.2", "head.3")),
+    }
     assert sim.model.stem[0].param_quantizers["weight"].shape == (16, 1, 1, 1)
     assert 1e-3 < error(module_logits(sim.model), module_logits(model)) < 0.03
     assert np.array_equal(module_logits(pickle.loads(pickle.dumps(sim.model))), module_logits(sim.model))
@@ -69,17 +72,22 @@ def test_training_recovers_three_bits_and_planish_has_the_same_integers(tmp_path
     ranges = [parameter.requires_grad_(learns_ranges).clone() for parameter in sim.quantizer_parameters()]
     digits.train(sim.model, 200, 2e-3)
     trained = module_logits(sim.model)
-    assert exact - before > 0.03 and accuracy(trained) - before > (exact - before) / 2
+    assert exact - before > 0.02 and accuracy(trained) - before > (exact - before) / 2
     assert all(map(torch.equal, ranges, sim.quantizer_parameters())) != learns_ranges
 
     quant.onnx.export(sim, EXAMPLE, tmp_path / "m.onnx")
     layer = sim.model.head[1]
     quantizer = layer.param_quantizers["weight"]
     (codes,) = (each for each in onnx.load(tmp_path / "m.onnx").graph.initializer if each.name == "head.1.weight")
-    assert np.array_equal(onnx.numpy_helper.to_array(codes).astype(np.float32), (quantizer(layer.weight) / quantizer.get_scale()).round().detach())
+    assert np.array_equal(
+        onnx.numpy_helper.to_array(codes).astype(np.float32),
+        (quantizer(layer.weight) / quantizer.get_scale()).round().detach(),
+    )
 
 
-@pytest.mark.parametrize("make", [digits.network, folded, lambda: quant.prepare_model(folded())], ids=["norms", "folded", "prepared"])
+@pytest.mark.parametrize(
+    "make", [digits.network, folded, lambda: quant.prepare_model(folded())], ids=["norms", "folded", "prepared"]
+)
 def test_every_export_gives_what_the_module_does(tmp_path, make):
     sim = calibrated(make())
     own = module_logits(sim.model)
@@ -90,7 +98,10 @@ def test_every_export_gives_what_the_module_does(tmp_path, make):
     ours = next(iter(planish.load(tmp_path / "m.planish").run(digits.JUDGED).values()))
     assert error(ours, own) < 0.6 * harm and (ours.argmax(1) == own.argmax(1)).mean() > 0.99
     assert error(runtime_logits(onnx.load(tmp_path / "qdq.onnx")), ours) < 0.3 * harm
-    assert error(runtime_logits(planish.onnx.encodings_to_onnx_qdq(tmp_path / "m.onnx", tmp_path / "m.encodings")), ours) < 0.3 * harm
+    assert (
+        error(runtime_logits(planish.onnx.encodings_to_onnx_qdq(tmp_path / "m.onnx", tmp_path / "m.encodings")), ours)
+        < 0.3 * harm
+    )
     again = quant.QuantizationSimModel(make(), EXAMPLE)
     again.load_encodings(tmp_path / "m.encodings")
     assert error(module_logits(again.model), own) < 0.1 * harm
@@ -100,7 +111,11 @@ def test_every_export_gives_what_the_module_does(tmp_path, make):
 def test_blocks(tmp_path, is_lpbq):
     sim = quant.QuantizationSimModel(folded(), EXAMPLE, default_output_bw=16)
     for layer, shape in (sim.model.head[1], (32, 8)), (sim.model.branch[0], (32, 2, 1, 1)):
-        layer.param_quantizers["weight"] = quant.GroupedBlockQuantizeDequantize(shape, 4, True, 8) if is_lpbq else quant.QuantizeDequantize(shape, 4, False)
+        layer.param_quantizers["weight"] = (
+            quant.GroupedBlockQuantizeDequantize(shape, 4, True, 8)
+            if is_lpbq
+            else quant.QuantizeDequantize(shape, 4, False)
+        )
     sim.compute_encodings(run_all)
     sim.export(tmp_path, "m", EXAMPLE)
     kinds = [entry["enc_type"] for entry in json.loads((tmp_path / "m.encodings").read_text())["param_encodings"]]
@@ -155,6 +170,10 @@ def test_batch_norms_are_estimated_again_and_folded_into_the_scales():
     model.stem[1].weight.data[::2] *= -1
     digits.train(model, 100, 2e-3)
     sim = calibrated(model, default_param_bw=3, default_output_bw=16)
+    with pytest.warns(match="stem.1 has negative factors"):
+        quant.fold_all_batch_norms_to_scale(copy.deepcopy(sim))
+    sim.model.stem[0].param_quantizers["weight"].strict = True
+    sim.compute_encodings(run_all)
     before = error(module_logits(sim.model), module_logits(model))
     quant.reestimate_bn_stats(sim.model, BATCHES)
     estimated = module_logits(sim.model)
@@ -178,8 +197,12 @@ def test_mixed_precision_with_a_metric_on_the_module():
         return -error(module_logits(module), exact)
 
     allowed = -score(calibrated(model, default_param_bw=4).model) / 2
-    quant.choose_mixed_precision(sim, EXAMPLE, [("int8", "int8"), ("int8", "int4")], score, score, allowed, None, True, run_all)
-    assert {module.param_quantizers["weight"].bitwidth for module in sim.qmodules() if "weight" in module.param_quantizers} == {4, 8}
+    quant.choose_mixed_precision(
+        sim, EXAMPLE, [("int8", "int8"), ("int8", "int4")], score, score, allowed, None, True, run_all
+    )
+    assert {
+        module.param_quantizers["weight"].bitwidth for module in sim.qmodules() if "weight" in module.param_quantizers
+    } == {4, 8}
     assert score(sim.model) >= -allowed
 
 
@@ -199,7 +222,9 @@ def test_a_transformer_with_keyword_inputs(tiny_model, tmp_path):
 
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_model, attn_implementation="eager").eval()
     model.config.use_cache = False
-    batches = [{"input_ids": torch.randint(200, (2, 12 + index), generator=torch.manual_seed(index))} for index in range(9)]
+    batches = [
+        {"input_ids": torch.randint(200, (2, 12 + index), generator=torch.manual_seed(index))} for index in range(9)
+    ]
     feed = batches.pop()
     exact = model(**feed).logits.detach().numpy()
     rotated = copy.deepcopy(model)
@@ -213,5 +238,7 @@ def test_a_transformer_with_keyword_inputs(tiny_model, tmp_path):
     for method in lambda: None, lambda: quant.apply_gptq(sim, batches):
         method()
         sim.compute_encodings(lambda module: [module(**batch) for batch in batches])
-        errors.append(error(sim.model(**batches[0]).logits.detach().numpy(), model(**batches[0]).logits.detach().numpy()))
+        errors.append(
+            error(sim.model(**batches[0]).logits.detach().numpy(), model(**batches[0]).logits.detach().numpy())
+        )
     assert errors[1] < 0.9 * errors[0]

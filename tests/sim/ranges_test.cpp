@@ -9,7 +9,8 @@ namespace {
 
 std::vector<float> normal_numbers(size_t count) {
   std::vector<float> numbers(count);
-  std::ranges::generate(numbers, [normal = std::normal_distribution<float>()]() mutable { return normal(test_random()); });
+  std::ranges::generate(numbers,
+                        [normal = std::normal_distribution<float>()]() mutable { return normal(test_random()); });
   return numbers;
 }
 
@@ -17,7 +18,8 @@ TEST(RangeObserver, FindsPercentilesThoughItsRangeGrows) {
   std::vector<float> numbers = normal_numbers(100'000);
   std::ranges::sort(numbers, {}, [](float x) { return std::abs(x); });
   RangeObserver observer;
-  for (size_t first = 0; first < numbers.size(); first += 10'000) observer.add(std::span(numbers).subspan(first, 10'000), true);
+  for (size_t first = 0; first < numbers.size(); first += 10'000)
+    observer.add(std::span(numbers).subspan(first, 10'000), true);
   const auto [low, high] = observer.range(RangeRule::parse("Percentile:97.725"), {});
   EXPECT_NEAR(low, -2, 0.05);
   EXPECT_NEAR(high, 2, 0.05);

@@ -1,4 +1,4 @@
-"""The methods take their first 2 GB of batches, and freeze the encodings of the weights. Compute the others after them."""
+"""The methods take the first 2 GB of batches and freeze the weights' encodings. Compute the others after them."""
 
 import json
 import math
@@ -78,9 +78,9 @@ def equalize_model(model: Any, inputs: Batches = ()) -> None:
     _rewrite(model, ("cle", "bias-absorption"), True, kept_batches(inputs))
 
 
-def apply_spinquant(model: Any, *, num_iterations: int = 0) -> None:
-    """In place. The rotation is Hadamard's, and is then learned for so many steps."""
-    _rewrite(model, ["spinquant-learned" if num_iterations else "spinquant"], False, steps=num_iterations or 1)
+def apply_spinquant(model: Any, *, inputs: Batches = (), num_iterations: int = 0) -> None:
+    """In place. The rotation is fixed, and then learned for so many steps. `inputs` find the channels to leave out."""
+    _rewrite(model, ["spinquant-learned" if num_iterations else "spinquant"], False, inputs, steps=num_iterations or 1)
 
 
 def encodings_to_onnx_qdq(model: Any, encodings: PathName | Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Quantization simulation and training for PyTorch modules, with the calls of aimet_torch. docs/from-aimet.md lists them."""
+"""Quantization simulation and training for PyTorch modules, with aimet_torch's calls. See docs/from-aimet.md."""
 
 from planish._grids import QuantizationDataType, QuantScheme
 from planish.torch import nn, onnx

@@ -1,6 +1,7 @@
 """Batch norms are modules that train, so these work on modules."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def fold_all_batch_norms(
 def fold_all_batch_norms_to_scale(sim: Any) -> list[tuple[Any, Any]]:
     """After training: each norm goes into its weight and into that weight's scales, so the codes stay.
 
-    Those of a channel whose factor is negative change their sign, and the lowest of them, which has no negative, rises by one.
+    A negative factor turns their sign, and the lowest code has no negative unless the grid is strict.
     """
     pairs = _foldable_pairs(sim.model, sim._example)
     for product, norm in pairs:
@@ -82,6 +83,8 @@ def fold_all_batch_norms_to_scale(sim: Any) -> list[tuple[Any, Any]]:
             ]
             quantizer.min.copy_(torch.minimum(*ends))
             quantizer.max.copy_(torch.maximum(*ends))
+            if clipped := int(((quantizer(product.weight) - product.weight).abs() > 1e-3 * product.weight.abs()).sum()):
+                warnings.warn(f"{norm.path} has negative factors, so {clipped} weights moved by one step", stacklevel=2)
     return [(product, norm.module) for product, norm in pairs]
 
 

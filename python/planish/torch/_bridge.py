@@ -5,6 +5,7 @@ import copy
 import itertools
 import json
 import math
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -38,6 +39,22 @@ class _Mark(torch.autograd.Function):  # type: ignore[misc]
         return graph.op("planish::Mark", x, number_i=number).setType(x.type())
 
 
+def _difference(graph: Any, x: Any, order: Any, axis: Any, before: Any, after: Any) -> Any:
+    """torch.diff, which transformers' masks use and the exporter lacks."""
+    order, axis = (int(value.node().t("value")) for value in (order, axis))
+    x = graph.op("Concat", *(part for part in (before, x, after) if not part.node().mustBeNone()), axis_i=axis)
+    for _ in range(order):
+        later, earlier = (
+            graph.op("Slice", x, *(graph.op("Constant", value_t=torch.tensor([n])) for n in (*ends, axis)))
+            for ends in ((1, sys.maxsize), (0, -1))
+        )
+        x = graph.op("Sub", later, earlier)
+    return x
+
+
+torch.onnx.register_custom_op_symbolic("aten::diff", _difference, 13)
+
+
 def _on_cpu(tree: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), tree)
 
@@ -50,6 +67,16 @@ def _rename(graph: Any, names: Mapping[str, str]) -> None:
             _rename(attribute.g, names)
     for value in *graph.initializer, *graph.value_info:
         value.name = names.get(value.name, value.name)
+
+
+def _count_as_integers(graph: Any) -> None:
+    """The exporter has CumSum take truth values, which ONNX does not allow."""
+    truths = {node.output[0] for node in graph.node if node.op_type in ("Not", "Equal", "Less", "Greater", "And", "Or")}
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "CumSum" and node.input[0] in truths:
+            cast = onnx.helper.make_node("Cast", node.input[:1], [f"{node.output[0]}.input"], to=onnx.TensorProto.INT64)
+            node.input[0] = cast.output[0]
+            graph.node.insert(place, cast)
 
 
 def _take_marks(model: Any) -> dict[str, int]:
@@ -108,9 +135,9 @@ class Bridge:
             if quantizers[place] is not None
         ]
         is_on_cpu = all(tensor.device.type == "cpu" for tensor in model.parameters())
-        exported = self._export(
-            model if is_on_cpu else copy.deepcopy(model).cpu(), *_on_cpu((args, kwargs)), export_options
-        )
+        args, kwargs = _on_cpu((args, kwargs))
+        exported = self._export(model if is_on_cpu else copy.deepcopy(model).cpu(), args, kwargs, export_options)
+        _count_as_integers(exported.graph)
         self.activations = _take_marks(exported)
         self.sim = QuantizationSimModel(exported, _settings={"ties": False, "folds": folds})
         self.native = self.sim._native
@@ -179,7 +206,8 @@ class Bridge:
         blocks = shape[1] if len(shape) > 1 and not axis else 1
         if shape[axis] != lengths[axis] or quantizer.min.numel() != shape[axis] * blocks:
             raise UsageError(
-                f"the quantizer of {name} has the shape {quantizer.shape}. Let it go by output channel, and by blocks of inputs."
+                f"the quantizer of {name} has the shape {quantizer.shape}. "
+                "Let it go by output channel, and by blocks of inputs."
             )
         return {
             "by_channel": True,
@@ -210,7 +238,8 @@ class Bridge:
                 module.bias = torch.nn.Parameter(torch.tensor(numbers).to(module.weight))
             else:
                 raise Error(
-                    f"planish changed {name}, which is no parameter of the module. Copy the model, and export it to planish.onnx."
+                    f"planish changed {name}, which is no parameter of the module. "
+                    "Copy the model, and export it to planish.onnx."
                 )
 
     def _received(self, quantizer: Any, state: Mapping[str, Any], shape: tuple[int, ...]) -> Quantizer:

@@ -125,7 +125,7 @@ def equalize_model(model: Any, input_shapes: Sequence[Any] | None = None, dummy_
 
 
 def apply_spinquant(model: Any, dummy_input: Any, *, num_iterations: int = 0) -> None:
-    """In place. The rotation is Hadamard's, and is then learned for so many steps."""
+    """In place. The rotation is fixed, and then learned for so many steps."""
     bridge = Bridge(model, *call_arguments(dummy_input))
     for weight in bridge.sim._weights():
         weight.enabled = True

@@ -54,7 +54,7 @@ def _outline(run: Trace) -> dict[str, Any]:
 
 def _give_lists(step: Step) -> None:
     module = step.module
-    module.__class__ = quantized_class(type(module))
+    module.__class__ = quantized_class(module.__class__)
     module._path = step.path
     module.input_quantizers = torch.nn.ModuleList([None] * len(step.inputs))
     module.output_quantizers = torch.nn.ModuleList([None] * len(step.outputs))

@@ -20,6 +20,12 @@ def _rounded(x: Any) -> Any:
     return x.detach().round() + (x - x.detach())
 
 
+def _clamped(x: Any, lowest: int, highest: int) -> Any:
+    """Unlike clamp(), this passes the gradient of what lies on either end."""
+    bounded = x.detach().clamp(lowest, highest)
+    return x.where(bounded == x, bounded)
+
+
 class Quantizer(torch.nn.Module):  # type: ignore[misc]
     """What the integer and the float ones share."""
 
@@ -200,7 +206,7 @@ class QuantizeDequantize(Quantizer):
         split, shape = self._by_entry(x) if self.min.numel() > 1 else (x, [])
         scale = self.get_scale()
         zero = self._zero_point(scale).view(shape)
-        codes = (_rounded(split.float() / scale.view(shape)) + zero).clamp(*self._codes)
+        codes = _clamped(_rounded(split.float() / scale.view(shape)) + zero, *self._codes)
         return ((codes - zero) * scale.view(shape)).to(x.dtype).reshape(x.shape)
 
     def extra_repr(self) -> str:
@@ -231,7 +237,7 @@ class GroupedBlockQuantizeDequantize(QuantizeDequantize):
 
     def get_scale(self) -> Any:
         unit = self.get_per_channel_scale()
-        return _rounded(super().get_scale() / unit).clamp(min=1) * unit
+        return _clamped(_rounded(super().get_scale() / unit), 1, 2 ** (self.decompressed_bw - self.bitwidth)) * unit
 
     def _state(self) -> dict[str, Any]:
         rows = {"row_scales": self.get_per_channel_scale().flatten().tolist()} if self.is_initialized() else {}

@@ -134,7 +134,7 @@ class QuantizationSimModel:
         requires_grad: bool | None = None,
         allow_overwrite: bool = True,
     ) -> None:
-        """A name that the model lacks is always an error. Without `partial`, quantizers that the file lacks are disabled."""
+        """An unknown name is always an error. Without `partial`, quantizers that the file lacks are disabled."""
         self._load(encodings, freezes=not allow_overwrite, disables_others=not partial)
         for parameter in self.quantizer_parameters() if requires_grad is not None else ():
             parameter.requires_grad_(requires_grad)

@@ -9,10 +9,13 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from planish._convert.torch_calls import for_inference
-from planish.torch.nn import QuantizationMixin, is_float_tensor
+from planish.torch.nn import QuantizationMixin, is_float_tensor, quantized_modules
 
 # ONNX's types, by the names of classes less any "2d", and of functions less their underscores, in small letters.
-MOVES = "view reshape flatten permute transpose contiguous getitem squeeze unsqueeze expand split chunk unbind to float clone detach"
+MOVES = (
+    "view reshape flatten permute transpose contiguous getitem squeeze unsqueeze expand split chunk unbind "
+    "to float clone detach"
+)
 TYPES = dict.fromkeys(MOVES.split(), "Reshape") | {
     "adaptiveavgpool": "GlobalAveragePool", "add": "Add", "avgpool": "AveragePool", "batchnorm": "BatchNormalization",
     "cat": "Concat", "conv": "Conv", "convtranspose": "ConvTranspose", "embedding": "Gather", "gelu": "Gelu",
@@ -20,7 +23,7 @@ TYPES = dict.fromkeys(MOVES.split(), "Reshape") | {
     "iadd": "Add", "instancenorm": "InstanceNormalization", "layernorm": "LayerNormalization", "leakyrelu": "LeakyRelu",
     "linear": "Gemm", "matmul": "MatMul", "maxpool": "MaxPool", "mul": "Mul", "prelu": "PRelu", "relu": "Relu",
     "relu6": "Clip", "rmsnorm": "RMSNormalization", "sigmoid": "Sigmoid", "softmax": "Softmax", "tanh": "Tanh",
-    "upsample": "Resize", "dropout": "Dropout", "identity": "Identity", "pad": "Pad",
+    "upsample": "Resize", "dropout": "Dropout", "pad": "Pad",
 }  # fmt: skip
 
 
@@ -122,17 +125,11 @@ def trace(model: Any, example: Any) -> Trace:
     args, kwargs = call_arguments(example)
     tracer = _Tracer()
     tracer.trace.inputs = tracer.name_anew((args, kwargs))
-    inner = {
-        each
-        for module in model.modules()
-        if isinstance(module, QuantizationMixin)
-        for each in module.modules()
-        if each is not module
-    }
+    inner = {each for _, module in quantized_modules(model) for each in module.modules() if each is not module}
     with for_inference(model), contextlib.ExitStack() as hooks:
         for path, module in model.named_modules():
             is_leaf = isinstance(module, QuantizationMixin) or next(module.children(), None) is None
-            if is_leaf and module not in inner and not isinstance(module, torch.nn.Sequential):
+            if is_leaf and module not in inner and not isinstance(module, torch.nn.Sequential | torch.nn.Identity):
                 tracer.watch(path, module, hooks)
         with tracer:
             results = model(*args, **kwargs)

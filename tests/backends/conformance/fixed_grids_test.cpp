@@ -19,7 +19,9 @@ Term weight_on_grid(TestGraph& g, int64_t outputs, int64_t depth, int bits) {
   return g.constant(grid.stored(random_tensor({outputs, depth}), true).whole);
 }
 
-Term whole_bias(TestGraph& g, int64_t outputs) { return g.constant(make_constant(byte_grid(0.25F, 128).rounded(random_tensor({outputs})))); }
+Term whole_bias(TestGraph& g, int64_t outputs) {
+  return g.constant(make_constant(byte_grid(0.25F, 128).rounded(random_tensor({outputs}))));
+}
 
 TEST_P(Conformance, ConvolutionsBetweenFixedGridsStayInBytes) {
   for (int round = 0; round < 12; ++round) {
@@ -32,12 +34,17 @@ TEST_P(Conformance, ConvolutionsBetweenFixedGridsStayInBytes) {
     const auto convolved = [&](Term x, int64_t inputs) {
       return x.apply(Conv{window}, weight_on_grid(g, outputs, inputs * side * side, bits), whole_bias(g, outputs));
     };
-    const Term x = byte_grid(0x1p-7F, std::array{0.0F, 77.0F, 255.0F}.at(round % 3)).encode(g.input(random_tensor({up_to(2), channels, 6 + up_to(8), 9})));
-    const Term first = byte_grid(0x1p-4F, round % 2 ? 0 : 30).encode(convolved(x, channels).apply(Activation{"relu"}));
-    const Term pooled = first.apply(Pool{{{3, 3}, {2, 2}, {1, 1}, {1, 1, 1, 1}}});
+    const Term x = byte_grid(0x1p-7F, std::array{0.0F, 77.0F, 255.0F}.at(round % 3))
+                       .encode(g.input(random_tensor({up_to(2), channels, 6 + up_to(8), 9})));
+    const Grid inner = byte_grid(0x1p-4F, round % 2 ? 0 : 30);
+    const Term first = inner.encode(convolved(x, channels).apply(Activation{"relu"}));
+    const Term pooled = inner.encode(first.apply(Pool{{{3, 3}, {2, 2}, {1, 1}, {1, 1, 1, 1}}}));
     const Term second = byte_grid(0x1p-1F, 120).encode(convolved(pooled, outputs));
-    g.output(byte_grid(0x1p-2F, 9).encode((second + pooled).apply(Activation{"relu"})));
-    expect_cpu_kernels(g, testing::ElementsAre("cpu.ToCodes", "Transpose", "Conv int8 x int8 to int8", "cpu.Pool", "Conv int8 x int8 to int8", "cpu.AddCodes", "Transpose", "cpu.FromCodes"));
+    // As in ONNX Runtime, a sum is rounded with its zero point, so an odd one would turn the ties.
+    g.output(byte_grid(0x1p-2F, 10).encode((second + pooled).apply(Activation{"relu"})));
+    expect_cpu_kernels(g,
+                       testing::ElementsAre("cpu.ToCodes", "Transpose", "Conv int8 x int8 to int8", "cpu.Pool",
+                                            "Conv int8 x int8 to int8", "cpu.AddCodes", "Transpose", "cpu.FromCodes"));
     // A device may multiply in f16, and then some codes come out one off.
     expect_defined_result(g, is_cpu() ? 0 : 0.05F);
   }

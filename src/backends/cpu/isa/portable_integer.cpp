@@ -13,10 +13,10 @@ HWY_INLINE Ints pinned(Ints vector) { return vector; }
 HWY_INLINE Shorts even_bytes(Ints bytes) { return as<Shorts>(as<WrappingShorts>(bytes) << 8) >> 8; }
 HWY_INLINE Ints low_shorts(Ints shorts) { return as<Ints>(as<Quads>(shorts) << 16) >> 16; }
 
-// One side is an activation, which is never -128, so the sum of two products fits 16 bits.
+// The sum of two products reaches 2^15, where all four bytes are -128. Less 1, it always fits 16 bits.
 HWY_INLINE Ints add_dots(Ints sums, Ints a, Ints b) {
-  const auto pairs = as<Ints>(even_bytes(a) * even_bytes(b) + (as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8));
-  return sums + low_shorts(pairs) + (pairs >> 16);
+  const auto pairs = as<Ints>(even_bytes(a) * even_bytes(b) - 1 + (as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8));
+  return sums + low_shorts(pairs) + (pairs >> 16) + 2;
 }
 
 HWY_INLINE Ints widened(const int8_t* bytes) { return Ints{bytes[0], bytes[1], bytes[2], bytes[3]}; }
