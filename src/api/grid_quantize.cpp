@@ -39,8 +39,8 @@ class EncodingsOutput final : public QuantizedFile {
     const sim::Setup setup{sim::RuntimeConfig::load("default")};
     sim::Simulation loaded(std::make_shared<sim::MarkedModel>(sim::mark_onnx(pending(), settings_.setup.config, false)),
                            setup, simulation_.compute());
-    loaded.adopt(sim::parse_encodings(read_text_file(sim::encodings_path(pending()), kMaxJsonBytes), path_), true,
-                 true);
+    loaded.adopt(sim::parse_encodings(read_text_file(sim::encodings_path(pending()), kMaxJsonBytes), path_, loaded),
+                 true, true);
     bundle.graph = sim::finished_graph(loaded);
     bundle.weight_types.clear();
     bundle.onnx = {};

@@ -94,9 +94,10 @@ GridSettings::GridSettings(QuantizeOptions given)
   read_methods();
   if (options.steps < 0) fail<UsageError>("--steps must be 1 or more.");
   if (options.encodings.empty()) return;
-  if (!(options.weights + options.activations + options.granularity + options.ranges + options.method).empty())
-    fail<UsageError>("--encodings settles all grids. Leave out the types, the granularity, the ranges and the method.");
-  given_grids_ = sim::parse_encodings(read_text_file(options.encodings, kMaxJsonBytes), options.encodings);
+  if (!(options.weights + options.activations + options.granularity + options.ranges + options.method).empty() ||
+      search != Search::none)
+    fail<UsageError>("--encodings settles all grids. Leave out the types, granularity, ranges, methods and searches.");
+  encodings_text_ = read_text_file(options.encodings, kMaxJsonBytes);
 }
 
 void GridSettings::read_types() {
@@ -121,8 +122,7 @@ void GridSettings::read_methods() {
     if (name != "auto" && name != "amp" && name != "rtn" && !sim::Method::named(name))
       fail<UsageError>(
           "fixed grids have no method '{}'. List any of rtn, cle, bias-absorption, bias-correction, seqmse, gptq, "
-          "adaround, "
-          "adascale, omniquant, spinquant, spinquant-learned, and amp or auto.",
+          "adaround, adascale, omniquant, spinquant, spinquant-learned, and amp or auto.",
           printable(name));
   }
   const auto has = [&](std::string_view name) { return std::ranges::count(names, name) > 0; };
@@ -166,7 +166,8 @@ void GridSettings::shape_weights(sim::Simulation& simulation, bool is_language_m
       grid.axis = 0;
       grid.block = grid.scale_bits = 0;
       if (is_narrow) grid.type.bits = 8;
-    } else if (held.product && wanted.is_by_channel && held.product->op.name() != "ConvTranspose") {
+    } else if (held.product && wanted.is_by_channel &&
+               (held.product->op.name() != "ConvTranspose" || !*wanted.is_by_channel)) {
       const Index& shape = held.numbers->shape();
       const bool has_blocks =
           wanted.block && shape.size() == 2 && (grid.period ? grid.period : shape[1]) % wanted.block == 0;
@@ -206,8 +207,9 @@ sim::Simulation GridSettings::simulation_of(Engine& source) const {
   if (!keeps_grids) model->stored_grids.clear();
   sim::Simulation simulation(model, setup, {source.backend(), source.threads()});
   if (!options.encodings.empty()) {
+    const std::map<std::string, Grid> grids = sim::parse_encodings(encodings_text_, options.encodings, simulation);
     try {
-      simulation.adopt(given_grids_, true, true);
+      simulation.adopt(grids, true, true);
     } catch (const Error& error) {
       fail("{} does not suit {}: {}", options.encodings, bundle.name, error.what());
     }

@@ -36,7 +36,7 @@ struct GridSettings {
 
   bool rounds_weights_ = true;
   std::optional<bool> rounds_activations_;
-  std::map<std::string, Grid> given_grids_;
+  std::string encodings_text_;
 };
 
 /// A few runs of the data, on which to compare outputs.

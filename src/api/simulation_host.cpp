@@ -157,7 +157,7 @@ void Simulation::set_quantizer(const std::string& tensor, const std::string& pat
 void Simulation::load_encodings(const std::string& text, const std::string& origin, const std::string& settings_text) {
   const Json settings = json_of(settings_text);
   sim::Simulation& simulation = state_->changing();
-  std::map<std::string, Grid> grids = sim::parse_encodings(text, origin);
+  std::map<std::string, Grid> grids = sim::parse_encodings(text, origin, simulation);
   if (settings.value("parameters_only", false))
     std::erase_if(grids, [&](const auto& entry) { return !simulation.at(entry.first).is_parameter(); });
   for (const sim::TensorQuantizer& one :

@@ -60,7 +60,7 @@ std::optional<Tensor> numbers_of(const Value& value) {
   if (!node) return std::nullopt;
   std::vector<TensorView> operands;
   for (const Value* part : node->inputs) operands.push_back(part ? TensorView(part->constant->codes()) : TensorView());
-  const Tensor numbers(DType::f32, *fixed_shape(value.shape()));
+  Tensor numbers(DType::f32, *fixed_shape(value.shape()));
   if (numbers.size() > 0) node->op.evaluate(operands, std::array{TensorView(numbers)});
   return numbers;
 }

@@ -102,7 +102,7 @@ std::optional<Grid> Grid::of(const EncodedTensor& matrix, int64_t period) {
   const bool is_fp8 = encoding.codes == Encoding::Codes::fp8;
   const std::vector<ScaleLevel>& levels = encoding.scales;
   if (matrix.shape().size() != 2 || levels.empty() || !encoding.offsets.empty() ||
-      !(is_fp8 || encoding.is_integer() || encoding.codes == Encoding::Codes::natural))
+      (!is_fp8 && !encoding.is_integer() && encoding.codes != Encoding::Codes::natural))
     return std::nullopt;
   const int64_t block = levels[0].group;
   const int64_t width = period ? period : matrix.columns();

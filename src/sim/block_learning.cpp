@@ -144,6 +144,7 @@ class BlockLearner {
       for (const Term part : {weight.numbers, weight.scales, weight.zero_points})
         if (part.value) graph.add_output(name, part.value);
     std::vector<Tensor> inputs;
+    inputs.reserve(variables.ports.size());
     for (const Tunables::Port& port : variables.ports)
       inputs.emplace_back(DType::f32, Index{port.size}, &learned.values<float>()[port.first], nullptr);
     const std::vector<Tensor> results = run_once(std::move(graph), inputs, compute_.backend, compute_.threads);

@@ -1,5 +1,7 @@
 #include "sim/calibrator.h"
 
+#include <ranges>
+
 #include "base/strings.h"
 #include "compiler/compile.h"
 #include "sim/marks.h"
@@ -18,8 +20,9 @@ Calibrator::Calibrator(Simulation& simulation, bool keeps_histograms) : simulati
     const bool counts_bins = keeps_histograms || one->rule.scheme != RangeRule::Scheme::min_max;
     return watched(x, [&observer = observers_[one->name()], counts_bins, tensor](const TensorView& seen) {
       observer.add({seen.as<float>(), static_cast<size_t>(seen.size())}, counts_bins);
-      if (observer.has_nan())
-        fail("the activation {} is NaN on the calibration data. Check that data and its scaling.", printable(tensor));
+      if (observer.has_nan() || observer.extremes().second == INFINITY)  // a mask is infinite only downwards
+        fail("the activation {} is {} on the calibration data. Check that data and its scaling.", printable(tensor),
+             observer.has_nan() ? "NaN" : "infinite");
     });
   });
   executor_.emplace(compile(std::move(graph), simulation.compute().backend), simulation.compute().threads);
@@ -36,11 +39,11 @@ std::set<const TensorQuantizer*> Calibrator::masks() {
   constexpr float kHighestMask = -5000;
   const Outline& outline = simulation_.model().outline;
   std::set<std::string> before_softmax;
-  for (auto step = outline.steps.rbegin(); step != outline.steps.rend(); ++step) {
+  for (const Step& step : std::views::reverse(outline.steps)) {
     const bool leads_there =
-        std::ranges::any_of(step->outputs, [&](const std::string& name) { return before_softmax.contains(name); });
-    if (step->type == "Softmax" || (leads_there && !step->multiplies()))
-      before_softmax.insert(step->inputs.begin(), step->inputs.end());
+        std::ranges::any_of(step.outputs, [&](const std::string& name) { return before_softmax.contains(name); });
+    if (step.type == "Softmax" || (leads_there && !step.multiplies()))
+      before_softmax.insert(step.inputs.begin(), step.inputs.end());
   }
   std::set<const TensorQuantizer*> found;
   for (const auto& [name, observer] : observers_)

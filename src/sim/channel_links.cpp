@@ -15,8 +15,8 @@ class LinkTracer {
 
   std::optional<ChannelLink> trace() {
     reach(link_.maker->outputs[0], axes_between(0, link_.channels));
-    for (size_t next = 0; next < order_.size(); ++next) {
-      const Value& value = *order_[next];
+    for (size_t next = 0; next < order_.size();) {  // which grows meanwhile
+      const Value& value = *order_[next++];
       if (!value.output_places.empty() ||
           !std::ranges::all_of(value.users, [&](const Node* user) { return follow(*user, value); }))
         return std::nullopt;

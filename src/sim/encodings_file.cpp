@@ -1,5 +1,7 @@
 #include "sim/encodings_file.h"
 
+#include <regex>
+
 #include "base/json.h"
 #include "base/strings.h"
 
@@ -28,8 +30,8 @@ Json first_version_entry(const std::string& name, const Grid& grid) {
              {"dtype", grid.type.floats ? "FLOAT" : "INT"},
              {"enc_type", "PER_TENSOR"}};
   if (grid.type.floats && grid.type.floats != DType::f16)
-    fail("encodings of version 1.0.0 have no {}, which {} is in. Write version 2.0.0.", grid.type.text(),
-         printable(name));
+    fail("encodings of version 1.0.0 have no {}, which {} is in. Write {}.", grid.type.text(), printable(name),
+         grid.type.has_scale() ? "version 2.0.0" : "the QDQ form");
   if (grid.type.floats) return entry;
   entry.update(
       {{"is_sym", grid.is_symmetric},
@@ -167,6 +169,36 @@ std::optional<Grid> second_version_grid(const Json& entry) {
   return grid;
 }
 
+// A grid's entries always go by output here, so those for another axis of a square weight would pass unnoticed.
+void require_axis_of_outputs(const Json& entry, const Grid& grid, Simulation& simulation, const std::string& name) {
+  const auto layout = simulation.model().layouts.find(name);
+  if (grid.block || grid.axis == Grid::kWholeTensor || !entry.contains("axis") ||
+      layout == simulation.model().layouts.end() || !simulation.find(name))
+    return;
+  const int64_t given = entry["axis"];
+  const int64_t wanted = layout->second.is_turned ? 1 : simulation.at(name).channel_axis;
+  if (given != wanted && given != wanted - std::ssize(layout->second.shape))
+    fail("its scales go along axis {}, and its outputs along axis {}", given, wanted);
+}
+
+// Folding changes a weight and keeps its name.
+void warn_of_unknown_norms(const std::map<std::string, Grid>& grids, const Outline& outline,
+                           const std::string& origin) {
+  const Wiring wiring(outline);
+  const auto has_grid = [&](const Step& step) {
+    return step.parameters.contains("weight") && grids.contains(step.parameters.at("weight"));
+  };
+  for (const Step& step : outline.steps) {
+    if (step.type != "BatchNormalization" || step.inputs.empty() || has_grid(step) || grids.contains(step.inputs[0]))
+      continue;
+    if (const Step* maker = wiring.maker(step.inputs[0]); maker && has_grid(*maker))
+      return warn(fmt::format(
+          "{} says nothing of the batch norm {}. If that was folded, these grids suit only the model that was "
+          "exported with them",
+          origin, printable(step.name)));
+  }
+}
+
 }  // namespace
 
 std::string encodings_text(Simulation& simulation, const MarkedModel& exported, std::string_view version) {
@@ -176,6 +208,7 @@ std::string encodings_text(Simulation& simulation, const MarkedModel& exported, 
   std::set<std::string> known(exported.outline.inputs.begin(), exported.outline.inputs.end());
   for (const Step& step : exported.outline.steps) known.insert(step.outputs.begin(), step.outputs.end());
   std::array<Json, 2> lists{Json::array(), Json::array()};
+  int64_t left_out = 0;
   for (TensorQuantizer& one : simulation.quantizers()) {
     if (!one.is_enabled) continue;
     const Grid& grid = simulation.is_constant(one) ? simulation.grid_of(one) : one.grid;
@@ -187,19 +220,28 @@ std::string encodings_text(Simulation& simulation, const MarkedModel& exported, 
       const auto layout = exported.layouts.find(name);
       if (is_first)
         lists.at(one.is_parameter()).push_back(first_version_entry(name, grid));
-      else if (grid.type.has_scale())
+      else if (!grid.type.has_scale())
+        ++left_out;
+      else
         lists[0].push_back(second_version_entry(
             name, grid, one.is_parameter(), layout == exported.layouts.end() ? MarkedModel::Layout{} : layout->second));
     }
   }
+  if (left_out && lists[0].empty())
+    fail<UsageError>("encodings of version 2.0.0 have no floats of 16 bits. Write the QDQ form, or 1.0.0 for float16.");
+  if (left_out) warn(fmt::format("encodings of version 2.0.0 leave out the {} tensors in floats of 16 bits", left_out));
   Json file{{"version", version}, {"producer", {{"package", "planish"}}}};
   file.update(is_first ? Json{{"activation_encodings", lists[0]}, {"param_encodings", lists[1]}}
                        : Json{{"encodings", lists[0]}});
   return json_text(file, 1) + "\n";
 }
 
-std::map<std::string, Grid> parse_encodings(std::string_view text, const std::string& origin) {
+std::map<std::string, Grid> parse_encodings(std::string_view text, const std::string& origin, Simulation& simulation) {
   const Json file = parse_json(text, origin);
+  if (const std::string version = file.contains("version") ? json_text(file["version"]) : "";
+      !version.empty() && !std::regex_match(version, std::regex(R"("?[012]\..{1,20})")))
+    fail("{} is of the version {}, and planish reads 0.6.1 to 2.1.0. Export it in one of those.", origin,
+         printable(version));
   std::map<std::string, Grid> grids;
   const auto add = [&](const std::string& name, const auto& read) {
     try {
@@ -209,21 +251,27 @@ std::map<std::string, Grid> parse_encodings(std::string_view text, const std::st
            error.what());
     }
   };
-  bool has_lists = false;
-  for (const std::string key : {"encodings", "activation_encodings", "param_encodings"}) {
-    if (!file.contains(key) || !file[key].is_structured()) continue;
-    has_lists = true;
+  for (const auto& list : file.items()) {
+    const std::string& key = list.key();
+    if (!lower_case(key).ends_with("encodings")) continue;
+    if ((key != "encodings" && key != "activation_encodings" && key != "param_encodings") || !file[key].is_structured())
+      fail("{} in {} is no list of encodings that planish knows. Export the encodings again.", printable(key), origin);
     for (const auto& item : file[key].items()) {
       const Json& entry = item.value();
       if (file[key].is_object())
         add(item.key(), [&] { return first_version_grid(as_first_version(entry)); });
       else if (entry.contains("name") && entry["name"].is_string())
-        add(entry["name"], [&] { return key == "encodings" ? second_version_grid(entry) : first_version_grid(entry); });
+        add(entry["name"], [&] {
+          const std::optional<Grid> grid = key == "encodings" ? second_version_grid(entry) : first_version_grid(entry);
+          if (grid) require_axis_of_outputs(entry, *grid, simulation, entry["name"]);
+          return grid;
+        });
       else
         fail("an encoding in {} has no name. Export the encodings again.", origin);
     }
   }
-  if (!has_lists) fail("{} holds no encodings. Give the .encodings file that was exported with the model.", origin);
+  if (grids.empty()) fail("{} holds no encodings. Give the .encodings file that was exported with the model.", origin);
+  warn_of_unknown_norms(grids, simulation.model().outline, origin);
   return grids;
 }
 

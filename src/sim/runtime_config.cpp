@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "convert/onnx/import.h"
 
 namespace planish::sim {
 namespace {
@@ -37,7 +38,7 @@ class Section {
     if (!json_.is_object()) fail("{} must be an object", path_.empty() ? "it" : path_);
   }
 
-  Json take(const std::string& key, Json fallback = {}) {
+  Json take(const std::string& key, const Json& fallback = {}) {
     Json value = json_.value(key, fallback);
     json_.erase(key);
     return value;
@@ -89,8 +90,17 @@ void read_sides(Section& json, RuntimeConfig::OperatorRule& rule) {
 }
 
 void read_roles(Section& json, RuntimeConfig::OperatorRule& rule) {
-  json.each_section("params",
-                    [&](const std::string& role, Section& one) { rule.parameters[role] = read_parameter_rule(one); });
+  json.each_section("params", [&](const std::string& role, Section& one) {
+    if (!std::ranges::count(Names{"weight", "weight_r", "bias", "running_mean", "running_var"}, role))
+      fail("'{}' is no role of a parameter, as weight and bias are", printable(role));
+    rule.parameters[role] = read_parameter_rule(one);
+  });
+}
+
+// Configs also name operators of their runtimes that ONNX lacks, so only a near miss is refused.
+void require_spelling(const std::string& type) {
+  for (const std::string& known : onnx_operators())
+    if (known != type && lower_case(known) == lower_case(type)) fail("ONNX spells {} as {}", printable(type), known);
 }
 
 RuntimeConfig read_config(Section json, const std::string& source) {
@@ -108,16 +118,20 @@ RuntimeConfig read_config(Section json, const std::string& source) {
   });
   read_roles(json, config.operators);
   json.each_section("op_type", [&](const std::string& type, Section& one) {
+    require_spelling(type);
     RuntimeConfig::OperatorRule& rule = config.by_type[type];
     read_sides(one, rule);
     read_roles(one, rule);
     rule.is_by_channel = one.flag("per_channel_quantization");
     one.section("encoding_constraints", [&](Section& ends) {
       std::tie(rule.lowest, rule.highest) = std::pair{ends.number("min"), ends.number("max")};
+      if (rule.lowest && rule.highest && *rule.lowest >= *rule.highest)
+        fail("the min of {} is not below its max", printable(type));
     });
     one.take("supported_kernels");
   });
   for (const Json& group : json.take("supergroups")) config.supergroups.push_back(group.at("op_list").get<Names>());
+  for (const Names& group : config.supergroups) std::ranges::for_each(group, require_spelling);
   for (const Json& pass : json.take("supergroup_pass_list")) {
     if (pass != "MatmulAdd" && pass != "LayerNormalization" && pass != "RMSNormalization")
       fail("planish lacks the supergroup pass {}", printable(json_text(pass)));

@@ -252,3 +252,43 @@ def test_bad_encodings_are_refused_and_change_nothing(model, tmp_path, change, m
 def test_running_before_calibrating_is_an_error(model):
     with pytest.raises(planish.Error, match="x has no range yet"):
         logits(quant.QuantizationSimModel(model))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: [entry.update(axis=1) for entry in file["encodings"] if "axis" in entry], "along axis 1"),
+        (lambda file: file.update(encodings=[]), "holds no encodings"),
+        (lambda file: file.update(params_encodings=[]), "params_encodings"),
+        (lambda file: file.update(version="9.0.0"), "9.0.0"),
+    ],
+)
+def test_encodings_that_would_be_misread_are_refused(model, tmp_path, damage, message):
+    calibrated(model).export(tmp_path, "m", encoding_version="2.0.0")
+    file = json.loads((tmp_path / "m.encodings").read_text())
+    damage(file)
+    with pytest.raises(planish.Error, match=message):
+        quant.load_encodings_to_sim(quant.QuantizationSimModel(model), file)
+
+
+def test_encodings_from_after_folding_get_a_warning(tmp_path, capfd):
+    model = exported(digits.network(), folds=False)
+    folded = exported(digits.network(), folds=False)
+    quant.fold_all_batch_norms_to_weight(folded)
+    calibrated(folded).export(tmp_path, "m")
+    quant.encodings_to_onnx_qdq(model, tmp_path / "m.encodings")
+    assert "says nothing of the batch norm" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"op_type": {"conv": {}}}, "spells conv as Conv"),
+        ({"params": {"weights": {}}}, "'weights' is no role"),
+        ({"op_type": {"Relu": {"encoding_constraints": {"min": 5, "max": -5}}}}, "not below its max"),
+    ],
+)
+def test_a_slip_in_a_config_is_refused(model, tmp_path, section, message):
+    (tmp_path / "c.json").write_text(json.dumps({"defaults": {}} | section))
+    with pytest.raises(planish.Error, match=message):
+        quant.QuantizationSimModel(model, config_file=tmp_path / "c.json")

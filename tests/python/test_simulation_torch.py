@@ -242,3 +242,39 @@ def test_a_transformer_with_keyword_inputs(tiny_model, tmp_path):
             error(sim.model(**batches[0]).logits.detach().numpy(), model(**batches[0]).logits.detach().numpy())
         )
     assert errors[1] < 0.9 * errors[0]
+
+
+def test_a_transformer_layer_is_rounded_without_gradients_too(tmp_path):
+    torch.manual_seed(0)
+    layer, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(4, 6, 16)
+    sim = quant.QuantizationSimModel(layer, x, default_param_bw=3, default_output_bw=16)
+    sim.compute_encodings(lambda model: model(x))
+    with torch.no_grad():
+        own, exact = sim.model(x).numpy(), layer(x).numpy()
+    quant.onnx.export(sim, x, tmp_path / "m.onnx", input_names=["x"])
+    assert (
+        error(runtime_logits(onnx.load(tmp_path / "m.onnx"), {"x": x.numpy()}), own) < 1e-3 < 0.01 < error(own, exact)
+    )
+
+
+def test_each_holder_of_a_tied_weight_keeps_its_quantizer(tmp_path):
+    torch.manual_seed(0)
+    model, ids = nn.Sequential(nn.Embedding(64, 32), nn.Tanh(), nn.Linear(32, 64, bias=False)), torch.arange(64)[None]
+    model[2].weight = model[0].weight
+    sim = quant.QuantizationSimModel(model, ids, default_param_bw=4, default_output_bw=16)
+    for is_fitted in False, True:
+        if is_fitted:
+            with pytest.warns(match="2.weight is no longer tied"):
+                quant.apply_gptq(sim, [ids])
+        sim.compute_encodings(lambda module: module(ids))
+        quant.onnx.export(sim, ids, tmp_path / "m.onnx", input_names=["x"])
+        assert (sim.model[2].weight is sim.model[0].weight) != is_fitted
+        found = runtime_logits(onnx.load(tmp_path / "m.onnx"), {"x": ids.numpy()})
+        assert error(found, sim.model(ids).detach().numpy()) < 1e-3
+
+
+def test_infinite_data_and_computed_weights_are_refused():
+    with pytest.raises(planish.Error, match="input of stem.0: it is infinite"):
+        quant.QuantizationSimModel(folded(), EXAMPLE).compute_encodings(lambda model: model(EXAMPLE.abs() / 0))
+    with pytest.raises(planish.UsageError, match="remove_parametrizations"):
+        quant.QuantizationSimModel(nn.utils.parametrizations.weight_norm(nn.Conv2d(1, 4, 3)), EXAMPLE)

@@ -1,12 +1,11 @@
 """Carries a quantized module to planish's simulation through ONNX, and what happens there back."""
 
-import collections
 import copy
 import itertools
 import json
 import math
-import sys
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from planish._convert.torch_calls import FlatCall, for_inference
 from planish._errors import Error, UsageError
 from planish._grids import kept_batches
 from planish.onnx import QuantizationSimModel
+from planish.torch._exporting import Mark, count_as_integers, set_parameter, spelled_out, take_marks, tied_parameters
 from planish.torch._placement import channel_axis, quantizer_for
 from planish.torch._quantizer import GroupedBlockQuantizeDequantize, QuantizeDequantize, Quantizer
 from planish.torch._tracing import call_arguments
@@ -29,78 +29,8 @@ from planish.torch.nn import activation_quantizers, quantized_modules
 OPSET = 20
 
 
-class _Mark(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, x: Any, number: int) -> Any:
-        return x.clone()
-
-    @staticmethod
-    def symbolic(graph: Any, x: Any, number: int) -> Any:
-        return graph.op("planish::Mark", x, number_i=number).setType(x.type())
-
-
-def _difference(graph: Any, x: Any, order: Any, axis: Any, before: Any, after: Any) -> Any:
-    """torch.diff, which transformers' masks use and the exporter lacks."""
-    order, axis = (int(value.node().t("value")) for value in (order, axis))
-    x = graph.op("Concat", *(part for part in (before, x, after) if not part.node().mustBeNone()), axis_i=axis)
-    for _ in range(order):
-        later, earlier = (
-            graph.op("Slice", x, *(graph.op("Constant", value_t=torch.tensor([n])) for n in (*ends, axis)))
-            for ends in ((1, sys.maxsize), (0, -1))
-        )
-        x = graph.op("Sub", later, earlier)
-    return x
-
-
-torch.onnx.register_custom_op_symbolic("aten::diff", _difference, 13)
-
-
 def _on_cpu(tree: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), tree)
-
-
-def _rename(graph: Any, names: Mapping[str, str]) -> None:
-    for node in graph.node:
-        for listed in node.input, node.output:
-            listed[:] = [names.get(name, name) for name in listed]
-        for attribute in node.attribute:
-            _rename(attribute.g, names)
-    for value in *graph.initializer, *graph.value_info:
-        value.name = names.get(value.name, value.name)
-
-
-def _count_as_integers(graph: Any) -> None:
-    """The exporter has CumSum take truth values, which ONNX does not allow."""
-    truths = {node.output[0] for node in graph.node if node.op_type in ("Not", "Equal", "Less", "Greater", "And", "Or")}
-    for place, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "CumSum" and node.input[0] in truths:
-            cast = onnx.helper.make_node("Cast", node.input[:1], [f"{node.output[0]}.input"], to=onnx.TensorProto.INT64)
-            node.input[0] = cast.output[0]
-            graph.node.insert(place, cast)
-
-
-def _take_marks(model: Any) -> dict[str, int]:
-    """The number of each marked tensor's quantizer. A mark becomes an Identity where others read past it."""
-    graph = model.graph
-    outputs = {value.name for value in graph.output}
-    reads = collections.Counter([*outputs, *(name for node in graph.node for name in node.input)])
-    made = {name for node in graph.node if not node.domain for name in node.output}
-    inputs = {value.name for value in graph.input}
-    numbers, names = {}, {}
-    for node in [node for node in graph.node if node.domain == "planish"]:
-        source, result, number = node.input[0], node.output[0], node.attribute[0].i
-        if reads[source] == 1 and (source in made or (source in inputs and result not in outputs)):
-            kept, dropped = (result, source) if result in outputs else (source, result)
-            names[dropped], numbers[kept] = kept, number
-            graph.node.remove(node)
-        else:
-            node.op_type, node.domain, numbers[result] = "Identity", "", number
-            node.ClearField("attribute")
-    parameters = {value.name for value in graph.initializer} | {node.output[0] for node in graph.node}
-    _rename(graph, names | {name: name.removeprefix("model.") for name in parameters if name.startswith("model.")})
-    for opset in [opset for opset in model.opset_import if opset.domain == "planish"]:
-        model.opset_import.remove(opset)
-    return numbers
 
 
 class _Captured(Exception):
@@ -137,8 +67,8 @@ class Bridge:
         is_on_cpu = all(tensor.device.type == "cpu" for tensor in model.parameters())
         args, kwargs = _on_cpu((args, kwargs))
         exported = self._export(model if is_on_cpu else copy.deepcopy(model).cpu(), args, kwargs, export_options)
-        _count_as_integers(exported.graph)
-        self.activations = _take_marks(exported)
+        count_as_integers(exported.graph)
+        self.activations = take_marks(exported)
         self.sim = QuantizationSimModel(exported, _settings={"ties": False, "folds": folds})
         self.native = self.sim._native
         self.parameters = {
@@ -154,9 +84,14 @@ class Bridge:
         order = [one for module in modules for one in activation_quantizers(module)]
         numbers = {one: number for number, one in enumerate(order)}
         call = FlatCall(model, args, kwargs)
-        with _quiet(), for_inference(model), tempfile.TemporaryDirectory(prefix="planish-") as folder:
+        with (
+            _quiet(),
+            spelled_out(model),
+            for_inference(model),
+            tempfile.TemporaryDirectory(prefix="planish-") as folder,
+        ):
             for module in modules:  # until for_inference() puts their attributes back
-                module._mark = lambda quantizer, x: _Mark.apply(x, numbers[quantizer])
+                module._mark = lambda quantizer, x: Mark.apply(x, numbers[quantizer])
             self.input_names = list(options.get("input_names") or call.input_names)
             open_axes = {
                 name: {0: "batch"} for name, x in zip(self.input_names, call.example.values(), strict=False) if x.ndim
@@ -230,8 +165,14 @@ class Bridge:
 
     def receive_constants(self) -> None:
         parameters = dict(self.model.named_parameters(remove_duplicate=False))
+        tied = tied_parameters(self.model)
         for name, numbers in self.native.altered_constants().items():
-            if name in parameters:
+            if name in tied:
+                warnings.warn(f"{name} is no longer tied, since the method changed it alone", stacklevel=2)
+                set_parameter(
+                    self.model, name, torch.nn.Parameter(torch.tensor(numbers).view_as(tied[name]).to(tied[name]))
+                )
+            elif name in parameters:
                 parameters[name].data.copy_(torch.tensor(numbers).view_as(parameters[name]))
             elif name.endswith("weight.bias") and name.removesuffix(".bias") in parameters:
                 module = self.model.get_submodule(name.removesuffix("weight.bias").rstrip("."))

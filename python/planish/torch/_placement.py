@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from planish import _native
+from planish._errors import UsageError
 from planish.torch._quantizer import FloatQuantizeDequantize, QuantizeDequantize, Quantizer
 from planish.torch._tracing import Step, Trace, trace
 from planish.torch.nn import quantized_class
@@ -52,10 +53,15 @@ def _outline(run: Trace) -> dict[str, Any]:
     return {"steps": steps, "inputs": run.inputs, "outputs": run.outputs}
 
 
+def _stay_unfused(module: Any, args: Any) -> None:
+    """PyTorch's transformer layers call their parts, and so round, only if one of them has a hook."""
+
+
 def _give_lists(step: Step) -> None:
     module = step.module
     module.__class__ = quantized_class(module.__class__)
     module._path = step.path
+    module.register_forward_pre_hook(_stay_unfused)
     module.input_quantizers = torch.nn.ModuleList([None] * len(step.inputs))
     module.output_quantizers = torch.nn.ModuleList([None] * len(step.outputs))
     module.param_quantizers = torch.nn.ModuleDict({name: None for name, _ in module.named_parameters(recurse=False)})
@@ -73,6 +79,12 @@ def _place_on_parameters(step: Step, states: Mapping[str, Any]) -> None:
 
 def add_quantizers(model: Any, example: Any, settings: str) -> None:
     """A tensor that no module makes is rounded by each module that reads it."""
+    for path, module in model.named_modules():
+        if torch.nn.utils.parametrize.is_parametrized(module) or hasattr(module, "weight_g"):
+            raise UsageError(
+                f"{path or 'the model'} computes its weight as it runs. "
+                "Make that a parameter first, with remove_parametrizations or remove_weight_norm."
+            )
     run = trace(model, example)
     placed = json.loads(_native.place_quantizers(json.dumps(_outline(run)), settings))
     states = {name: state for state in placed if state["enabled"] for name in state["tensors"]}

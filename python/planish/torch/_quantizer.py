@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -181,8 +182,10 @@ class QuantizeDequantize(Quantizer):
         low, high = finder.range(json.dumps(self._form()))
         if low > high:  # it was not reached
             return
-        self.is_enabled = self.is_enabled and math.isfinite(high - low)  # a mask, say
-        if self.is_enabled:
+        if not math.isfinite(high - low):
+            self.is_enabled = False
+            warnings.warn("an activation holds -inf, as a mask does, so its quantizer is disabled", stacklevel=2)
+        else:
             self.set_range(
                 *(seen if fixed is None else fixed for seen, fixed in zip((low, high), self.fixed_range, strict=True))
             )
@@ -191,8 +194,9 @@ class QuantizeDequantize(Quantizer):
         if self.min.numel() > 1:
             raise UsageError("an activation has one scale. Give its quantizer the shape ().")
         extremes = torch.stack(x.detach().aminmax()).float().cpu()
-        if extremes.isnan().any():
-            raise Error("it is NaN on the calibration data. Check that data and its scaling.")
+        if not extremes[1] < math.inf:  # a mask is infinite only downwards
+            kind = "NaN" if extremes[1].isnan() else "infinite"
+            raise Error(f"it is {kind} on the calibration data. Check that data and its scaling.")
         finder.add({"x": extremes if self.ranges == "min-max" else x.detach().float().cpu().contiguous()})
 
     def forward(self, x: Any) -> Any:

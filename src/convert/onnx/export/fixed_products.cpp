@@ -19,7 +19,8 @@ Value* bias_in_integers(Graph& graph, Value* bias, const std::vector<float>& uni
   std::vector<int32_t> steps;
   for (const float unit : units) {
     const double step = double{numbers.values<float>()[steps.size()]} / unit;
-    if (!(std::abs(step) < INT32_MAX && std::abs(step - std::round(step)) <= 1e-6 * std::abs(step))) return bias;
+    const bool is_whole = std::abs(step) < INT32_MAX && std::abs(step - std::round(step)) <= 1e-6 * std::abs(step);
+    if (!is_whole) return bias;
     steps.push_back(static_cast<int32_t>(std::lround(step)));
   }
   const Index shape{std::ssize(units)};
