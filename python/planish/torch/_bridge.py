@@ -99,11 +99,16 @@ class Bridge:
             defaults = {"output_names": list(call.run(call.example)), "dynamic_axes": open_axes, "opset_version": OPSET}
             # Folding would take batch norms into the weights, and the weights' names away.
             fixed = {"input_names": self.input_names, "dynamo": False, "do_constant_folding": False}
+            fixed["keep_initializers_as_inputs"] = True  # or equal parameters would become one
             with explained("PyTorch cannot export the model", "Rewrite that part of it."):
                 torch.onnx.export(
                     call, call.tensors(call.example), str(Path(folder, "model.onnx")), **defaults | options | fixed
                 )
-            return onnx.load(Path(folder, "model.onnx"))
+            exported = onnx.load(Path(folder, "model.onnx"))
+        parameters = {tensor.name for tensor in exported.graph.initializer}
+        for value in [value for value in exported.graph.input if value.name in parameters]:
+            exported.graph.input.remove(value)
+        return exported
 
     @classmethod
     def with_batches(cls, model: Any, batches: Iterable[Any], forward_fn: Any) -> tuple["Bridge", list[dict[str, Any]]]:
