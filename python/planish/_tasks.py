@@ -66,21 +66,25 @@ def _make(
     *,
     calib: Data | None,
     data: Data | None,
-    preprocess: PathName | None,
     task: str | None,
     trust_remote_code: bool,
-    **options: object,
+    **options: Any,
 ) -> dict[str, Any]:
     """Calls a native function that calibrates on some data, writes a model and judges it on other data."""
     source = _source_of(model)
     if calib is data and isinstance(data, Iterator):
         raise UsageError("calib and data are the same iterator. Judge on other samples than those to calibrate on.")
     names = _input_names(model, task, trust_remote_code)
+    for key, value in options.items():
+        if value is not None and key in {"preprocess", "recipe", "work_dir", "config", "encodings"}:
+            options[key] = path_bytes(value, key)
+        elif value is not None and key in {"size", "memory", "device_memory"}:
+            options[key] = str(value)
+    options["exclude"] = string_list(options["exclude"])
     with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
         fields = maker(
             source,
             output=None if output is None else path_bytes(output, "the output"),
-            preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
             trust_remote_code=trust_remote_code or _all_trusted(model),
             **options,
             **_choices_of(model, task),
@@ -148,20 +152,20 @@ def quantize(
         method=method,
         effort=effort,
         bits=bits,
-        size=None if size is None else str(size),
+        size=size,
         max_kl=max_kl,
         max_drop=max_drop,
-        memory=None if memory is None else str(memory),
+        memory=memory,
         context=context,
-        recipe=None if recipe is None else path_bytes(recipe, "recipe"),
-        work_dir=None if work_dir is None else path_bytes(work_dir, "work_dir"),
+        recipe=recipe,
+        work_dir=work_dir,
         format=format,
-        exclude=string_list(exclude),
+        exclude=exclude,
         requantize=requantize,
-        config=None if config is None else path_bytes(config, "config"),
+        config=config,
         granularity=granularity,
         ranges=ranges,
-        encodings=None if encodings is None else path_bytes(encodings, "encodings"),
+        encodings=encodings,
         encodings_version=encodings_version,
         steps=steps,
         candidates=candidates,
@@ -169,7 +173,7 @@ def quantize(
         metric_command=metric_command,
         threads=threads,
         backend=backend,
-        device_memory=None if device_memory is None else str(device_memory),
+        device_memory=device_memory,
     )
     for key in "attempts", "pareto":
         fields[key] = [Trial(*trial) for trial in fields[key]]
@@ -211,11 +215,11 @@ def analyze(
         activations=activations,
         method=method,
         effort=effort,
-        exclude=string_list(exclude),
-        config=None if config is None else path_bytes(config, "config"),
+        exclude=exclude,
+        config=config,
         granularity=granularity,
         ranges=ranges,
-        encodings=None if encodings is None else path_bytes(encodings, "encodings"),
+        encodings=encodings,
         steps=steps,
         threads=threads,
         backend=backend,
@@ -262,10 +266,10 @@ def compress(
         multiple=multiple,
         tune=tune,
         effort=effort,
-        exclude=string_list(exclude),
+        exclude=exclude,
         threads=threads,
         backend=backend,
-        device_memory=None if device_memory is None else str(device_memory),
+        device_memory=device_memory,
     )
     fields["layers"] = [CompressedLayer(**layer) for layer in fields["layers"]]
     return CompressReport(**fields)

@@ -17,7 +17,7 @@ namespace {
 /// Each number becomes `number + change * unit`.
 class TunableVector final : public Tunable {
  public:
-  enum class Role : uint8_t { factors, addends };
+  enum class Role : uint8_t { factors, addends, weights };
 
   TunableVector(const Constant& vector, Role role) : Tunable(vector), units_(TensorView(vector->decoded()).copy()) {
     if (role == Role::factors) return;
@@ -25,7 +25,13 @@ class TunableVector final : public Tunable {
     constexpr float kSmallestUnit = 0.01F;
     float sum = 0;
     for (const float number : units_.values<float>()) sum += std::abs(number);
-    std::ranges::fill(units_.values<float>(), std::max(sum / static_cast<float>(units_.size()), kSmallestUnit));
+    const auto count = static_cast<float>(units_.size());
+    float unit = std::max(sum / count, kSmallestUnit);
+    // Adam moves all the weights of an output the same way, so their steps add up.
+    constexpr float kInputsAtFullStep = 100;
+    if (role == Role::weights)
+      unit *= std::min(1.0F, kInputsAtFullStep * static_cast<float>(units_.shape()[0]) / count);
+    std::ranges::fill(units_.values<float>(), unit);
   }
 
   int64_t size() const override { return units_.size(); }
@@ -143,7 +149,7 @@ std::unique_ptr<const Tunable> tunable_for(const Value& value, bool learns_float
     return std::make_unique<TunableRows>(value.constant);
   }
   if (learns_floats && is_operand(1, Linear{}, Conv{}))
-    return std::make_unique<TunableVector>(value.constant, TunableVector::Role::addends);
+    return std::make_unique<TunableVector>(value.constant, TunableVector::Role::weights);
   if (value.type.rank() != 1) return nullptr;
   if (value.name.ends_with(kInputScaleEnding) || is_operand(1, RmsNorm{}, LayerNorm{}))
     return std::make_unique<TunableVector>(value.constant, TunableVector::Role::factors);

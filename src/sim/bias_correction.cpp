@@ -9,6 +9,8 @@ void correct_biases(Simulation& simulation, const MethodSettings& settings) {
   std::map<std::string, TensorQuantizer*> weights;
   for (TensorQuantizer* weight : settings.weights_of(simulation))
     if (model.can_change_bias(*model.constants.at(weight->name()).product)) weights[weight->name()] = weight;
+  if (const size_t left = settings.weights_of(simulation).size() - weights.size())
+    warn(fmt::format("bias-correction leaves {} products as they are, since they have no bias of their own", left));
   const auto error_of = [&](Term result) -> Term {
     const Node& product = *result.value->producer;
     const auto found = weights.find(product.inputs[1]->name);
