@@ -20,6 +20,7 @@ dependencies:
   - libutf8proc
   - libzip
   - nlohmann_json
+  - openmpi
   - openssl
   - pcre2
   - protozero

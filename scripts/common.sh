@@ -9,10 +9,10 @@ venv=$cache/dev
 build_packages=(
   g++ cmake ninja-build 'pkgconf|pkg-config' ca-certificates
   libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libeigen3-dev libfmt-dev libhwy-dev libpcre2-dev
-  libpng-dev libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev
-  libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev
+  libopenmpi-dev libpng-dev libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev
+  libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev openmpi-bin
 )
-test_packages=(ccache libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev)
+test_packages=(ccache iproute2 libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev)
 
 say() { echo "$*" >&2; }
 

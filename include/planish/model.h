@@ -30,6 +30,9 @@ struct RuntimeOptions {
   std::string kv_cache;
   /// The most of a GPU's memory that one model plans with, in bytes; 0 for all that is free.
   uint64_t device_memory = 0;
+  /// Under mpirun, all the processes work together, and so must make the same calls. A Model holds only this rank's
+  /// share of the weights. `quantize` divides its work, and only rank 0 writes and gets reports.
+  bool split = false;
 };
 
 struct LoadOptions {

@@ -4,6 +4,7 @@
 #include "planish/compress.h"
 #include "planish/evaluate.h"
 #include "planish/model.h"
+#include "planish/ops.h"
 #include "planish/quantize.h"
 #include "planish/vptq.h"
 

@@ -54,7 +54,65 @@ Tensor tensor_of(const std::string& name, nb::handle object) {
   return aligned;
 }
 
+template <class AnyArray>
+bool is_dense(const AnyArray& array) {
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); array.size() > 0 && axis-- > 0; stride *= static_cast<int64_t>(array.shape(axis)))
+    if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+  return reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() == 0;
+}
+
+template <class AnyArray>
+void copy_densely(const AnyArray& array, size_t axis, const std::byte* from, std::byte*& to) {
+  const auto width = static_cast<int64_t>(array.itemsize());
+  if (axis == array.ndim() || (axis + 1 == array.ndim() && array.stride(axis) == 1)) {
+    to = std::copy_n(from, axis == array.ndim() ? width : width * array.shape(axis), to);
+    return;
+  }
+  for (size_t index = 0; index < array.shape(axis); ++index, from += array.stride(axis) * width)
+    copy_densely(array, axis + 1, from, to);
+}
+
+template <class... Access>
+std::optional<ops::Array> shared_as(nb::handle object) {
+  const auto array = std::make_shared<nb::ndarray<Access...>>();
+  if (!nb::try_cast(object, *array, false) || !array->is_valid()) return std::nullopt;
+  const auto* entry = std::ranges::find(kCodes, array->dtype(), dlpack_type);
+  const bool is_on_gpu = array->device_type() == nb::device::cuda::value;
+  const bool is_on_host =
+      array->device_type() == nb::device::cpu::value || array->device_type() == nb::device::cuda_host::value;
+  if (entry == kCodes.end() || !(is_on_gpu || is_on_host)) return std::nullopt;
+  std::vector<int64_t> shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
+  const int gpu = is_on_gpu ? array->device_id() : ops::Array::kHost;
+  if (is_dense(*array))
+    return {{{entry->first, std::move(shape), const_cast<void*>(array->data()), array}, gpu, sizeof...(Access) > 0}};
+  if (is_on_gpu) return {{{entry->first, std::move(shape), nullptr, nullptr}, gpu, true}};
+  const Tensor copy(entry->first, std::move(shape));
+  auto* next = static_cast<std::byte*>(copy.data());
+  copy_densely(*array, 0, static_cast<const std::byte*>(array->data()), next);
+  return {{copy, gpu, true}};
+}
+
+template <class... Framework>
+nb::object wrapped(const Tensor& tensor, int gpu) {
+  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const auto* entry = std::ranges::find(kCodes, tensor.dtype(), &std::pair<DType, Code>::first);
+  return nb::ndarray<Framework...>(tensor.data(), shape.size(), shape.data(), owner, nullptr, dlpack_type(*entry),
+                                   gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value, std::max(gpu, 0))
+      .cast();
+}
+
 }  // namespace
+
+std::optional<ops::Array> shared_array_of(nb::handle object) {
+  std::optional<ops::Array> array = shared_as<>(object);
+  return array ? array : shared_as<nb::ro>(object);
+}
+
+nb::object dlpack_of(const ops::Array& array, bool as_capsule) {
+  return as_capsule ? wrapped<>(array.tensor, array.gpu) : wrapped<nb::array_api>(array.tensor, array.gpu);
+}
 
 std::map<std::string, Tensor> tensors_of(const nb::dict& arrays) {
   std::map<std::string, Tensor> tensors;
@@ -68,10 +126,7 @@ std::map<std::string, Tensor> tensors_of(const nb::dict& arrays) {
 nb::object array_of(const Tensor& tensor) {
   if (tensor.dtype() == DType::bf16 || is_narrow(tensor.dtype()))
     return array_of(converted(tensor, is_float(tensor.dtype()) ? DType::f32 : DType::i8));
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const auto* entry = std::ranges::find(kCodes, tensor.dtype(), &std::pair<DType, Code>::first);
-  return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr, dlpack_type(*entry)).cast();
+  return wrapped<nb::numpy>(tensor, ops::Array::kHost);
 }
 
 }  // namespace planish::python

@@ -7,6 +7,7 @@
 #include "api/python_host.h"
 #include "base/units.h"
 #include "extension/keywords.h"
+#include "extension/operations.h"
 #include "extension/simulation.h"
 #include "planish/planish.h"
 
@@ -31,6 +32,7 @@ std::unique_ptr<Model> load_model(const nb::bytes& name, const Keywords& keyword
   keywords.read("context", options.context);
   keywords.read("draft", options.draft);
   keywords.read("skip_padding", options.skip_padding);
+  keywords.read("split", options.runtime.split);
   keywords.read_precision(options.runtime);
   return long_call([&, path = bytes_of(name)] { return std::make_unique<Model>(path, options); });
 }
@@ -322,6 +324,7 @@ void define_module(nb::module_& module) {
   module.def("quantize", quantize_model);
   module.def("analyze", analyze_model);
   define_simulation(module);
+  define_operations(module);
   module.def("compress", compress_model);
   module.def("evaluate", evaluate_model);
   nb::class_<Model>(module, "Model")

@@ -1,6 +1,6 @@
 """Quantizes a model, runs it, and shows what that cost.
 
-The names in `__all__`, here and in `planish.onnx` and `planish.torch`, are the whole public API.
+The names in `__all__`, here and in `planish.onnx`, `planish.ops` and `planish.torch`, are the whole public API.
 """
 
 from planish import _native, _onnxruntime

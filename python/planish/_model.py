@@ -213,6 +213,7 @@ def load(
     activations: str | None = None,
     kv_cache: str | None = None,
     skip_padding: bool = False,
+    split: bool = False,
     context: int | None = None,
     threads: int | None = None,
     backend: str = "auto",
@@ -222,7 +223,8 @@ def load(
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name.
 
     `draft` is a small language model with the same tokenizer, which proposes tokens to `Model.generate`. With
-    `skip_padding`, `Model.run` does not compute the tokens that attention_mask hides, and gives zeros for them.
+    `skip_padding`, `Model.run` does not compute the tokens that attention_mask hides, and gives zeros for them. With
+    `split`, each process that mpirun started holds a share of the weights, and all must make the same calls.
     """
     source = path_bytes(model, "the model")
     return Model(
@@ -233,6 +235,7 @@ def load(
         activations=activations,
         kv_cache=kv_cache,
         skip_padding=skip_padding,
+        split=split,
         context=context,
         threads=threads,
         backend=backend,

@@ -4,6 +4,7 @@
 #include "api/encoder_decoder.h"
 #include "api/export.h"
 #include "api/predict.h"
+#include "api/ranks.h"
 #include "compiler/compile.h"
 #include "compiler/paging.h"
 #include "runtime/inputs.h"
@@ -41,12 +42,14 @@ TensorInfo tensor_info(const std::string& name, const TensorType& type) {
 struct Model::State {
   State(const std::string& name, const LoadOptions& options)
       : threads(options.runtime.threads),
+        ranks(options.tokenizer_only ? nullptr : ranks_for(options.runtime)),
         engine(options.tokenizer_only ? load_bundle(name, Contents::tokenizer, options.runtime)
-                                      : load_to_run(name, options.runtime),
+                                      : share_of(load_to_run(name, options.runtime), ranks, options.runtime),
                threads, options.runtime, options.context),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
-  Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
+  Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& given) {
+    const GenerateOptions options = ranks ? agreed_options(*ranks, prompt, given) : given;
     if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);
     const int64_t longest = std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens));
@@ -67,6 +70,7 @@ struct Model::State {
   }
 
   ThreadPool threads;
+  std::shared_ptr<comm::Group> ranks;  // null unless the model is split
   Engine engine;
   int64_t context;
   std::optional<Draft> draft;
@@ -149,6 +153,8 @@ TaskResult Model::predict(const TaskInput& input) {
 Transcript Model::transcribe(const std::string& audio_file, const TranscribeOptions& options) {
   if (!state_->engine.is_encoder_decoder())
     fail<UsageError>("{} takes no sound. Give a Whisper model.", state_->engine.bundle().name);
+  if (state_->ranks)
+    state_->ranks->require_same("their sound", read_file(audio_file, UINT64_MAX), "Give all the same file.");
   return state_->encoder_decoder().transcribe(audio_file, options);
 }
 
@@ -172,6 +178,7 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
       if (ports[index]->name.ends_with("input_ids") && ordered[index].dtype() == DType::i64)
         check_token_ids<int64_t>(ordered[index].values<int64_t>(), engine.vocabulary());
 
+  if (state_->ranks) require_same_inputs(*state_->ranks, ordered);
   engine.runner().profile_into(state_->profile.get());
   const std::vector<Tensor> results = engine.runner().run_and_keep(views_of(ordered));
   std::map<std::string, Tensor> outputs;
@@ -182,6 +189,7 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
 }
 
 uint64_t Model::save(const std::string& path, const SaveOptions& options) const {
+  if (state_->ranks) fail<UsageError>("this rank holds only a share of the model. Load it without `split` to save it.");
   return save_bundle(state_->engine.bundle(), path, options);
 }
 

@@ -4,12 +4,14 @@
 #include "api/grid_quantize.h"
 #include "api/quantize_costs.h"
 #include "api/quantize_report.h"
+#include "api/ranks.h"
 #include "base/system.h"
 #include "base/temporary_folder.h"
 #include "base/units.h"
 #include "compiler/paging.h"
 #include "formats/checksum.h"
 #include "quant/accuracy_search.h"
+#include "quant/walk_team.h"
 
 namespace planish {
 namespace {
@@ -40,12 +42,35 @@ class QuantizeJob {
   QuantizeJob(const std::string& model, const QuantizeOptions& options, std::span<const SizeBudget> budgets)
       : model_(model),
         settings_(options, budgets),
+        ranks_(ranks_for(options.runtime)),
         threads_(options.runtime.threads),
         source_(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads_,
                 settings_.own_runtime(), kLongestWindow),
         plan_(source_, settled(settings_, source_)) {}
 
   std::vector<QuantizeReport> run() {
+    if (!ranks_) return lead();
+    ranks_->require_same("their model, data or options", identity(),
+                         "Give all the same, or --no-split for jobs of their own.");
+    const comm::Group::UnlimitedWait patient(*ranks_);  // rank 0 tunes and measures alone
+    if (ranks_->rank() > 0) {
+      source_.vacate_device();
+      plan_.quantizer.fold_rotations(threads_, nullptr);
+      plan_.quantizer.help(compute());
+      return {};
+    }
+    try {
+      std::vector<QuantizeReport> reports = lead();
+      dismiss_helpers(*ranks_);
+      return reports;
+    } catch (const BudgetError&) {
+      dismiss_helpers(*ranks_);
+      throw;
+    }
+  }
+
+ private:
+  std::vector<QuantizeReport> lead() {
     start();
     if (plan_.needs_sensitivities())
       sensitivities_ = plan_.quantizer.sensitivities(plan_.data.calibration, compute(), folder());
@@ -67,8 +92,7 @@ class QuantizeJob {
     return reports;
   }
 
- private:
-  Compute compute() { return {source_.backend(), threads_}; }
+  Compute compute() { return {source_.backend(), threads_, ranks_.get()}; }
   const WorkFolder* folder() const { return folder_ ? &*folder_ : nullptr; }
 
   void start() {
@@ -85,8 +109,8 @@ class QuantizeJob {
     note(fmt::format("Quantizing {} {} on {}; expect about {}, {} of memory and {} of disk", source_.bundle().name,
                      settings_.has_accuracy_budget() ? "for " + AccuracyBudget(settings_.options).flag()
                                                      : "to " + bytes_text(plan_.total_bytes()),
-                     source_.hardware(), duration_text(costs.seconds), bytes_text(costs.memory_bytes),
-                     bytes_text(costs.disk_bytes)));
+                     source_.hardware() + (ranks_ ? fmt::format(" and {} more ranks", ranks_->size() - 1) : ""),
+                     duration_text(costs.seconds), bytes_text(costs.memory_bytes), bytes_text(costs.disk_bytes)));
     if (const auto readers = kOtherReaders.find(settings_.options.format); readers != kOtherReaders.end())
       note(fmt::format("The output is for {}, and planish runs it too.", readers->second));
     if (work_dir.empty() && costs.seconds > kSecondsWorthResuming)
@@ -204,6 +228,7 @@ class QuantizeJob {
 
   const std::string& model_;
   QuantizeSettings settings_;
+  std::shared_ptr<comm::Group> ranks_;  // may be null
   ThreadPool threads_;
   Engine source_;
   Stopwatch watch_;
@@ -243,13 +268,19 @@ QuantizeEstimate estimate_quantize(const std::string& model, const QuantizeOptio
 
 std::vector<QuantizeReport> quantize(const std::string& model, const QuantizeOptions& options,
                                      const std::vector<SizeBudget>& budgets) {
-  if (std::optional<GridSettings> grids = GridSettings::wanted_by(options, !budgets.empty()))
+  if (std::optional<GridSettings> grids = GridSettings::wanted_by(options, !budgets.empty())) {
+    if (const std::shared_ptr<comm::Group> ranks = ranks_for(options.runtime)) {
+      if (ranks->rank() > 0) return {};
+      warn("the work on fixed grids is not divided among ranks, so rank 0 does it all");
+    }
     return {quantize_on_grids(model, std::move(*grids))};
+  }
   return QuantizeJob(model, options, budgets).run();
 }
 
 QuantizeReport quantize(const std::string& model, const QuantizeOptions& options) {
-  return quantize(model, options, {})[0];
+  const std::vector<QuantizeReport> reports = quantize(model, options, {});
+  return reports.empty() ? QuantizeReport() : reports[0];
 }
 
 }  // namespace planish

@@ -62,6 +62,13 @@ std::shared_ptr<std::byte> allocate(size_t bytes, Pages pages) {
           }};
 }
 
+std::shared_ptr<std::byte> allocate_uncleared(size_t bytes) {
+  require_memory(bytes);
+  void* memory = std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine));
+  if (!memory) fail_allocation(bytes);
+  return {static_cast<std::byte*>(memory), std::free};
+}
+
 void trim_heap() {
 #ifdef __GLIBC__
   malloc_trim(0);

@@ -19,6 +19,9 @@ void require_memory(uint64_t bytes);
 /// than it has, so all but sparse blocks must pass require_memory().
 std::shared_ptr<std::byte> allocate(size_t bytes, Pages pages = Pages::huge);
 
+/// From the heap, which is quicker for memory that is soon freed again. It is aligned likewise, but not counted.
+std::shared_ptr<std::byte> allocate_uncleared(size_t bytes);
+
 inline constexpr size_t kCacheLine = 64;
 
 /// Memory that only grows. Growing loses the contents.

@@ -10,8 +10,10 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdlib>
 #include <fstream>
+#include <numeric>
 #include <set>
 #include <thread>
 #include <vector>
@@ -109,9 +111,24 @@ int physical_cores(const std::vector<int>& cpus, const Path& root) {
 }
 
 // A core's second thread shares its vector units, and every job would wait for the slower of the two.
+LaunchedRank launched_rank() {
+  const auto number = [](const char* open_mpi, const char* mpich, int least) {
+    return std::max(least, std::atoi(environment(open_mpi).value_or(environment(mpich).value_or("")).c_str()));
+  };
+  return {number("OMPI_COMM_WORLD_RANK", "PMI_RANK", 0), number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", 1),
+          number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", 0),
+          number("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", 1)};
+}
+
 int default_thread_count() {
-  const int cores = physical_cores(allowed_cpus());
-  return std::max(1, std::min(cores, cgroup_cpu_quota().value_or(cores)));
+  const int neighbours = launched_rank().local_size;
+  int cores = physical_cores(allowed_cpus());
+  if (neighbours > 1) {
+    std::vector<int> all(sysconf(_SC_NPROCESSORS_ONLN));
+    std::iota(all.begin(), all.end(), 0);
+    cores = std::min(cores, physical_cores(all) / neighbours);
+  }
+  return std::max(1, std::min(cores, cgroup_cpu_quota().value_or(INT_MAX) / neighbours));
 }
 
 uint64_t memory_limit(const Path& root) {

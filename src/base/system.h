@@ -18,7 +18,18 @@ std::optional<std::string> environment(const char* name);
 /// $HOME or, as services have none, the account's folder.
 Path home_folder();
 
-/// The least of the physical cores that this process may use and its container's quota; at least 1.
+/// This process among those that mpirun started.
+struct LaunchedRank {
+  int rank = 0;
+  int size = 1;
+  /// The same among those on this machine.
+  int local_rank = 0;
+  int local_size = 1;
+};
+LaunchedRank launched_rank();
+
+/// The least of the physical cores that this process may use and its container's quota; at least 1. Under mpirun it is
+/// no more than an equal share of the machine.
 int default_thread_count();
 
 /// How many cores these logical CPUs are on. One whose topology is hidden counts as a core.

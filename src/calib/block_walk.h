@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "calib/blocks.h"
 #include "calib/text_data.h"
+#include "comm/group.h"
 #include "runtime/executor.h"
 
 namespace planish {
@@ -18,6 +19,8 @@ Sample token_sample(std::span<const Window> windows);
 struct Compute {
   Backend& backend;
   ThreadPool& threads;
+  /// Other processes that help round_sites(). May be null.
+  comm::Group* ranks = nullptr;
 };
 
 /// Means over the rows x of a tap, in f32. Those that were not asked for are empty.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/system.h"
 #include "planish/planish.h"
 
 // Each command's arguments, as main.cpp parses them, and the function that carries it out.
@@ -19,6 +20,11 @@ struct Common {
   bool json = false;
   bool quiet = false;
 };
+
+/// Whether it is one of mpirun's processes that leave all output to rank 0.
+inline bool is_helper(const Common& common) { return common.runtime.split && launched_rank().rank > 0; }
+/// From now on, print() writes nothing.
+void silence_output();
 
 struct PromptArguments {
   std::optional<std::string> text;

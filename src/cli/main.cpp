@@ -99,6 +99,9 @@ class CommandLine {
                        "float or int8, for weights that another tool quantized; by default int8 for GGUF")
           ->group(group);
     }
+    if (command->get_name() == "quantize" || command->get_name() == "run")
+      command->add_flag("--no-split", is_on_its_own_, "Under mpirun, do a job of its own in each process")
+          ->group(group);
     return finish_command(command, examples, action);
   }
 
@@ -106,7 +109,12 @@ class CommandLine {
     command->add_flag("--json", common_.json, "Print one JSON object")->group(kCommonGroup);
     command->add_flag("-q,--quiet", common_.quiet, "Show no progress")->group(kCommonGroup);
     command->footer(std::string("Examples:\n") + examples);
-    return command->callback([this, action] {
+    return command->callback([this, action, command] {
+      common_.runtime.split = command->get_option_no_throw("--no-split") && !is_on_its_own_;
+      if (is_helper(common_)) {
+        common_.quiet = true;
+        silence_output();
+      }
       show_progress(!common_.quiet);
       action();
     });
@@ -479,6 +487,7 @@ class CommandLine {
 
   CLI::App app_{"Quantizes a model, runs it, and shows what that cost.", "planish"};
   Common common_;
+  bool is_on_its_own_ = false;
   QuantizeArguments quantize_;
   AnalyzeArguments analyze_;
   CompressArguments compress_;
@@ -493,7 +502,8 @@ class CommandLine {
 };
 
 int report(const char* message, int status) {
-  std::fprintf(stderr, "error: %s\n", message);
+  const LaunchedRank own = launched_rank();
+  std::fprintf(stderr, "error: %s%s\n", own.size > 1 ? fmt::format("on rank {}: ", own.rank).c_str() : "", message);
   return status;
 }
 

@@ -6,10 +6,19 @@
 
 #include "api/command_host.h"
 #include "base/error.h"
+#include "cli/commands.h"
 
 namespace planish::cli {
+namespace {
+
+bool is_silenced = false;
+
+}  // namespace
+
+void silence_output() { is_silenced = true; }
 
 void print(std::string_view text) {
+  if (is_silenced) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     fail("cannot write to standard output: {}.", std::strerror(errno));
 }

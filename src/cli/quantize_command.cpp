@@ -94,6 +94,10 @@ void quantize_command(const Common& common, QuantizeArguments arguments) {
   for (const std::string& size : arguments.sizes) budgets.push_back({.size = positive_bytes(size, "--size")});
   const QuantizeOptions& options = arguments.options;
   if (arguments.dry_run) return print_estimates(estimate_quantize(arguments.model, options, budgets), common.json);
+  if (is_helper(common)) {
+    quantize(arguments.model, options, budgets);
+    return;
+  }
   if (!arguments.report.empty())
     check_report_folder(arguments.report, {options.output, options.calibration, options.data});
   std::vector<OrderedJson> results;

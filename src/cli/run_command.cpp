@@ -32,7 +32,7 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
       is_chat ? model.chat(conversation.messages, options, conversation.variables) : model.generate(text, options);
 
   if (!common.json) print(pending + "\n");
-  if (result.stop_reason == StopReason::context_full)
+  if (result.stop_reason == StopReason::context_full && !is_helper(common))
     fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
   if (!common.json && !common.quiet)
     fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
@@ -61,7 +61,7 @@ OrderedJson run_on_audio(Model& model, const RunArguments& arguments, const Comm
 OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Common& common) {
   const std::map<std::string, Tensor> outputs = model.run(read_inputs(arguments.inputs));
   OrderedJson json;
-  if (!arguments.output.empty()) {
+  if (!arguments.output.empty() && !is_helper(common)) {
     write_npz(arguments.output, outputs);
     json["output"] = arguments.output;
   }
@@ -104,7 +104,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
     require_distinct(profile_path, {arguments.draft}, {.trust_remote_code = common.runtime.trust_remote_code});
 
   std::optional<OutputFile> profile_file;
-  if (!profile_path.empty()) profile_file.emplace(profile_path);
+  if (!profile_path.empty() && !is_helper(common)) profile_file.emplace(profile_path);
   Model model(arguments.model, {.runtime = common.runtime,
                                 .context = arguments.context,
                                 .draft = arguments.draft,
@@ -114,7 +114,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
                            : on_audio                                  ? run_on_audio(model, arguments, common)
                            : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
                                                                        : run_on_text(model, arguments, common);
-  if (arguments.profile) show_profile(model);
+  if (arguments.profile && !is_helper(common)) show_profile(model);
   if (profile_file) save_profile(model, *profile_file);
   if (common.json) print_json(json);
 }

@@ -46,6 +46,10 @@ class Kernel {
   virtual bool needs_shapes_checked() const { return false; }
   /// False if it copies from the host's pageable memory.
   virtual bool can_be_recorded() const { return true; }
+  /// Otherwise it is skipped when all its results are empty.
+  virtual bool runs_when_empty() const { return false; }
+  /// Otherwise its errors get the launch's name in front.
+  virtual bool words_its_errors() const { return false; }
   /// For the profile, after `run`. By default, the bytes of the operands and results that have data.
   virtual Work work(const KernelCall& call) const;
 };

@@ -11,7 +11,13 @@
 namespace planish {
 
 /// Work on one stream runs in order. `host` is the calling thread.
-enum class Stream : uint8_t { host, compute, transfer };
+enum class Stream : uint8_t { host, transfer, compute };
+
+/// Further compute streams are numbered on from the first.
+inline constexpr int kMostLanes = 64;
+constexpr Stream stream_of_lane(int lane) { return static_cast<Stream>(static_cast<int>(Stream::compute) + lane); }
+/// Negative for the host and for transfers.
+constexpr int lane_of(Stream stream) { return static_cast<int>(stream) - static_cast<int>(Stream::compute); }
 
 /// One token to be drawn on the device, under the rules of Sampler.
 struct Draw {
@@ -52,6 +58,10 @@ class Queue {
   virtual void copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
   /// On the compute stream.
   virtual void clear(void* data, size_t bytes) = 0;
+  /// Until the next call, the compute stream means that lane.
+  virtual void use_lane(int lane) = 0;
+  /// The first lanes become streams of the caller's, in the device's own handles. The queue must be idle.
+  virtual void borrow_lanes(std::span<void* const> streams) = 0;
   /// Events are numbered by the caller, from 0.
   virtual void signal(Stream stream, size_t event) = 0;
   virtual void wait(Stream stream, size_t event) = 0;

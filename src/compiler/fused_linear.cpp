@@ -10,7 +10,7 @@ namespace planish {
 namespace {
 
 bool can_join(const Node& node, const Value* input, const LinearAbilities& abilities) {
-  const auto is_fixed = [](const Value* value) { return !value || value->constant; };
+  const auto is_fixed = [](const Value* value) { return !value || !value->producer; };
   return node.op.as<Linear>() && node.inputs[0] == input && abilities.holds(*node.inputs[1]) &&
          is_fixed(node.inputs[1]) && is_fixed(node.inputs[2]);
 }

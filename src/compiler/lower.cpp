@@ -47,13 +47,15 @@ std::string label_of(const Node& node) {
   return node.outputs[0]->name;
 }
 
+bool shares_memory(const Node& node) { return is_view(node) || node.op.traits().gives_state; }
+
 class Lowering {
  public:
   /// `device` may be null.
   Lowering(const Graph& graph, Backend& host, DeviceBackend* device, Placement placement)
       : host_(host), device_(device), placement_(std::move(placement)) {
     for (const Node& node : graph.nodes()) {
-      if (is_view(node)) owner_of_view_.emplace(node.outputs[0], memory_owner(node.inputs[0]));
+      if (shares_memory(node)) owner_of_view_.emplace(node.outputs[0], memory_owner(node.inputs[0]));
       for (const Value* input : node.inputs)
         if (input) last_reader_[memory_owner(input)] = &node;
     }
@@ -137,10 +139,16 @@ class Lowering {
     last_reader_[owner] = nullptr;
   }
 
-  void add_view(const Node& node, Launch launch) {
+  int add_slot_of_result(const Node& node, const Value* result) {
+    if (!shares_memory(node)) return add_slot(result, Slot::Storage::buffer, take_buffer(result));
     const Slot& source = program_.slots[slots_.at(node.inputs[0])];
-    launch.outputs = {add_slot(node.outputs[0], source.storage, source.index)};
-    program_.slots.back().is_view = true;
+    const int slot = add_slot(result, source.storage, source.index);
+    program_.slots[slot].is_view = true;
+    return slot;
+  }
+
+  void add_view(const Node& node, Launch launch) {
+    launch.outputs = {add_slot_of_result(node, node.outputs[0])};
     launch.op = node.op;
     launch.is_repeatable = is_repeatable(node, launch);
     if (node.inputs.size() > 1 || program_.slots.back().is_late) program_.launches.push_back(std::move(launch));
@@ -169,7 +177,7 @@ class Lowering {
       launch.stream = transfer->way == Transfer::kPin ? Stream::host : Stream::transfer;
     } else if (placement_.device_nodes.contains(&node)) {
       launch.kernel = device_->make_kernel(node);
-      launch.stream = Stream::compute;
+      launch.stream = stream_of_lane(node.lane);
     } else {
       launch.is_fallback = !host_.supports(node);
       launch.kernel = launch.is_fallback ? std::make_unique<ReferenceKernel>(node) : host_.make_kernel(node);
@@ -182,8 +190,8 @@ class Lowering {
     if (launch.bodies.empty()) pick_kernel(node, launch);
     launch.is_left_to_host = placement_.left_to_host.contains(&node);
     const size_t symbols_before = program_.symbols.size();
-    for (const Value* output : node.outputs)
-      launch.outputs.push_back(add_slot(output, Slot::Storage::buffer, take_buffer(output)));
+    for (const Value* output : node.outputs) launch.outputs.push_back(add_slot_of_result(node, output));
+    if (const int state = node.op.traits().state; state >= 0) launch.state = launch.inputs[state];
     if (!launch.kernel || launch.is_fallback || launch.kernel->needs_shapes_checked() ||
         program_.symbols.size() > symbols_before)
       launch.op = node.op;
@@ -202,7 +210,7 @@ class Lowering {
     for (const Value* input : node.inputs)
       if (input && last_reader_.at(memory_owner(input)) == &node) give_back(memory_owner(input));
     for (const Value* output : node.outputs)
-      if (!is_view(node) && !last_reader_.contains(output)) give_back(output);
+      if (!shares_memory(node) && !last_reader_.contains(output)) give_back(output);
     check_interrupt();
   }
 

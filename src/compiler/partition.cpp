@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "ops/host_step.h"
 #include "ops/shaping.h"
 
 namespace planish {
@@ -31,13 +32,14 @@ class Partitioner {
  public:
   Partitioner(Graph& graph, const DeviceBackend& backend) : graph_(graph), backend_(backend) {
     for (Node& node : graph.nodes()) nodes_.push_back(&node);
-    choose_sides();
   }
 
   Placement run(const Residence& residence) {
+    for (const size_t input : residence.device_inputs) placement_.device_values.insert(graph_.inputs()[input]);
+    choose_sides();
     place_inputs(residence);
     for (Node* node : nodes_) bring_operands(*node);
-    if (!residence.keeps_outputs) bring_outputs();
+    if (!residence.keeps_outputs) bring_outputs(!residence.device_inputs.empty());
     return std::move(placement_);
   }
 
@@ -56,7 +58,7 @@ class Partitioner {
         gives_device = is_on_device(node->inputs[0]);
       } else if (offered.contains(node) && (reads_device || !gives_sizes)) {
         gives_device = placement_.device_nodes.insert(node).second;
-      } else if (!gives_sizes && !node->op.as<Sizes>() && !node->op.as<Range>()) {
+      } else if (!gives_sizes && !node->op.as<Sizes>() && !node->op.as<Range>() && !node->op.as<HostStep>()) {
         placement_.left_to_host.insert(node);
       }
       if (gives_device) placement_.device_values.insert(node->outputs.begin(), node->outputs.end());
@@ -93,6 +95,7 @@ class Partitioner {
     Values travelling;
     for (size_t index = 0; Value * input : graph_.inputs()) {
       const bool is_kept = index++ >= residence.first_kept_input;
+      if (is_on_device(input)) continue;
       if (is_kept ? reaches_device(input) : is_wanted_on_device(input, true))
         keep_on_device(input);
       else if (reaches_device(input))
@@ -128,11 +131,11 @@ class Partitioner {
         graph_.set_operand(node, operand, twin_of(value));
   }
 
-  // Each comes down as soon as it is made, while later kernels run.
-  void bring_outputs() {
+  // Each travels as soon as it is made, while later kernels run.
+  void bring_outputs(bool to_device) {
     for (size_t index = 0; index < graph_.outputs().size(); ++index) {
       Value* value = graph_.outputs()[index].value;
-      if (!is_on_device(value)) continue;
+      if (is_on_device(value) == to_device) continue;
       std::optional<Graph::InsertionPoint> early;
       if (const Node* maker = value->producer; maker && !is_view(*maker) && maker != &graph_.nodes().back())
         early.emplace(graph_, *std::next(maker->position));

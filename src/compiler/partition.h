@@ -23,6 +23,8 @@ struct Transfer {
 struct Residence {
   size_t first_kept_input = SIZE_MAX;
   bool keeps_outputs = false;
+  /// Inputs that are on the device whatever reads them. With any, so are all the outputs.
+  std::span<const size_t> device_inputs;
 };
 
 struct Placement {

@@ -6,7 +6,10 @@ namespace planish {
 namespace {
 
 std::string heading_of(std::span<const Segment> segments, size_t index) {
-  const auto named = [](Stream stream) { return std::array{"host", "compute", "transfer"}[static_cast<int>(stream)]; };
+  const auto named = [](Stream stream) -> std::string {
+    if (lane_of(stream) > 0) return fmt::format("compute {}", lane_of(stream));
+    return std::array{"host", "transfer", "compute"}[static_cast<int>(stream)];
+  };
   std::string text = fmt::format("segment s{} on {}", index, named(segments[index].stream));
   for (const auto& [waiter, earlier] : segments[index].waits)
     text += fmt::format(", {} waits for s{}", named(waiter), earlier);

@@ -58,6 +58,8 @@ struct Launch {
   std::vector<std::shared_ptr<const Program>> bodies;
   std::vector<int> inputs;
   std::vector<int> outputs;
+  /// The slot that it writes in place.
+  int state = kAbsent;
   /// The name of a weight that it reads or a value that it makes.
   std::string label;
   /// A reference kernel stands in for one that the back end lacks.

@@ -7,7 +7,8 @@ namespace {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Program& program) : program_(program), uses_(program.buffers.size()) {
+  explicit Scheduler(const Program& program)
+      : program_(program), uses_(program.buffers.size() + program.inputs.size()) {
     for (size_t index = 0; index < program.launches.size(); ++index) add(index);
   }
 
@@ -23,6 +24,20 @@ class Scheduler {
   const Slot* buffer_at(int slot) const {
     return slot != Launch::kAbsent && program_.slots[slot].storage == Slot::Storage::buffer ? &program_.slots[slot]
                                                                                             : nullptr;
+  }
+
+  /// Null for what nothing writes.
+  BufferUse* use_of(int index) {
+    if (index == Launch::kAbsent) return nullptr;
+    const Slot& slot = program_.slots[index];
+    if (slot.storage == Slot::Storage::constant) return nullptr;
+    return &uses_[slot.index + (slot.storage == Slot::Storage::input ? program_.buffers.size() : 0)];
+  }
+
+  void write(BufferUse& use, Stream writer) {
+    await(use.writer, writer);
+    for (const auto& [stream, reader] : use.readers) await(reader, writer);
+    use = {segments_.size() - 1};
   }
 
   void await(std::optional<size_t> earlier, Stream waiter) {
@@ -46,19 +61,17 @@ class Scheduler {
     segments_.back().is_repeatable &= launch.is_repeatable;
 
     for (const int input : launch.inputs) {
-      const Slot* slot = buffer_at(input);
-      if (!slot || (slot->is_on_device && launch.stream == Stream::host)) continue;  // only its shape is read
-      const bool host_reads = !slot->is_on_device && launch.stream == Stream::compute;
-      await(uses_[slot->index].writer, host_reads ? Stream::host : launch.stream);
-      if (!moves_nothing) uses_[slot->index].readers[launch.stream] = current;
+      BufferUse* use = use_of(input);
+      if (!use) continue;
+      const bool is_on_device = program_.slots[input].is_on_device;
+      if (is_on_device && launch.stream == Stream::host) continue;  // only its shape is read
+      const bool host_reads = !is_on_device && lane_of(launch.stream) >= 0;
+      await(use->writer, host_reads ? Stream::host : launch.stream);
+      if (!moves_nothing) use->readers[launch.stream] = current;
     }
     if (moves_nothing) return;
-    for (const int output : launch.outputs) {
-      BufferUse& use = uses_[program_.slots[output].index];
-      await(use.writer, launch.stream);
-      for (const auto& [stream, reader] : use.readers) await(reader, launch.stream);
-      use = {current};
-    }
+    if (BufferUse* use = use_of(launch.state)) write(*use, launch.stream);
+    for (const int output : launch.outputs) write(*use_of(output), launch.stream);
   }
 
   const Program& program_;

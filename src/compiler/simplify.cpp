@@ -85,7 +85,7 @@ void simplify(Graph& graph, const std::function<Values(const Node&)>& fold) {
   FirstMade<std::pair<std::string, Values>> results;
   rewrite_nodes(graph, [&](Node& node) -> Values {
     settings.share_in(graph, node);
-    if (node.op.traits().is_random || node.op.traits().state >= 0 || !bodies_of(node.op).empty()) return {};
+    if (node.op.traits().is_random || node.op.traits().has_effect() || !bodies_of(node.op).empty()) return {};
     if (changes_nothing(node)) return {node.inputs[0]};
     if (const Node* before = node.op.as<Reshape>() ? node.inputs[0]->producer : nullptr;
         before && before->op.as<Reshape>())

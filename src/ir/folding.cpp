@@ -5,7 +5,7 @@
 namespace planish {
 
 Values fold(Graph& graph, const Op& op, const Values& inputs, const Types& results, int64_t max_elements) {
-  if (!op.has_reference() || op.traits().state >= 0 || op.traits().is_random) return {};
+  if (!op.has_reference() || op.traits().has_effect() || op.traits().is_random) return {};
   const auto is_small = [&](const TensorType& type) {
     const auto shape = fixed_shape(type.shape);
     return shape && element_count(*shape) <= max_elements && type.encoding.is_plain();

@@ -83,6 +83,7 @@ Values Graph::add_node(const Op& op, Values inputs) {
       nodes_.insert(insert_before_ ? insert_before_->position : nodes_.end(), {op, std::move(inputs)});
   Node& node = *position;
   node.position = position;
+  node.lane = insert_before_ ? insert_before_->lane : 0;
   for (Value* input : node.inputs)
     if (input) input->users.push_back(&node);
   for (TensorType& type : types) node.outputs.push_back(&values_.emplace_back(Value{"", std::move(type), {}, &node}));
@@ -149,7 +150,7 @@ void Graph::remove_input(size_t index) {
 }
 
 bool Graph::is_needed(const Node& node) const {
-  return node.op.traits().state >= 0 || std::ranges::any_of(node.outputs, [&](const Value* value) {
+  return node.op.traits().has_effect() || std::ranges::any_of(node.outputs, [&](const Value* value) {
            return !value->users.empty() || is_output(value);
          });
 }
@@ -209,6 +210,7 @@ Graph Graph::slice(const Values& further_inputs, const std::vector<Output>& outp
     Values operands;
     for (const Value* input : node.inputs) operands.push_back(copies.at(input));
     const Values results = copy.add_node(node.op, std::move(operands));
+    copy.nodes_.back().lane = node.lane;
     for (size_t index = 0; index < results.size(); ++index)
       if (copies.emplace(node.outputs[index], results[index]).second) results[index]->name = node.outputs[index]->name;
   }

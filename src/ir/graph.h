@@ -32,6 +32,8 @@ struct Node {
   Values inputs;
   Values outputs;
   std::list<Node>::iterator position;
+  /// Which of a device's compute streams it should run on. What is put in front of it gets the same.
+  int lane = 0;
 };
 
 struct Output {

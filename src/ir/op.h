@@ -40,7 +40,14 @@ struct OpTraits {
   bool shape_reads_elements = false;
   int weight = -1;  ///< The operand that may be an encoded matrix, and that quantization may change.
   int state = -1;   ///< The operand that it writes in place, which is an input of the graph.
+  /// The result is the state's memory, so that what reads it comes after.
+  bool gives_state = false;
+  /// Other processes wait for it.
+  bool is_awaited = false;
   int version = 1;  ///< Raised when the meaning changes, so that stored graphs can be migrated.
+
+  /// Such a node is never removed, merged with its like, or folded.
+  constexpr bool has_effect() const { return state >= 0 || is_awaited; }
 };
 
 /// An operator with its attributes. It wraps any struct that has `kName`, `kTraits` and `infer`, and some of

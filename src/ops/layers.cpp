@@ -38,7 +38,9 @@ Term times_rows_of(Term x, Term matrix) {
 
 TensorType Linear::infer(OperandTypes in) const {
   const TensorType& weight = *in[1];
-  require(weight.rank() == 2 && weight.shape[0].known() > 0 && float_width(weight) == float_width(*in[0]),
+  const bool is_narrower = weight.dtype == DType::f16 || weight.dtype == DType::bf16 || weight.dtype == DType::i8;
+  require(weight.dtype == DType::f32 || is_narrower, "the weight must hold floats or i8");
+  require(weight.rank() == 2 && weight.shape[0].known() > 0 && weight.shape[1] == float_width(*in[0]),
           "the weight must be [outputs, inputs], with as many inputs as the last axis is long");
   require_vector(in[2], *weight.shape[0].known());
   return with_width(*in[0], weight.shape[0]);
@@ -46,7 +48,7 @@ TensorType Linear::infer(OperandTypes in) const {
 
 Value* Linear::decompose(Graph& graph, const Values& in) const {
   const Term x{&graph, in[0]};
-  const Term y = as_matrix(x).apply(MatMul{}, x.with(in[1]).transpose({1, 0}));
+  const Term y = as_matrix(x).apply(MatMul{}, x.with(in[1]).cast(DType::f32).transpose({1, 0}));
   return plus_optional(y.reshape(with_width(in[0]->type, y.width()).shape), in[2]);
 }
 

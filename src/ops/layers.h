@@ -6,7 +6,7 @@
 
 namespace planish {
 
-/// (x, weight [outputs, inputs], optional bias)
+/// (x, weight [outputs, inputs], optional bias). The weight may be plain f16, bf16 or i8, as a caller holds it.
 struct Linear {
   static constexpr std::string_view kName = "Linear";
   static constexpr OpTraits kTraits{.required = 2, .optional = 1, .row_wise = true, .weight = 1};

@@ -114,4 +114,20 @@ TensorType ScatterND::infer(OperandTypes in) const { return infer_scatter(in, Ga
 
 void ScatterND::evaluate(Views in, Views out) const { scatter_to(slice_places(in[0], in[1], 0), in, out[0], function); }
 
+TensorType WriteRows::infer(OperandTypes in) const {
+  require(in[0]->rank() == 2, "the target must be a matrix");
+  const Dim count = in[2] ? product(in[2]->shape) : in[0]->shape[0];
+  require(*in[1] == TensorType{in[0]->dtype, {count, in[0]->shape[1]}} && (!in[2] || in[2]->dtype == DType::i64),
+          "the source must have a row like the target's for each i64 place");
+  return {in[0]->dtype, in[0]->shape};
+}
+
+void WriteRows::evaluate(Views in, Views out) const {
+  if (in[1].data == out[0].data) return;
+  const int64_t width = in[1].columns();
+  for (int64_t row = 0; row < in[1].rows(); ++row)
+    if (const int64_t place = in[2].data ? in[2].as<int64_t>()[row] : row; place >= 0)
+      copy_elements(in[1], row * width, out[0], place * width, width);
+}
+
 }  // namespace planish

@@ -57,4 +57,15 @@ struct ScatterND {
   void evaluate(Views in, Views out) const;
 };
 
+/// (target [rows, width], source [count, width], optional i64 places [count]) writes each row of the source to its
+/// place in the target's own memory, or with no places all of them. Negative places are skipped, and the others are
+/// trusted. Files never hold it.
+struct WriteRows {
+  static constexpr std::string_view kName = "WriteRows";
+  static constexpr OpTraits kTraits{.required = 2, .optional = 1, .state = 0, .gives_state = true};
+
+  TensorType infer(OperandTypes in) const;
+  void evaluate(Views in, Views out) const;
+};
+
 }  // namespace planish

@@ -11,6 +11,7 @@
 #include "quant/activation_ranges.h"
 #include "quant/folded_scales.h"
 #include "quant/statistics.h"
+#include "quant/walk_team.h"
 
 namespace planish {
 namespace {
@@ -184,6 +185,8 @@ Sensitivities Quantizer::sensitivities(const Calibration& calibration, Compute c
   return found;
 }
 
+void Quantizer::help(Compute compute) const { help_with_walks(model_, recipe_, compute); }
+
 std::vector<Replacement> Quantizer::converted_weights() const {
   std::vector<Replacement> replacements;
   Progress progress("Converting", weight_count());
@@ -227,7 +230,8 @@ std::vector<QuantizedGraph> Quantizer::run(const std::vector<Sample>& samples, s
     for (const Replacement& replacement : replacements)
       if (replacement.transform) result.errors[replacement.weight->name] = replacement.error;
     result.graph = assemble(replacements, [&](const Quantizer& body) {
-      QuantizedGraph inner = std::move(body.run({}, std::array{body.menu_.smallest()}, compute)[0]);
+      QuantizedGraph inner =
+          std::move(body.run({}, std::array{body.menu_.smallest()}, {compute.backend, compute.threads})[0]);
       result.errors.merge(inner.errors);
       return std::move(inner.graph);
     });

@@ -51,6 +51,8 @@ class Quantizer {
   /// One for each mix.
   std::vector<QuantizedGraph> run(const std::vector<Sample>& samples, std::span<const Mix> mixes, Compute compute,
                                   const WorkFolder* folder = nullptr) const;
+  /// In place of those two, on all ranks but the first.
+  void help(Compute compute) const;
 
  private:
   std::vector<Replacement> converted_weights() const;

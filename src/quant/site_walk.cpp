@@ -6,6 +6,7 @@
 #include "ops/layers.h"
 #include "quant/site_rounding.h"
 #include "quant/stored_replacements.h"
+#include "quant/walk_team.h"
 
 namespace planish {
 namespace {
@@ -27,6 +28,7 @@ class SiteWalker {
   SiteWalker(SiteWalk& job, std::span<const Mix> mixes)
       : job_(job),
         blocks_(job.model.blocks),
+        team_(job.compute.ranks, job.samples),
         corrects_(job.recipe.corrects_drift && !job.samples.empty()),
         sample_count_(job.samples.size()),
         exact_(job.model.graph, job.samples, job.compute),
@@ -80,8 +82,9 @@ class SiteWalker {
     bool has_codebooks(const Site& site) const {
       return std::ranges::any_of(site.weights, [&](const Value* weight) { return mix.at(weight).is_overlap(); });
     }
-    void round(const Site& site, const SiteRounding& rounding) {
-      for (const Value* weight : site.weights) done.push_back(rounding.round(*weight, mix.at(weight)));
+    void round(const Site& site, const SiteRounding& rounding, const WalkTeam& team) {
+      for (const Value* weight : site.weights)
+        if (team.owns(weight)) done.push_back(rounding.round(*weight, mix.at(weight)));
     }
   };
 
@@ -104,8 +107,11 @@ class SiteWalker {
     for (const Site& site : sites)
       if (site.input && !open.empty()) pass.taps.push_back({site.input});
     std::vector<TapStatistics> all = exact_.run(blocks_[index], pass, progress_, pass_work(blocks_[index]));
+    team_.pool(all);
+    team_.assign(sites);
     for (auto next = all.begin(); const Site& site : open.empty() ? sites.first(0) : sites) {
       TapStatistics statistics = site.input ? std::move(*next++) : TapStatistics{};
+      if (!team_.owns_any_of(site)) continue;
       std::array<std::vector<Target*>, 2> by_kind;
       for (Target* target : open) by_kind.at(target->has_codebooks(site)).push_back(target);
       for (const bool has_codebooks : {false, true}) {
@@ -113,10 +119,26 @@ class SiteWalker {
         TapStatistics own = has_codebooks || by_kind[1].empty() ? std::exchange(statistics, {}) : statistics;
         if (statistics.hessian.size()) own.hessian = TensorView(statistics.hessian).copy();
         const SiteRounding rounding(site, std::move(own), has_codebooks, job_.recipe, job_.compute.threads);
-        for (Target* target : by_kind.at(has_codebooks)) target->round(site, rounding);
+        for (Target* target : by_kind.at(has_codebooks)) target->round(site, rounding, team_);
       }
     }
+    for (Target* target : open) team_.finish(sites, target->mix, target->done, target->first_of_block);
     progress_.advance(targets_.size() * rounding_work(blocks_[index]));
+  }
+
+  void round_stage(std::span<const Site> sites, std::vector<TapStatistics> all, Target& target) {
+    team_.pool(all);
+    team_.assign(sites);
+    const size_t first = target.done.size();
+    for (auto next = all.begin(); const Site& site : sites) {
+      TapStatistics statistics = site.input ? std::move(*next++) : TapStatistics{};
+      if (team_.owns_any_of(site))
+        target.round(
+            site,
+            SiteRounding(site, std::move(statistics), target.has_codebooks(site), job_.recipe, job_.compute.threads),
+            team_);
+    }
+    team_.finish(sites, target.mix, target.done, first);
   }
 
   // Each stage of a block sees the rounded weights of those before it.
@@ -133,13 +155,11 @@ class SiteWalker {
       const auto change = [&](Graph& graph) { substitute(graph, target.done, job_.recipe); };
       for (int stage = 0; stage < stages && std::ranges::count(open, &target); ++stage) {
         BlockWalk::Pass pass{.measures_sizes = measures_sizes(), .exact = &exact_, .change = change, .moves_on = false};
-        for (const Site& site : sites)
-          if (site.stage == stage && site.input) pass.taps.push_back({site.input, site.anchor});
-        std::vector<TapStatistics> all = target.drifted.run(block, pass, progress_, 0);
-        for (auto next = all.begin(); const Site& site : sites)
-          if (site.stage == stage)
-            target.round(site, SiteRounding(site, site.input ? std::move(*next++) : TapStatistics{},
-                                            target.has_codebooks(site), job_.recipe, job_.compute.threads));
+        std::vector<Site> staged;
+        std::ranges::copy_if(sites, std::back_inserter(staged), [&](const Site& site) { return site.stage == stage; });
+        for (const Site& site : staged)
+          if (site.input) pass.taps.push_back({site.input, site.anchor});
+        round_stage(staged, target.drifted.run(block, pass, progress_, 0), target);
       }
       progress_.advance(rounding_work(block));
       target.drifted.run(block, {.change = change}, progress_, pass_work(block));
@@ -149,7 +169,7 @@ class SiteWalker {
   static std::string step_name(const Target& target, size_t block) { return fmt::format("{}-{}", target.name, block); }
 
   bool load_block(Target& target, size_t index) const {
-    const auto stored = job_.folder ? job_.folder->load(step_name(target, index)) : std::nullopt;
+    const auto stored = team_.from_first_rank(job_.folder ? job_.folder->load(step_name(target, index)) : std::nullopt);
     if (stored) take_stored(target, index, *stored);
     return stored.has_value();
   }
@@ -168,8 +188,11 @@ class SiteWalker {
                       std::back_inserter(target.done));
   }
 
+  // A cut holds all the samples, so ranks go through the finished blocks again instead.
+  bool keeps_cuts() const { return job_.folder && !job_.compute.ranks; }
+
   void save_cut(size_t next_block) const {
-    if (!job_.folder || sample_count_ == 0) return;
+    if (!keeps_cuts() || sample_count_ == 0) return;
     std::vector<Tensor> tensors = exact_.carried();
     for (const Target& target : corrects_ ? std::span(targets_) : std::span<const Target>())
       std::ranges::move(target.drifted.carried(), std::back_inserter(tensors));
@@ -179,7 +202,7 @@ class SiteWalker {
 
   // Gives the block that follows it.
   size_t jump_to_saved_cut() {
-    const auto stored = job_.folder ? job_.folder->load(cut_name_) : std::nullopt;
+    const auto stored = keeps_cuts() ? job_.folder->load(cut_name_) : std::nullopt;
     if (!stored) return 0;
     const size_t next_block = stored->back().values<uint64_t>()[0];
     uint64_t skipped = 0;
@@ -197,6 +220,7 @@ class SiteWalker {
 
   SiteWalk& job_;
   const std::vector<Block>& blocks_;
+  WalkTeam team_;
   bool corrects_;
   size_t sample_count_;
   BlockWalk exact_;
@@ -216,6 +240,7 @@ std::string name_of_mix(const SitedModel& model, const Mix& mix) {
 
 void round_sites(SiteWalk walk, std::span<const Mix> mixes,
                  const std::function<void(size_t, const Replacement&)>& visit) {
+  if (walk.compute.ranks && walk.compute.ranks->rank() == 0) call_helpers(walk, mixes);
   SiteWalker(walk, mixes).run(visit);
 }
 

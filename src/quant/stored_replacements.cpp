@@ -8,18 +8,22 @@ enum StoredFigure : uint8_t { kError, kTrouble, kRotationBlock, kFigures };
 
 }  // namespace
 
+std::vector<Tensor> tensors_to_store(const Replacement& replacement) {
+  const InputTransform& transform = *replacement.transform;
+  const std::vector figures{replacement.error, static_cast<double>(replacement.trouble),
+                            static_cast<double>(transform.rotation_block())};
+  std::vector tensors{make_tensor(DType::f64, {kFigures}, figures),
+                      transform.factors() ? transform.factors()->decoded() : Tensor(DType::f32, {0})};
+  tensors.insert(tensors.end(), replacement.rounded->parts().begin(), replacement.rounded->parts().end());
+  return tensors;
+}
+
 std::vector<Tensor> tensors_to_store(std::span<const Site> sites, std::span<const Replacement> replacements) {
   std::vector<Tensor> tensors;
-  for (const Site& site : sites) {
-    for (const Value* weight : site.weights) {
-      const Replacement& each = *std::ranges::find(replacements, weight, &Replacement::weight);
-      const std::vector figures{each.error, static_cast<double>(each.trouble),
-                                static_cast<double>(each.transform->rotation_block())};
-      tensors.push_back(make_tensor(DType::f64, {kFigures}, figures));
-      tensors.push_back(each.transform->factors() ? each.transform->factors()->decoded() : Tensor(DType::f32, {0}));
-      tensors.insert(tensors.end(), each.rounded->parts().begin(), each.rounded->parts().end());
-    }
-  }
+  for (const Site& site : sites)
+    for (const Value* weight : site.weights)
+      std::ranges::move(tensors_to_store(*std::ranges::find(replacements, weight, &Replacement::weight)),
+                        std::back_inserter(tensors));
   return tensors;
 }
 

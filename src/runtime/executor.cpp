@@ -14,34 +14,19 @@ namespace {
        port.type.text());
 }
 
-// What cuBLAS and its kin do best with.
-constexpr size_t kDeviceAlignment = 256;
-
-/// With a device, the host's values are pinned, so that they can travel while it computes.
-Arena arena_for(Queue* queue, bool on_device) {
-  if (!queue) return {};
-  if (on_device)
-    return {[queue](size_t bytes) { return queue->allocate(bytes, Queue::Memory::device); }, kDeviceAlignment};
-  return {[queue](size_t bytes) {
-            require_memory(bytes);
-            return queue->allocate(bytes, Queue::Memory::pinned);
-          },
-          kCacheLine};
-}
+int64_t moves_of(Workspace& workspace) { return workspace.values(false).moves() + workspace.values(true).moves(); }
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads)
+Executor::Executor(std::shared_ptr<const Program> program, ThreadPool& threads, std::shared_ptr<Workspace> workspace)
     : program_(std::move(program)),
       threads_(threads),
-      queue_(program_->device ? program_->device->make_queue() : nullptr),
+      workspace_(workspace ? std::move(workspace) : std::make_shared<Workspace>(program_->device)),
       sizes_(program_->symbols.size()),
       buffer_offsets_(program_->buffers.size()),
       views_of_(program_->slots.size()),
-      inferred_(program_->launches.size()),
-      values_{arena_for(queue(), false), arena_for(queue(), true)},
-      scratch_{Arena(), arena_for(queue(), true)} {
-  for (const bool on_device : program_->is_device_buffer) late_values_.push_back(arena_for(queue(), on_device));
+      inferred_(program_->launches.size()) {
+  for (const bool on_device : program_->is_device_buffer) late_values_.push_back(workspace_->make_arena(on_device));
   for (const Dim& bytes : program_->buffers) {
     buffer_bytes_.emplace_back(bytes, program_->symbols);
     is_late_buffer_.push_back(program_->is_late(bytes));
@@ -92,20 +77,28 @@ void Executor::bind() {
     if (is_late_buffer_[buffer]) continue;
     const bool side = program_->is_device_buffer[buffer];
     buffer_offsets_[buffer] = totals[side];
-    totals[side] += round_up(buffer_bytes_[buffer].evaluate(sizes_), values_[side].alignment());
+    totals[side] += round_up(buffer_bytes_[buffer].evaluate(sizes_), workspace_->values(side).alignment());
     if (totals[side] > kMaxElements) fail("the inputs are too large for this model");
   }
-  const std::array memory{values_[0].reserve(totals[0]), queue_ ? values_[1].reserve(totals[1]) : nullptr};
+  const std::array memory{workspace_->values(false).reserve(totals[0]),
+                          queue() ? workspace_->values(true).reserve(totals[1]) : nullptr};
   for (size_t index = 0; index < views_.size(); ++index)
     if (const Slot& slot = program_->slots[index]; slot.storage == Slot::Storage::buffer)
       views_[index].data = memory[slot.is_on_device] + buffer_offsets_[slot.index];
 }
 
-void Executor::check_inputs(Views inputs) const {
+void Executor::take_inputs(Views inputs) {
+  check_interrupt();
+  if (read_sizes(inputs) || bound_at_ != moves_of(*workspace_)) {
+    bound_at_ = -1;  // stays so if binding throws
+    bind();
+    bound_at_ = moves_of(*workspace_);
+  }
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Program::Port& port = program_->inputs[index];
     if (!std::ranges::equal(inputs[index].shape, shapes_[port.slot])) fail_input(port, inputs[index]);
   }
+  for (const int slot : input_slots_) views_[slot].data = inputs[program_->slots[slot].index].data;
 }
 
 Views Executor::gather(const std::vector<int>& slots, std::vector<TensorView>& into) const {
@@ -199,12 +192,13 @@ void Executor::run_launch(size_t index) {
   }
   if (!launch.kernel) return;
   const KernelCall call{gather(launch.inputs, operands_), gather(launch.outputs, results_),
-                        scratch_[launch.stream == Stream::compute], threads_, queue()};
-  if (std::ranges::all_of(call.outputs, [](const TensorView& output) { return output.size() == 0; })) return;
+                        workspace_->scratch(launch.stream), threads_, queue()};
+  const auto is_empty = [](const TensorView& output) { return output.size() == 0; };
+  if (std::ranges::all_of(call.outputs, is_empty) && !launch.kernel->runs_when_empty()) return;
   if (!profile_) return launch.kernel->run(call);
   const double start = profile_->now();
   launch.kernel->run(call);
-  if (queue_) queue_->finish();
+  if (queue()) queue()->finish();
   const double seconds = profile_->now() - start;
   profile_->add(launch, start, seconds, launch.kernel->work(call));
 }
@@ -216,6 +210,7 @@ void Executor::run_launches(const Segment& segment) {
       run_launch(index);
     } catch (const Error& error) {
       const Launch& launch = program_->launches[index];
+      if (launch.kernel && launch.kernel->words_its_errors()) throw;
       fail("{}{} cannot run on these inputs: {}", launch.name(), launch.label.empty() ? "" : " (" + launch.label + ")",
            error.what());
     }
@@ -224,54 +219,76 @@ void Executor::run_launches(const Segment& segment) {
 
 void Executor::run_segment(size_t index) {
   const Segment& segment = program_->segments[index];
-  for (const auto& [waiter, earlier] : segment.waits) queue_->wait(waiter, earlier);
-  if (segment.stream == Stream::compute && segment.is_repeatable && !profile_ &&
-      segment.end - segment.first >= Recordings::kFewestLaunches) {
+  const int lane = lane_of(segment.stream);
+  for (const auto& [waiter, earlier] : segment.waits) queue()->wait(waiter, earlier);
+  if (lane > 0) queue()->use_lane(lane);
+  if (lane >= 0 && segment.is_repeatable && !profile_ && segment.end - segment.first >= Recordings::kFewestLaunches) {
     situation_.assign(sizes_.begin(), sizes_.begin() + std::ssize(program_->symbol_sources));
-    situation_.insert(situation_.end(), {static_cast<int64_t>(index), values_[1].moves(), scratch_[1].moves()});
+    situation_.insert(situation_.end(), {static_cast<int64_t>(index), workspace_->values(true).moves(),
+                                         workspace_->scratch(segment.stream).moves()});
     for (const int slot : input_slots_)
       if (program_->slots[slot].is_on_device) situation_.push_back(reinterpret_cast<intptr_t>(views_[slot].data));
-    recordings_.run(*queue_, situation_, [&] { run_launches(segment); });
+    for (void* lent : lent_buffers_) situation_.push_back(reinterpret_cast<intptr_t>(lent));
+    recordings_.run(*queue(), situation_, [&] { run_launches(segment); });
   } else {
     run_launches(segment);
   }
-  if (segment.is_awaited) queue_->signal(segment.stream, index);
+  if (lane > 0) queue()->use_lane(0);
+  if (segment.is_awaited) queue()->signal(segment.stream, index);
 }
 
-Views Executor::run(Views inputs) {
-  check_interrupt();
-  if (read_sizes(inputs) || !is_bound_) {
-    is_bound_ = false;  // stays so if binding throws
-    bind();
-    is_bound_ = true;
-  }
-  check_inputs(inputs);
-  for (const int slot : input_slots_) views_[slot].data = inputs[program_->slots[slot].index].data;
-
+void Executor::run_segments() {
   try {
     for (size_t index = 0; index < program_->segments.size(); ++index) run_segment(index);
   } catch (...) {
-    if (queue_) queue_->finish();  // what the device met came first, and may be the cause
+    if (!queue()) throw;
+    queue()->use_lane(0);
+    queue()->finish();  // what the device met came first, and may be the cause
     throw;
   }
-  if (queue_) queue_->finish();
+  if (queue()) queue()->finish();
+}
+
+Views Executor::run(Views inputs) {
+  if (!lent_buffers_.empty()) bound_at_ = -1;
+  lent_buffers_.clear();
+  take_inputs(inputs);
+  run_segments();
   return gather(output_slots_, results_);
+}
+
+// A result's memory stands in for its buffer, whose earlier values are all of the same size.
+void Executor::run_into(Views inputs, std::span<void* const> results) {
+  take_inputs(inputs);
+  lent_buffers_.resize(program_->buffers.size());
+  for (size_t index = 0; index < results.size(); ++index)
+    if (const Slot& slot = program_->slots[output_slots_[index]]; slot.storage == Slot::Storage::buffer)
+      lent_buffers_[slot.index] = results[index];
+  for (size_t index = 0; const Slot& slot : program_->slots) {
+    if (slot.storage == Slot::Storage::buffer && lent_buffers_[slot.index])
+      views_[index].data = lent_buffers_[slot.index];
+    ++index;
+  }
+  run_segments();
+  for (size_t index = 0; index < results.size(); ++index)
+    if (const TensorView& made = views_[output_slots_[index]]; made.data != results[index])
+      copy(results[index], made.data, made.bytes());
 }
 
 Tensor Executor::zeros_for(size_t input, std::vector<int64_t> shape) const {
   const Program::Port& port = program_->inputs[input];
   if (!program_->is_on_device(port)) return {port.type.dtype, std::move(shape)};
   const size_t bytes = element_count(shape) * size_of(port.type.dtype);
-  const std::shared_ptr<std::byte> memory = queue_->allocate(bytes, Queue::Memory::device);
-  queue_->clear(memory.get(), bytes);
-  queue_->finish();
+  const std::shared_ptr<std::byte> memory = queue()->allocate(bytes, Queue::Memory::device);
+  queue()->clear(memory.get(), bytes);
+  queue()->finish();
   return {port.type.dtype, std::move(shape), memory.get(), memory};
 }
 
 void Executor::copy(void* to, const void* from, size_t bytes) const {
-  if (!queue_) return convert_elements(from, DType::u8, to, DType::u8, static_cast<int64_t>(bytes));
-  queue_->copy(Stream::transfer, to, from, bytes);
-  queue_->finish();
+  if (!queue()) return convert_elements(from, DType::u8, to, DType::u8, static_cast<int64_t>(bytes));
+  queue()->copy(Stream::transfer, to, from, bytes);
+  queue()->finish();
 }
 
 std::vector<Tensor> run_once(Graph graph, const std::vector<Tensor>& inputs, Backend& backend, ThreadPool& threads) {

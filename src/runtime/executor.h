@@ -1,23 +1,25 @@
 #pragma once
 
-#include <array>
-
 #include "compiler/program.h"
 #include "runtime/recordings.h"
 #include "runtime/runner.h"
+#include "runtime/workspace.h"
 
 namespace planish {
 
 /// Runs a Program. Once its arenas have grown to fit, a run allocates nothing, unless a launch has new shapes to check.
 class Executor final : public Runner {
  public:
-  Executor(std::shared_ptr<const Program> program, ThreadPool& threads);
+  /// In a shared `workspace`, results last only until any of its executors runs.
+  Executor(std::shared_ptr<const Program> program, ThreadPool& threads, std::shared_ptr<Workspace> workspace = nullptr);
 
   const Program& program() const { return *program_; }
   /// Inputs and results are on the side that the Program says.
   Views run(Views inputs) override;
+  /// Puts each result in the caller's memory, on the same side. Their shapes must not depend on data.
+  void run_into(Views inputs, std::span<void* const> results);
   /// Null without a device.
-  Queue* queue() const { return queue_.get(); }
+  Queue* queue() const { return workspace_->queue(); }
   /// Zeros, on the side where the Program takes that input. They must not outlast the executor.
   Tensor zeros_for(size_t input, std::vector<int64_t> shape) const;
   /// Copies between any two sides, and waits.
@@ -33,7 +35,8 @@ class Executor final : public Runner {
 
   bool read_sizes(Views inputs);
   void bind();
-  void check_inputs(Views inputs) const;
+  void take_inputs(Views inputs);
+  void run_segments();
   void run_segment(size_t index);
   void run_launches(const Segment& segment);
   void run_launch(size_t index);
@@ -47,9 +50,10 @@ class Executor final : public Runner {
 
   std::shared_ptr<const Program> program_;
   ThreadPool& threads_;
-  std::unique_ptr<Queue> queue_;  // before all that holds its memory
+  std::shared_ptr<Workspace> workspace_;  // before all that holds its memory
   Profile* profile_ = nullptr;
-  bool is_bound_ = false;
+  /// How often the workspace's values had moved when the slots were placed. Negative if they must be placed anew.
+  int64_t bound_at_ = -1;
   std::vector<int64_t> sizes_;
   std::vector<BoundDim> buffer_bytes_;
   std::vector<int64_t> buffer_offsets_;
@@ -64,10 +68,8 @@ class Executor final : public Runner {
   std::vector<std::vector<Executor>> bodies_;  // for each launch
   std::vector<Inferred> inferred_;             // for each launch
   std::vector<int64_t> facts_;
-  std::vector<Arena> late_values_;  // for each buffer
-  // On the host, and on the device.
-  std::array<Arena, 2> values_;
-  std::array<Arena, 2> scratch_;
+  std::vector<Arena> late_values_;   // for each buffer
+  std::vector<void*> lent_buffers_;  // for each buffer, once run_into() has been called
   Recordings recordings_;
   std::vector<int64_t> situation_;
 };

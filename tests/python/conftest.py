@@ -100,3 +100,12 @@ def editable_model(tiny_model, tmp_path):
 def tiny_file(planish, tiny_model):
     planish("quantize", tiny_model, "--effort", "quick", "-o", tiny_model.parent / "tiny.planish")
     return tiny_model.parent / "tiny.planish"
+
+
+@pytest.fixture(scope="session")
+def emulated_gpu(planish):
+    """The environment in which a process finds the emulation in place of a GPU."""
+    folder = Path(planish.binary).parent / "tests/emulated"
+    if not (folder / "libplanish_cuda.so").exists():
+        pytest.skip("build with -DPLANISH_TEST_CUDA=ON")
+    return {"LD_LIBRARY_PATH": str(folder), "PLANISH_TEST_GPU": "emulated"}

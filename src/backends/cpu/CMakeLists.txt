@@ -2,7 +2,7 @@ file(GLOB isa_sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS i
 planish_folder(DEPENDS compiler LIBRARIES PkgConfig::hwy TEST_DEPENDS runtime
                HOT code_kernels.cpp patch_product.cpp packed_weight.cpp float_strips.cpp convolution_kernels.cpp element_loops.cpp
                    elementwise_kernels.cpp movement_kernels.cpp reduction_kernels.cpp resize_kernel.cpp
-                   routing_kernels.cpp dense_attention_kernel.cpp vptq_weight.cpp)
+                   routing_kernels.cpp dense_attention_kernel.cpp ragged_attention_kernel.cpp vptq_weight.cpp)
 # Their loops are unrolled by hand. Each is built alone, for its own instructions.
 set_source_files_properties(${isa_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -20,12 +20,27 @@ namespace {
 const cpu::KernelEntry* find_kernel(const Node& node) {
   static const std::multimap<std::string_view, cpu::KernelEntry> entries = [] {
     std::multimap<std::string_view, cpu::KernelEntry> all;
-    for (const auto& list :
-         {cpu::attention_kernels(), cpu::chain_kernels(), cpu::code_kernels(), cpu::winograd_kernels(),
-          cpu::matrix_conv_kernels(), cpu::channel_window_kernels(), cpu::dense_attention_kernels(),
-          cpu::depthwise_kernels(), cpu::convolution_kernels(), cpu::filtered_conv_kernels(), cpu::gram_kernels(),
-          cpu::linear_kernels(), cpu::row_kernels(), cpu::elementwise_kernels(), cpu::matmul_kernels(),
-          cpu::movement_kernels(), cpu::reduction_kernels(), cpu::resize_kernels(), cpu::routing_kernels()})
+    for (const auto& list : {cpu::attention_kernels(),
+                             cpu::chain_kernels(),
+                             cpu::code_kernels(),
+                             cpu::winograd_kernels(),
+                             cpu::matrix_conv_kernels(),
+                             cpu::channel_window_kernels(),
+                             cpu::dense_attention_kernels(),
+                             cpu::depthwise_kernels(),
+                             cpu::convolution_kernels(),
+                             cpu::filtered_conv_kernels(),
+                             cpu::gram_kernels(),
+                             cpu::linear_kernels(),
+                             cpu::row_kernels(),
+                             cpu::elementwise_kernels(),
+                             cpu::matmul_kernels(),
+                             cpu::movement_kernels(),
+                             cpu::reduction_kernels(),
+                             cpu::resize_kernels(),
+                             cpu::routing_kernels(),
+                             cpu::host_kernels(),
+                             cpu::ragged_attention_kernels()})
       for (const cpu::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();

@@ -132,6 +132,7 @@ struct Isa {
   void (*dot_float_rows)(const FloatWeightRows&, const float* x, float* y);
   /// Transposes into 16 columns, with zeros for absent rows.
   void (*pack_float_panel)(const FloatWeightRows&, FloatRows panel);
+  void (*multiply_byte_rows)(const ByteRows&);
   double (*spin)(int64_t turns);
 
   /// For one block, whose codes are multiplied less `centre`. Intercepts are left out unless they are asked for.

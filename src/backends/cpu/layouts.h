@@ -236,19 +236,29 @@ struct PanelProduct {
   bool accumulate = false;
   int64_t a_step = 1;
   int64_t b_step = kPanelWidth;
-  DType b_type = DType::f32;  ///< or f16, or i8
+  DType b_type = DType::f32;  ///< or f16, bf16 or i8
   int64_t panels = 1;
   int64_t b_panel = kPanelWidth;
   Lookahead ahead{};
 };
 
-/// Up to 16 rows of a matrix in f32, f16 or bf16, as they lie in a file.
+/// Up to 16 rows of a matrix in f32, f16, bf16 or i8, as they lie in a file.
 struct FloatWeightRows {
   const std::byte* data;
   DType dtype;
   int64_t count;
   int64_t stride;  ///< in elements
   int64_t depth;
+};
+
+/// Part of a ByteProduct. The rows of x are filled up with zeros to whole steps of a SparseRow.
+struct ByteRows {
+  StridedRows<const int8_t> x;
+  int64_t rows;
+  StridedRows<const int8_t> weights;  ///< with nothing between the rows
+  StridedRows<const uint8_t> places;  ///< optional
+  int64_t outputs;
+  StridedRows<int32_t> sums;
 };
 
 }  // namespace planish::cpu

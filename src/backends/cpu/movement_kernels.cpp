@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "ops/checks.h"
+#include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/scattering.h"
 #include "ops/shaping.h"
@@ -178,6 +179,12 @@ std::unique_ptr<Kernel> make_gather_elements(const Node& node, const KernelConte
   });
 }
 
+// Their definitions are plain copies.
+std::unique_ptr<Kernel> make_copier(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved,
+                     [op = node.op](const KernelCall& call) { op.evaluate(call.inputs, call.outputs); });
+}
+
 std::unique_ptr<Kernel> make_sizes(const Node& node, const KernelContext&) {
   return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
     std::ranges::copy(call.inputs[0].shape, call.outputs[0].as<int64_t>());
@@ -211,6 +218,7 @@ bool counts_in_common_type(const Node& node) {
 
 std::vector<KernelEntry> movement_kernels() {
   return {
+      {BitCast::kName, make_copier, takes_plain},
       {Concat::kName, make_concat, takes_plain},
       {Expand::kName, make_expand, takes_plain},
       {Gather::kName, make_any_gather, takes_plain},
@@ -220,6 +228,7 @@ std::vector<KernelEntry> movement_kernels() {
       {Sizes::kName, make_sizes},
       {Slice::kName, make_slice, takes_plain},
       {Transpose::kName, make_transpose, takes_plain},
+      {WriteRows::kName, make_copier},
   };
 }
 

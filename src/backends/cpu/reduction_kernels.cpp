@@ -1,4 +1,4 @@
-// Reduce over any axes, in f32 and i64, and Softmax along rows.
+// Reduce over any axes, running sums, and Softmax along rows.
 
 #include <cfloat>
 #include <cmath>
@@ -7,6 +7,7 @@
 #include "backends/cpu/kernels.h"
 #include "base/scratch.h"
 #include "ops/checks.h"
+#include "ops/indexing.h"
 #include "ops/reduction.h"
 
 namespace planish::cpu {
@@ -149,6 +150,38 @@ bool is_common_reduction(const Node& node) {
          ((dtype == DType::f32 && function != "Mul") || (dtype == DType::i64 && function != "Mean"));
 }
 
+template <class T, class Total>
+void sum_along(const Accumulate& op, const KernelCall& call) {
+  constexpr int64_t kWidth = 256;
+  const AxisSplit split(call.inputs[0].shape, *call.inputs[1].as<int64_t>());
+  const int64_t shares = ceil_div(split.inner, kWidth);
+  for_each_row(call.threads, split.outer * shares, split.length * split.inner / shares, [&](int64_t task, int) {
+    const int64_t first = task % shares * kWidth;
+    const int64_t width = std::min(kWidth, split.inner - first);
+    std::array<Total, kWidth> totals;
+    std::fill_n(totals.begin(), width, 0);
+    for (int64_t step = 0; step < split.length; ++step) {
+      const int64_t at = split.at(task / shares, op.reverse ? split.length - 1 - step : step, first);
+      for (int64_t i = 0; i < width; ++i) {
+        const Total before = std::exchange(totals[i], totals[i] + call.inputs[0].as<T>()[at + i]);
+        call.outputs[0].as<T>()[at + i] = static_cast<T>(op.exclusive ? before : totals[i]);
+      }
+    }
+  });
+}
+
+std::unique_ptr<Kernel> make_running_sum(const Node& node, const KernelContext&) {
+  const auto sum = node.inputs[0]->type.dtype == DType::f32 ? sum_along<float, double> : sum_along<int64_t, uint64_t>;
+  return kernel_from(node, Shapes::to_check,
+                     [sum, op = *node.op.as<Accumulate>()](const KernelCall& call) { sum(op, call); });
+}
+
+bool is_common_running_sum(const Node& node) {
+  const DType dtype = node.inputs[0]->type.dtype;
+  return takes_plain(node) && node.op.as<Accumulate>()->function == "Add" &&
+         (dtype == DType::f32 || dtype == DType::i64);
+}
+
 std::unique_ptr<Kernel> make_softmax(const Node& node, const KernelContext& context) {
   return kernel_from(node, Shapes::proved, [&isa = context.isa](const KernelCall& call) {
     const int64_t width = call.inputs[0].columns();
@@ -179,7 +212,9 @@ bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights) {
 }
 
 std::vector<KernelEntry> reduction_kernels() {
-  return {{Reduce::kName, make_reduce, is_common_reduction}, {Softmax::kName, make_softmax, is_along_rows}};
+  return {{Accumulate::kName, make_running_sum, is_common_running_sum},
+          {Reduce::kName, make_reduce, is_common_reduction},
+          {Softmax::kName, make_softmax, is_along_rows}};
 }
 
 }  // namespace planish::cpu

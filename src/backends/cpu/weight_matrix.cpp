@@ -22,7 +22,7 @@ bool holds_packed_codes(const Value& weight) {
 }
 
 std::shared_ptr<const FloatStrips> float_strips_of(const Value& weight, PackedWeights& weights) {
-  if (!weight.constant || !weight.type.encoding.is_plain()) return nullptr;
+  if (!weight.constant || !weight.type.encoding.is_plain() || weight.type.dtype != DType::f32) return nullptr;
   return weight.type.rank() > 2 ? weights.floats(weight.constant) : weights.floats_if_room(weight.constant);
 }
 
@@ -49,8 +49,9 @@ WeightMatrix::WeightMatrix(const Value& weight, const KernelContext& context)
     : isa_(context.isa),
       outputs_(*weight.shape()[0].known()),
       depth_(*product({weight.shape().begin() + 1, weight.shape().end()}).known()),
-      code_name_((weight.constant ? weight.type.encoding : Encoding{}).code_name()),
-      bytes_(static_cast<double>(weight.constant ? weight.constant->bytes() : outputs_ * depth_ * sizeof(float))),
+      code_name_(weight.constant ? weight.type.encoding.code_name() : std::string(name_of(weight.type.dtype))),
+      bytes_(static_cast<double>(weight.constant ? weight.constant->bytes()
+                                                 : outputs_ * depth_ * size_of(weight.type.dtype))),
       packed_(holds_packed_codes(weight) ? context.weights.get(weight.constant) : nullptr),
       floats_(float_strips_of(weight, context.weights)),
       vptq_(holds_vptq(weight) ? context.weights.vptq(weight.constant) : nullptr) {}

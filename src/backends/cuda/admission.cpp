@@ -8,7 +8,8 @@ namespace {
 
 const Constant* product_weight(const Node& node, Gpu& gpu) {
   const bool multiplies = node.op.as<Linear>() || node.op.as<Conv>();
-  if (!multiplies || !node.inputs[1]->constant) return nullptr;
+  if (!multiplies || !node.inputs[1]->constant || (node.op.as<Linear>() && node.inputs[1]->type.dtype != DType::f32))
+    return nullptr;
   const EncodedTensor& weight = *node.inputs[1]->constant;
   const bool needs_cudnn = node.op.as<Conv>() && node.inputs[1]->type.rank() > 2;
   if (needs_cudnn && !gpu.convolution_obstacle().empty()) return nullptr;
@@ -19,7 +20,7 @@ const Constant* product_weight(const Node& node, Gpu& gpu) {
 
 /// What the node keeps on the card from run to run.
 uint64_t state_bytes(const Node& node, int64_t context) {
-  if (node.op.traits().state < 0) return 0;
+  if (node.op.traits().state < 0 || node.op.traits().gives_state) return 0;
   const TensorType& state = node.inputs[node.op.traits().state]->type;
   uint64_t bytes = size_of(state.dtype);
   for (const Dim& dim : state.shape) bytes *= dim.known().value_or(ceil_div(context, PagedAttention::kPageTokens));

@@ -1,6 +1,7 @@
 #include "backends/cuda/kernels.h"
 #include "base/scratch.h"
 #include "ops/attention.h"
+#include "ops/ragged_attention.h"
 
 namespace planish::cuda {
 namespace {
@@ -93,11 +94,29 @@ bool has_modest_heads(const Node& node) {
   return heads <= kMostHeads && *node.inputs[0]->shape()[2].known() / heads <= AttentionJob::kMaxHeadSize;
 }
 
+std::unique_ptr<Kernel> make_ragged_attention(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved, [op = *node.op.as<RaggedAttention>()](const KernelCall& call) {
+    using enum RaggedAttention::Operand;
+    const Views in = call.inputs;
+    const TensorView& out = call.outputs[0];
+    const auto rows = [&](int first, int more) {
+      return RaggedJob::Rows{in[first].data, in[more].data, in[first].dtype, static_cast<int>(in[first].columns())};
+    };
+    call.queue->clear(out.data, out.bytes());
+    launch(call,
+           RaggedJob{op, in[kQueries].as<float>(), out.as<float>(), out.shape[0], static_cast<int>(out.shape[1]),
+                     rows(kKeys, kMoreKeys), rows(kValues, kMoreValues), in[kKeys].rows(), in[kSpans].as<QuerySpan>(),
+                     in[kSpans].rows(), in[kRuns].as<KeyRun>(), in[kMask].data, in[kMask].dtype,
+                     in[kSlopes].as<float>(), in[kKeyBiases].as<float>(), in[kWeightSteps].as<float>()});
+  });
+}
+
 }  // namespace
 
 std::vector<KernelEntry> attention_kernels() {
   return {{Attention::kName, make_attention, has_modest_heads},
-          {PagedAttention::kName, make_attention, has_modest_heads}};
+          {PagedAttention::kName, make_attention, has_modest_heads},
+          {RaggedAttention::kName, make_ragged_attention}};
 }
 
 }  // namespace planish::cuda

@@ -17,9 +17,10 @@ namespace {
 const cuda::KernelEntry* entry_for(const Node& node) {
   static const std::map<std::string_view, cuda::KernelEntry> entries = [] {
     std::map<std::string_view, cuda::KernelEntry> all;
-    for (const auto& list : {cuda::attention_kernels(), cuda::element_kernels(), cuda::linear_kernels(),
-                             cuda::movement_kernels(), cuda::product_kernels(), cuda::reduction_kernels(),
-                             cuda::resize_kernels(), cuda::routing_kernels(), cuda::window_kernels()})
+    for (const auto& list :
+         {cuda::attention_kernels(), cuda::element_kernels(), cuda::exchange_kernels(), cuda::linear_kernels(),
+          cuda::movement_kernels(), cuda::product_kernels(), cuda::reduction_kernels(), cuda::resize_kernels(),
+          cuda::routing_kernels(), cuda::window_kernels()})
       for (const cuda::KernelEntry& entry : list) all.emplace(entry.op, entry);
     return all;
   }();
@@ -54,6 +55,17 @@ Values place_convolution(Graph& graph, const Node& node, const cuda::Admission& 
   if (weight.constant && !weight.type.encoding.is_plain())
     operands[1] = graph.add_constant(weight.name, make_constant(weight.constant->decoded()));
   return graph.add_node(cuda::DeviceConv{*conv}, operands);
+}
+
+// A weight that arrives as the graph runs is read where it lies, so the input takes its type.
+Values multiply_given_weight(Graph& graph, const Node& node, const cuda::GpuFacts& gpu) {
+  if (!node.op.as<Linear>() || node.inputs[1]->constant) return {};
+  const Term x{&graph, node.inputs[0]};
+  Term weight = x.with(node.inputs[1]);
+  if (weight.dtype() == DType::i8 || (weight.dtype() == DType::bf16 && !gpu.has_bf16()))
+    weight = weight.cast(DType::f32);
+  const Term product = x.cast(weight.dtype()).apply(cuda::RowProduct{}, weight);
+  return {(node.inputs[2] ? product + x.with(node.inputs[2]) : product).value};
 }
 
 // Siblings read one copy of their input, so their floats must be of one type, and of 16 bits beside packed codes.
@@ -95,10 +107,7 @@ void CudaBackend::fuse(Graph& graph) const {
   });
   const auto holds = [&](const Value& weight) { return admission.products.contains(weight.constant.get()); };
   fuse_linears(graph, {name(), holds, runs_on_card});
-  // A Linear whose weight is computed becomes a MatMul, which the card has.
-  rewrite_nodes(graph, [&](const Node& node) {
-    return node.op.as<Linear>() && !node.inputs[1]->constant ? node.op.decompose(graph, node.inputs) : Values{};
-  });
+  rewrite_nodes(graph, [&](const Node& node) { return multiply_given_weight(graph, node, gpu()); });
   host_.fuse_weighted(graph);
 }
 

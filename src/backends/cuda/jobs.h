@@ -3,8 +3,10 @@
 #include <array>
 #include <variant>
 
+#include "comm/exchange.h"
 #include "compiler/device.h"
 #include "ir/vptq_form.h"
+#include "ops/ragged_layout.h"
 #include "planish/tensor.h"
 
 // The arguments of each kernel. Pointers are to device memory, and sizes and strides count elements.
@@ -99,6 +101,16 @@ struct GatherJob {
   Indexing<2> from_and_indices;
 };
 
+/// As WriteRows, with places.
+struct PlaceJob {
+  int element_bytes;
+  const void* from;
+  const int64_t* places;
+  void* to;
+  int64_t rows;
+  int64_t width;
+};
+
 struct PadJob {
   enum class Mode : uint8_t { constant, edge, reflect, wrap };
 
@@ -137,6 +149,18 @@ struct Lines {
 struct SoftmaxJob {
   Lines lines;
   float* out;
+};
+
+/// Running sums of f32 or i64 [outer, length, inner], along the middle axis.
+struct ScanJob {
+  DType dtype;
+  const void* x;
+  void* out;
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+  bool is_exclusive;
+  bool is_reversed;
 };
 
 struct TopJob {
@@ -408,7 +432,49 @@ struct GemmJob {
   bool may_join_freely = false;
 };
 
+/// A ByteProduct that cuBLASLt does not take.
+struct ByteProductJob {
+  const int8_t* x;
+  const int8_t* weights;
+  const uint8_t* places;  ///< May be null.
+  int32_t* out;
+  int64_t batch;
+  int64_t rows;
+  int64_t outputs;
+  int depth;
+  int weights_in_row;
+  int places_in_row;
+};
+
 // Attention
+
+/// RaggedAttention. Optional operands may be null, and the result starts as zeros.
+struct RaggedJob {
+  /// Rows from `first_rows` on lie in `more`.
+  struct Rows {
+    const void* first;
+    const void* more;
+    DType dtype;
+    int width;
+  };
+
+  RaggedSettings settings;
+  const float* q;
+  float* out;
+  int64_t queries;
+  int heads;
+  Rows keys;
+  Rows values;
+  int64_t first_rows;
+  const QuerySpan* spans;
+  int64_t span_count;
+  const KeyRun* runs;
+  const void* mask;
+  DType mask_dtype;
+  const float* slopes;
+  const float* key_biases;
+  const float* weight_steps;
+};
 
 /// A page has, for each KV head, keys and then values: [64, room] elements and, in i8, 64 f32 scales.
 struct AttentionJob {
@@ -520,6 +586,14 @@ struct ConvolutionJob {
   void* out;
 };
 
+/// Through NCCL, which reduces floats, i8, i32 and i64.
+struct ExchangeJob {
+  void* ranks;
+  int size;
+  comm::Exchange exchange;
+  size_t element_bytes;
+};
+
 struct DrawJob {
   Draw::Rules rules;
   const float* logits;
@@ -534,6 +608,7 @@ struct DrawJob {
 using Job = std::variant<MapJob, ChooseJob, PositionsJob, RopeJob, CopyJob, GatherJob, PadJob, ReduceJob, SoftmaxJob,
                          TopJob, HistogramJob, RouteJob, MixJob, EncodeJob, EncodeGivenJob, RowsJob, TileProductJob,
                          ExpandJob, FinishJob, TableJob, VptqExpandJob, VptqProductJob, GemmJob, AttentionJob, PoolJob,
-                         PatchesJob, TransposedConvolutionJob, ResizeJob, ConvolutionJob, DrawJob>;
+                         PatchesJob, TransposedConvolutionJob, ResizeJob, ConvolutionJob, DrawJob, PlaceJob, ScanJob,
+                         ByteProductJob, RaggedJob, ExchangeJob>;
 
 }  // namespace planish::cuda

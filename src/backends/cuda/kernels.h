@@ -3,6 +3,7 @@
 #include "backends/cuda/device_weights.h"
 #include "compiler/kernel_helpers.h"
 #include "compiler/walk.h"
+#include "ops/checks.h"
 #include "ops/convolution.h"
 #include "ops/layers.h"
 #include "ops/movement.h"
@@ -18,6 +19,14 @@ struct DeviceConv : Conv {
 };
 struct DeviceTable : Gather {
   static constexpr std::string_view kName = "cuda.Table";
+};
+
+/// (x, weight) is a Linear without a bias, whose operands have one float type. The result is f32.
+struct RowProduct {
+  static constexpr std::string_view kName = "cuda.Product";
+  static constexpr OpTraits kTraits{.required = 2};
+
+  TensorType infer(OperandTypes in) const { return {DType::f32, with_width(*in[0], in[1]->shape[0]).shape}; }
 };
 
 struct KernelContext {
@@ -38,6 +47,7 @@ struct KernelEntry {
 // One for each file of kernels.
 std::vector<KernelEntry> attention_kernels();
 std::vector<KernelEntry> element_kernels();
+std::vector<KernelEntry> exchange_kernels();
 std::vector<KernelEntry> linear_kernels();
 std::vector<KernelEntry> movement_kernels();
 std::vector<KernelEntry> product_kernels();

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/kernels.h"
 #include "ops/checks.h"
+#include "ops/elementwise.h"
 #include "ops/scattering.h"
 #include "ops/shaping.h"
 
@@ -150,6 +151,23 @@ std::unique_ptr<Kernel> make_table(const Node& node, const KernelContext& contex
   return std::make_unique<TableKernel>(node.inputs[0]->constant, context.weights);
 }
 
+std::unique_ptr<Kernel> make_bit_cast(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
+    call.queue->copy(Stream::compute, call.outputs[0].data, call.inputs[0].data, call.outputs[0].bytes());
+  });
+}
+
+std::unique_ptr<Kernel> make_row_writer(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
+    const TensorView& rows = call.inputs[1];
+    void* target = call.outputs[0].data;
+    if (const int64_t* places = call.inputs[2].as<int64_t>())
+      launch(call, PlaceJob{bytes_in(rows.dtype), rows.data, places, target, rows.rows(), rows.columns()});
+    else if (rows.data != target)
+      call.queue->copy(Stream::compute, target, rows.data, rows.bytes());
+  });
+}
+
 }  // namespace
 
 // Cutting comes first.
@@ -181,14 +199,16 @@ bool suits_table(const EncodedTensor& table) {
 }
 
 std::vector<KernelEntry> movement_kernels() {
-  return {{Concat::kName, make_concat},
+  return {{BitCast::kName, make_bit_cast},
+          {Concat::kName, make_concat},
           {DeviceTable::kName, make_table, nullptr, [](size_t operand) { return operand == 0; }},
           {Expand::kName, make_expand, nullptr, all_but_first},
           {Gather::kName, make_gather, [](const Node& node) { return !is_table_lookup(node); }},
           {GatherElements::kName, make_gather_elements},
           {Pad::kName, make_pad, nullptr, only_second},
           {Slice::kName, make_slice, nullptr, all_but_first},
-          {Transpose::kName, make_transpose}};
+          {Transpose::kName, make_transpose},
+          {WriteRows::kName, make_row_writer}};
 }
 
 }  // namespace planish::cuda

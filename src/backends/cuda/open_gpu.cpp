@@ -21,8 +21,11 @@ OpenGpu* load_plug_in() {
 
 }  // namespace
 
-Gpu& open_gpu() {
-  static Gpu& gpu = *load_plug_in()(std::string(planish_version()).c_str());
+Gpu& open_gpu(std::optional<int> card) {
+  static Gpu& gpu = *load_plug_in()(std::string(planish_version()).c_str(), card.value_or(launched_rank().local_rank));
+  if (card && card != gpu.facts().card)
+    fail("a tensor is on GPU {}, but this process uses GPU {}. Give each GPU a process of its own.", *card,
+         gpu.facts().card);
   return gpu;
 }
 

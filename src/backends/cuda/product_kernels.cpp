@@ -1,6 +1,7 @@
-// Products of two activations, through cuBLASLt.
+// Products of two operands that arrive as the graph runs, mostly through cuBLASLt.
 
 #include "backends/cuda/kernels.h"
+#include "ops/byte_product.h"
 #include "ops/reduction.h"
 
 namespace planish::cuda {
@@ -81,6 +82,46 @@ class HessianKernel final : public Kernel {
   }
 };
 
+std::unique_ptr<Kernel> make_row_product(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
+    const TensorView& x = call.inputs[0];
+    const TensorView& out = call.outputs[0];
+    launch(call, GemmJob{x.dtype,
+                         out.dtype,
+                         x.rows(),
+                         out.columns(),
+                         x.columns(),
+                         {x.data, x.columns()},
+                         {call.inputs[1].data, x.columns(), true},
+                         out.data,
+                         out.columns()});
+  });
+}
+
+std::unique_ptr<Kernel> make_byte_product(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
+    const Views in = call.inputs;
+    const TensorView& out = call.outputs[0];
+    const int64_t rows = out.shape[1];
+    const int64_t outputs = out.columns();
+    const int64_t depth = in[0].columns();
+    // cuBLASLt wants bytes in aligned rows.
+    if (!in[2].data && depth % 16 == 0 && outputs % 4 == 0 && out.shape[0] == 1)
+      return launch(call, GemmJob{DType::i8,
+                                  DType::i32,
+                                  rows,
+                                  outputs,
+                                  depth,
+                                  {in[0].data, depth},
+                                  {in[1].data, depth, true},
+                                  out.data,
+                                  outputs});
+    launch(call, ByteProductJob{in[0].as<int8_t>(), in[1].as<int8_t>(), in[2].as<uint8_t>(), out.as<int32_t>(),
+                                out.shape[0], rows, outputs, static_cast<int>(depth), static_cast<int>(in[1].columns()),
+                                static_cast<int>(in[2].columns())});
+  });
+}
+
 template <class Concrete>
 std::unique_ptr<Kernel> make_plain(const Node&, const KernelContext&) {
   return std::make_unique<Concrete>();
@@ -89,9 +130,11 @@ std::unique_ptr<Kernel> make_plain(const Node&, const KernelContext&) {
 }  // namespace
 
 std::vector<KernelEntry> product_kernels() {
-  return {{AddGram::kName, make_plain<HessianKernel>}, {MatMul::kName, make_plain<MatMulKernel>, [](const Node& node) {
-                                                          return node.inputs[0]->type.dtype <= DType::bf16;
-                                                        }}};
+  return {{AddGram::kName, make_plain<HessianKernel>},
+          {ByteProduct::kName, make_byte_product},
+          {MatMul::kName, make_plain<MatMulKernel>,
+           [](const Node& node) { return node.inputs[0]->type.dtype <= DType::bf16; }},
+          {RowProduct::kName, make_row_product}};
 }
 
 }  // namespace planish::cuda

@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels.h"
 #include "base/scratch.h"
 #include "ops/checks.h"
+#include "ops/indexing.h"
 #include "ops/reduction.h"
 #include "ops/selection.h"
 
@@ -101,10 +102,25 @@ std::unique_ptr<Kernel> make_histogram(const Node& node, const KernelContext&) {
   });
 }
 
+std::unique_ptr<Kernel> make_running_sum(const Node& node, const KernelContext&) {
+  return kernel_from(node, Shapes::to_check, [op = *node.op.as<Accumulate>()](const KernelCall& call) {
+    const TensorView& x = call.inputs[0];
+    const AxisSplit split(x.shape, *call.inputs[1].as<int64_t>());
+    launch(call, ScanJob{x.dtype, x.data, call.outputs[0].data, split.outer, split.length, split.inner,
+                         op.exclusive != 0, op.reverse != 0});
+  });
+}
+
+bool has_running_sum(const Node& node) {
+  return node.op.as<Accumulate>()->function == "Add" &&
+         (first_is_f32(node) || node.inputs[0]->type.dtype == DType::i64);
+}
+
 }  // namespace
 
 std::vector<KernelEntry> reduction_kernels() {
-  return {{Histogram::kName, make_histogram},
+  return {{Accumulate::kName, make_running_sum, has_running_sum, only_second},
+          {Histogram::kName, make_histogram},
           {Reduce::kName, make_reduction, has_reduction, only_second},
           {Softmax::kName, make_softmax, first_is_f32},
           {TopK::kName, make_top, picks_few, only_second}};

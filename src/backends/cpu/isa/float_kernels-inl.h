@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/isa/byte_rows-inl.h"
 #include "backends/cpu/isa/general_strips-inl.h"
 #include "backends/cpu/isa/images-inl.h"
 #include "backends/cpu/isa/overlap_tables-inl.h"
@@ -16,6 +17,7 @@ Isa float_loops() {
           .multiply_panel = multiply_panel,
           .dot_float_rows = dot_float_rows,
           .pack_float_panel = pack_float_panel,
+          .multiply_byte_rows = multiply_byte_rows,
           .spin = spin_floats,
           .find_spans = find_spans,
           .dot_general_strip = dot_general_strip,

@@ -182,6 +182,7 @@ HWY_INLINE void cover_panels(const PanelProduct& p, int64_t row) {
 
 void multiply_panel(const PanelProduct& p) {
   if (p.b_type == DType::f16) return cover_panels<kTileRows, Half>(p, 0);
+  if (p.b_type == DType::bf16) return cover_panels<kTileRows, BFloat16>(p, 0);
   if (p.b_type == DType::i8) return cover_panels<kTileRows, int8_t>(p, 0);
   cover_panels<kTileRows, float>(p, 0);
 }

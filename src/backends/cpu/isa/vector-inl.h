@@ -66,6 +66,7 @@ template <class Body>
 HWY_INLINE void with_typed_rows(const FloatWeightRows& rows, const Body& body) {
   if (rows.dtype == DType::f16) return body(reinterpret_cast<const Half*>(rows.data));
   if (rows.dtype == DType::bf16) return body(reinterpret_cast<const BFloat16*>(rows.data));
+  if (rows.dtype == DType::i8) return body(reinterpret_cast<const int8_t*>(rows.data));
   body(reinterpret_cast<const float*>(rows.data));
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/plugin/cuda_queue.h"
 #include "backends/cuda/plugin/cudnn_convolution.h"
+#include "backends/cuda/plugin/nccl_exchange.h"
 
 namespace planish::cuda {
 namespace {
@@ -35,17 +36,21 @@ std::string check_driver() {
   return versions;
 }
 
-GpuFacts facts_of_first_card() {
+GpuFacts choose_card(int wanted) {
+  int cards = 0;
+  check_status(cudaGetDeviceCount(&cards), "counting the cards");
+  own_card = wanted % cards;
   cudaDeviceProp card{};
-  check_status(cudaGetDeviceProperties(&card, 0), "asking about the card");
-  return {card.name, 10 * card.major + card.minor, card.multiProcessorCount, card.totalGlobalMem};
+  check_status(cudaGetDeviceProperties(&card, own_card), "asking about the card");
+  return {card.name, 10 * card.major + card.minor,  card.multiProcessorCount, card.totalGlobalMem,
+          own_card,  std::to_array(card.uuid.bytes)};
 }
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu() {
+  explicit CudaGpu(int wanted_card) {
     const std::string versions = check_driver();
-    facts_ = facts_of_first_card();
+    facts_ = choose_card(wanted_card);
     const std::string card = facts_.name + " is sm_" + std::to_string(facts_.capability);
     if (facts_.capability < kOldestCapability)
       throw Error(card + ", and planish needs sm_75 (Turing) or later (" + versions + "). Use --backend cpu.");
@@ -65,10 +70,20 @@ class CudaGpu final : public Gpu {
   const GpuFacts& facts() const override { return facts_; }
   std::string convolution_obstacle() override { return Cudnn::obstacle(); }
 
+  std::string exchange_obstacle() override { return nccl_obstacle(); }
+  std::string make_ticket() override { return make_nccl_ticket(); }
+  void* join(const std::string& ticket, int rank, int size) override { return join_nccl(ticket, rank, size); }
+
+  void wait_for(void* stream) override {
+    const OnOwnCard card;
+    check_status(cudaStreamSynchronize(stream ? static_cast<cudaStream_t>(stream) : cudaStreamLegacy),
+                 "waiting for the inputs");
+  }
+
   uint64_t allocated_memory() const override { return allocated_device_bytes(); }
 
   uint64_t free_memory() const override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     size_t free = 0;
     size_t total = 0;
     check_status(cudaMemGetInfo(&free, &total), "asking for the free memory");
@@ -76,12 +91,12 @@ class CudaGpu final : public Gpu {
   }
 
   std::shared_ptr<std::byte> allocate(size_t bytes) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     return allocate_memory(bytes, Queue::Memory::device);
   }
 
   void upload(void* to, const void* from, size_t bytes) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     if (bytes == 0) return;
     check_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread), "copying weights");
     check_status(cudaStreamSynchronize(cudaStreamPerThread), "copying weights");
@@ -93,11 +108,11 @@ class CudaGpu final : public Gpu {
 
 }  // namespace
 
-extern "C" PLANISH_API Gpu* planish_open_gpu(const char* version) {
+extern "C" PLANISH_API Gpu* planish_open_gpu(const char* version, int card) {
   if (std::strcmp(version, PLANISH_VERSION) != 0)
     throw Error(std::string("the CUDA plug-in is of planish " PLANISH_VERSION ", but the library is of ") + version +
                 ". Build the two together.");
-  static CudaGpu gpu;
+  static CudaGpu gpu(card);
   return &gpu;
 }
 

@@ -1,11 +1,13 @@
 #include "backends/cuda/plugin/cuda_queue.h"
 
 #include <algorithm>
+#include <deque>
 #include <optional>
 #include <utility>
 
 #include "backends/cuda/plugin/cublas.h"
 #include "backends/cuda/plugin/cudnn_convolution.h"
+#include "backends/cuda/plugin/nccl_exchange.h"
 
 namespace planish::cuda {
 namespace {
@@ -24,29 +26,49 @@ struct Mailbox {
   int32_t token = 0;
 };
 
+/// A compute stream, and the libraries that work on it.
+struct ComputeLane {
+  std::optional<Owned<cudaStream_t>> own;
+  cudaStream_t stream = *own;
+  std::optional<Cublas> cublas;
+  std::optional<Cudnn> cudnn;
+};
+
 class CudaQueue final : public GpuQueue {
  public:
-  CudaQueue() { new (mailbox_.get()) Mailbox; }
+  CudaQueue() {
+    new (mailbox_.get()) Mailbox;
+    lane_at(0);
+  }
   ~CudaQueue() override { settle(); }
 
   std::shared_ptr<std::byte> allocate(size_t bytes, Memory kind) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     const std::shared_ptr<std::byte> memory = allocate_memory(bytes, kind);
     return {memory.get(), [this, memory](std::byte*) { settle(); }};
   }
 
   void copy(Stream stream, void* to, const void* from, size_t bytes) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     if (bytes) check_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle_of(stream)), "copying");
   }
 
   void clear(void* data, size_t bytes) override {
-    const OnFirstCard card;
-    if (bytes) check_status(cudaMemsetAsync(data, 0, bytes, compute_), "clearing memory");
+    const OnOwnCard card;
+    if (bytes) check_status(cudaMemsetAsync(data, 0, bytes, compute()), "clearing memory");
+  }
+
+  void use_lane(int lane) override { lane_ = lane; }
+
+  void borrow_lanes(std::span<void* const> streams) override {
+    const OnOwnCard card;
+    lanes_.clear();
+    for (void* stream : streams) lanes_.push_back({std::nullopt, static_cast<cudaStream_t>(stream)});
+    lane_at(0);
   }
 
   void signal(Stream stream, size_t event) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     while (events_.size() <= event)
       events_.emplace_back(
           [](auto* made) { check_status(cudaEventCreateWithFlags(made, cudaEventDisableTiming), "creating an event"); },
@@ -55,15 +77,16 @@ class CudaQueue final : public GpuQueue {
   }
 
   void wait(Stream stream, size_t event) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     if (stream != Stream::host)
       return check_status(cudaStreamWaitEvent(handle_of(stream), events_.at(event), 0), "ordering streams");
     check_status(cudaEventSynchronize(events_.at(event)), "running kernels");
   }
 
   void finish() override {
-    const OnFirstCard card;
-    for (const cudaStream_t stream : streams()) check_status(cudaStreamSynchronize(stream), "running kernels");
+    const OnOwnCard card;
+    for_each_stream([](cudaStream_t stream) { check_status(cudaStreamSynchronize(stream), "running kernels"); });
+    is_busy_ = false;
     const auto [kind, index, length] = std::exchange(mailbox().fault, {});
     const auto refuse = [](const std::string& cause) {
       throw Error("the model cannot run on these inputs: " + cause + ". --backend cpu names the operator.");
@@ -75,9 +98,9 @@ class CudaQueue final : public GpuQueue {
   }
 
   std::unique_ptr<Recording> record(const std::function<void()>& launch) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     const char* action = "capturing a graph";
-    check_status(cudaStreamBeginCapture(compute_, cudaStreamCaptureModeThreadLocal), action);
+    check_status(cudaStreamBeginCapture(compute(), cudaStreamCaptureModeThreadLocal), action);
     std::exception_ptr failure;
     try {
       launch();
@@ -86,7 +109,7 @@ class CudaQueue final : public GpuQueue {
     }
     const Owned<cudaGraph_t> graph(
         [&](auto* made) {
-          const cudaError_t status = cudaStreamEndCapture(compute_, made);
+          const cudaError_t status = cudaStreamEndCapture(compute(), made);
           if (status != cudaSuccess && failure) std::rethrow_exception(failure);
           check_status(status, action);
         },
@@ -96,13 +119,13 @@ class CudaQueue final : public GpuQueue {
   }
 
   void replay(const Recording& recording) override {
-    const OnFirstCard card;
-    check_status(cudaGraphLaunch(static_cast<const GraphRecording&>(recording).executable, compute_),
+    const OnOwnCard card;
+    check_status(cudaGraphLaunch(static_cast<const GraphRecording&>(recording).executable, compute()),
                  "starting a graph");
   }
 
   int32_t draw(const Draw& request) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     const size_t listed = request.history.size() + request.banned.size();
     if (const size_t bytes = sizeof(int32_t) * (request.vocabulary + listed); bytes > draw_bytes_) {
       draw_bytes_ = 0;
@@ -122,30 +145,55 @@ class CudaQueue final : public GpuQueue {
   }
 
   void launch(const Job& job) override {
-    const OnFirstCard card;
+    const OnOwnCard card;
     std::visit([this](const auto& kind) { run(kind); }, job);
   }
 
  private:
   Mailbox& mailbox() const { return *reinterpret_cast<Mailbox*>(mailbox_.get()); }
-  cudaStream_t handle_of(Stream stream) const { return stream == Stream::transfer ? transfer_ : compute_; }
-  std::array<cudaStream_t, 2> streams() const { return {compute_, transfer_}; }
+  ComputeLane& lane_at(size_t lane) {
+    while (lanes_.size() <= lane) lanes_.push_back({make_stream()});
+    return lanes_[lane];
+  }
+  cudaStream_t handle_of(Stream stream) {
+    if (stream == Stream::transfer) return transfer_;
+    is_busy_ = true;
+    return lane_at(stream == Stream::compute ? lane_ : lane_of(stream)).stream;
+  }
+  cudaStream_t compute() { return handle_of(Stream::compute); }
+
+  // A borrowed stream may be destroyed while the queue is idle.
+  void for_each_stream(const auto& visit) const {
+    for (const ComputeLane& lane : lanes_)
+      if (lane.own || is_busy_) visit(lane.stream);
+    visit(transfer_);
+  }
 
   void settle() const noexcept {
-    const OnFirstCard card;
-    for (const cudaStream_t stream : streams()) report_failure(cudaStreamSynchronize(stream), "finishing its work");
+    const OnOwnCard card;
+    for_each_stream([](cudaStream_t stream) { report_failure(cudaStreamSynchronize(stream), "finishing its work"); });
   }
 
   void run(const auto& job) { enqueue({handle_of(Stream::compute), &mailbox().fault}, job); }
-  void run(const GemmJob& job) { (cublas_ ? *cublas_ : cublas_.emplace(compute_)).multiply(job); }
-  void run(const ConvolutionJob& job) { (cudnn_ ? *cudnn_ : cudnn_.emplace(compute_)).convolve(job); }
+  void run(const GemmJob& job) {
+    const cudaStream_t stream = compute();
+    std::optional<Cublas>& cublas = lanes_[lane_].cublas;
+    (cublas ? *cublas : cublas.emplace(stream)).multiply(job);
+  }
+  void run(const ConvolutionJob& job) {
+    const cudaStream_t stream = compute();
+    std::optional<Cudnn>& cudnn = lanes_[lane_].cudnn;
+    (cudnn ? *cudnn : cudnn.emplace(stream)).convolve(job);
+  }
+  void run(const ExchangeJob& job) { exchange_by_nccl(job, compute()); }
 
-  Owned<cudaStream_t> compute_ = make_stream();
+  std::deque<ComputeLane> lanes_;
+  int lane_ = 0;
+  /// Whether work was given to a lane since the last finish().
+  bool is_busy_ = false;
   Owned<cudaStream_t> transfer_ = make_stream();
   std::vector<Owned<cudaEvent_t>> events_;
   std::shared_ptr<std::byte> mailbox_ = allocate_memory(sizeof(Mailbox), Memory::pinned);
-  std::optional<Cublas> cublas_;
-  std::optional<Cudnn> cudnn_;
   std::shared_ptr<std::byte> draw_staging_;
   std::shared_ptr<std::byte> draw_scratch_;
   size_t draw_bytes_ = 0;
@@ -154,7 +202,7 @@ class CudaQueue final : public GpuQueue {
 }  // namespace
 
 std::unique_ptr<GpuQueue> make_cuda_queue() {
-  const OnFirstCard card;
+  const OnOwnCard card;
   return std::make_unique<CudaQueue>();
 }
 

@@ -3,7 +3,8 @@
 #ifdef PLANISH_CUDNN_LIBRARY
 
 #include <cudnn.h>
-#include <dlfcn.h>
+
+#include "backends/cuda/plugin/optional_library.h"
 
 namespace planish::cuda {
 namespace {
@@ -11,28 +12,12 @@ namespace {
 constexpr size_t kCudnnWorkspace = size_t{128} << 20;
 constexpr size_t kMostPlans = 4096;
 
-struct CudnnLibrary {
-  void* handle = dlopen(PLANISH_CUDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-  std::string obstacle = handle ? "" : dlerror();
-};
-
-const CudnnLibrary& cudnn_library() {
-  static const CudnnLibrary library;
+const OptionalLibrary& cudnn_library() {
+  static const OptionalLibrary library{PLANISH_CUDNN_LIBRARY, "cuDNN 9"};
   return library;
 }
 
-void* cudnn_symbol(const char* name) {
-  void* symbol = dlsym(cudnn_library().handle, name);
-  if (!symbol)
-    throw Error(std::string(PLANISH_CUDNN_LIBRARY " lacks ") + name + ". Install cuDNN 9, or use --backend cpu.");
-  return symbol;
-}
-
-#define PLANISH_CUDNN(function)                                                                   \
-  [] {                                                                                            \
-    static const auto address = reinterpret_cast<decltype(&(function))>(cudnn_symbol(#function)); \
-    return address;                                                                               \
-  }()
+#define PLANISH_CUDNN(function) PLANISH_FUNCTION_OF(cudnn_library(), function)
 #define PLANISH_CALL_CUDNN(function, ...) check_cudnn(PLANISH_CUDNN(function)(__VA_ARGS__), #function)
 
 void check_cudnn(cudnnStatus_t status, const char* function) {

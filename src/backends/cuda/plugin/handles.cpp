@@ -46,7 +46,7 @@ std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind) {
   if (!is_pinned) device_bytes += bytes;
   return {static_cast<std::byte*>(memory), [is_pinned, bytes](std::byte* old) {
             if (!is_pinned) device_bytes -= bytes;
-            const OnFirstCard card;
+            const OnOwnCard card;
             report_failure(is_pinned ? cudaFreeHost(old) : cudaFree(old), "freeing memory");
           }};
 }

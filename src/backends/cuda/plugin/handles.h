@@ -29,17 +29,20 @@ class Owned {
   std::shared_ptr<std::remove_pointer_t<Handle>> owner_;
 };
 
-/// planish uses the first visible card. Other libraries in the process may have chosen another for this thread.
-class OnFirstCard {
+/// The one card that planish uses in this process. It is set as the plug-in opens.
+inline int own_card = 0;
+
+/// Other libraries in the process may have chosen another card for this thread.
+class OnOwnCard {
  public:
-  OnFirstCard() noexcept {
+  OnOwnCard() noexcept {
     report_failure(cudaGetDevice(&before_), "asking for the current card");
-    if (before_ != 0) report_failure(cudaSetDevice(0), "choosing the card");
+    if (before_ != own_card) report_failure(cudaSetDevice(own_card), "choosing the card");
   }
-  OnFirstCard(const OnFirstCard&) = delete;
-  OnFirstCard& operator=(const OnFirstCard&) = delete;
-  ~OnFirstCard() {
-    if (before_ != 0) report_failure(cudaSetDevice(before_), "restoring the current card");
+  OnOwnCard(const OnOwnCard&) = delete;
+  OnOwnCard& operator=(const OnOwnCard&) = delete;
+  ~OnOwnCard() {
+    if (before_ != own_card) report_failure(cudaSetDevice(before_), "restoring the current card");
   }
 
  private:

@@ -22,6 +22,7 @@ struct Launcher {
 void check_status(int status, const char* action);
 
 void enqueue(const Launcher& launcher, const AttentionJob& job);
+void enqueue(const Launcher& launcher, const ByteProductJob& job);
 void enqueue(const Launcher& launcher, const ChooseJob& job);
 void enqueue(const Launcher& launcher, const CopyJob& job);
 void enqueue(const Launcher& launcher, const DrawJob& job);
@@ -35,13 +36,16 @@ void enqueue(const Launcher& launcher, const MapJob& job);
 void enqueue(const Launcher& launcher, const MixJob& job);
 void enqueue(const Launcher& launcher, const PadJob& job);
 void enqueue(const Launcher& launcher, const PatchesJob& job);
+void enqueue(const Launcher& launcher, const PlaceJob& job);
 void enqueue(const Launcher& launcher, const PoolJob& job);
 void enqueue(const Launcher& launcher, const PositionsJob& job);
+void enqueue(const Launcher& launcher, const RaggedJob& job);
 void enqueue(const Launcher& launcher, const ReduceJob& job);
 void enqueue(const Launcher& launcher, const ResizeJob& job);
 void enqueue(const Launcher& launcher, const RopeJob& job);
 void enqueue(const Launcher& launcher, const RouteJob& job);
 void enqueue(const Launcher& launcher, const RowsJob& job);
+void enqueue(const Launcher& launcher, const ScanJob& job);
 void enqueue(const Launcher& launcher, const SoftmaxJob& job);
 void enqueue(const Launcher& launcher, const TableJob& job);
 void enqueue(const Launcher& launcher, const TileProductJob& job);

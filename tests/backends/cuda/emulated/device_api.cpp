@@ -39,6 +39,8 @@ AllMemory& all_memory() {
   return *memory;
 }
 
+thread_local int current_card = 0;
+
 size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 size_t device_capacity() { return setting("MEMORY", int64_t{8} << 30); }
 int driver_version() { return static_cast<int>(setting("DRIVER", CUDART_VERSION)); }
@@ -138,13 +140,15 @@ void check_arguments(std::span<const std::byte> bytes) {
 
 namespace emulated = planish::cuda::emulated;
 
-cudaError_t cudaMalloc(void** devPtr, size_t size) {
+[[gnu::visibility("default")]] cudaError_t cudaMalloc(void** devPtr, size_t size) {
   return emulated::allocate_as(emulated::MemoryKind::device, devPtr, size);
 }
 cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned) {
   return emulated::allocate_as(emulated::MemoryKind::pinned, pHost, size);
 }
-cudaError_t cudaFree(void* devPtr) { return emulated::free_as(emulated::MemoryKind::device, devPtr); }
+[[gnu::visibility("default")]] cudaError_t cudaFree(void* devPtr) {
+  return emulated::free_as(emulated::MemoryKind::device, devPtr);
+}
 cudaError_t cudaFreeHost(void* ptr) { return emulated::free_as(emulated::MemoryKind::pinned, ptr); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -165,8 +169,9 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {.name = "Emulated GPU"};
+  prop->uuid.bytes[0] = static_cast<char>(device);
   prop->major = emulated::capability() / 10;
   prop->minor = emulated::capability() % 10;
   prop->multiProcessorCount = 4;
@@ -175,9 +180,13 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
+  *device = emulated::current_card;
   return cudaSuccess;
 }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+cudaError_t cudaSetDevice(int device) {
+  if (device >= emulated::setting("CARDS", 1)) return cudaErrorInvalidDevice;
+  emulated::current_card = device;
+  return cudaSuccess;
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t) { return "an emulated error"; }

@@ -51,7 +51,7 @@ thread_local bool thread_captures = false;
 CUstream_st& stream_at(cudaStream_t handle) {
   static thread_local CUstream_st of_this_thread;
   demand(handle != nullptr, "the default stream would wait for every other library's work");
-  return handle == cudaStreamPerThread ? of_this_thread : *handle;
+  return handle == cudaStreamPerThread || handle == cudaStreamLegacy ? of_this_thread : *handle;
 }
 
 cudaError_t wait_on_host(const CUevent_st& event) {
@@ -102,7 +102,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return status;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+[[gnu::visibility("default")]] cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::lock_guard lock(emulated::machine_mutex());
   const std::shared_ptr<CUstream_st::Line>& line = emulated::stream_at(stream).line;
   return emulated::wait_on_host({line, line->submitted()});
@@ -136,7 +136,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 // Pageable memory is read before the call returns, and written before it returns.
-cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind, cudaStream_t stream) {
+[[gnu::visibility("default")]] cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind,
+                                                           cudaStream_t stream) {
   const bool from_pageable = emulated::kind_of(src, count) == emulated::MemoryKind::pageable;
   const bool to_pageable = emulated::kind_of(dst, count) == emulated::MemoryKind::pageable;
   if ((from_pageable || to_pageable) && emulated::is_capturing()) return cudaErrorStreamCaptureUnsupported;

@@ -25,6 +25,17 @@ gather(GatherJob job, Fault* fault) {
   });
 }
 
+template <class Word>
+PLANISH_KERNEL(kThreads)
+place_rows(PlaceJob job) {
+  for_each_element(job.rows * job.width, [&](int64_t at) {
+    int64_t row = at;
+    const int64_t column = take_coordinate(row, job.width);
+    if (const int64_t place = job.places[row]; place >= 0)
+      static_cast<Word*>(job.to)[place * job.width + column] = static_cast<const Word*>(job.from)[at];
+  });
+}
+
 PLANISH_DEVICE int64_t folded_inside(PadJob::Mode mode, int64_t place, int64_t length) {
   if (mode == PadJob::Mode::edge || length == 1) return place < 0 ? 0 : length - 1;
   const int64_t period = mode == PadJob::Mode::wrap ? length : 2 * length - 2;
@@ -115,6 +126,11 @@ void enqueue(const Launcher& launcher, const GatherJob& job) {
   with_word(job.element_bytes, [&](auto word) {
     start_on_elements(launcher, gather<decltype(word)>, job.from_and_indices.size, job, launcher.fault);
   });
+}
+
+void enqueue(const Launcher& launcher, const PlaceJob& job) {
+  with_word(job.element_bytes,
+            [&](auto word) { start_on_elements(launcher, place_rows<decltype(word)>, job.rows * job.width, job); });
 }
 
 void enqueue(const Launcher& launcher, const PadJob& job) {

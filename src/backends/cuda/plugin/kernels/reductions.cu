@@ -120,7 +120,34 @@ void start_reduction(const Launcher& launcher, const ReduceJob& job) {
     start_on_elements(launcher, reduce<Number, false>, job.kept.size * job.parts, job);
 }
 
+/// A warp for each line.
+template <class Number>
+PLANISH_KERNEL(kThreads, 1)
+scan(ScanJob job) {
+  for_each_in_warps(job.outer * job.inner, [&](int64_t line) {
+    const int64_t inner = take_coordinate(line, job.inner);
+    Number carried = 0;
+    for (int64_t first = 0; first < job.length; first += kLanes) {
+      const int64_t step = first + lane_index();
+      const int64_t at = (line * job.length + (job.is_reversed ? job.length - 1 - step : step)) * job.inner + inner;
+      Number sum = step < job.length ? static_cast<const Number*>(job.x)[at] : 0;
+      for (int distance = 1; distance < kLanes; distance *= 2) {
+        const Number earlier = of_lane(sum, (lane_index() - distance) & (kLanes - 1));
+        if (lane_index() >= distance) sum += earlier;
+      }
+      const Number before = of_lane(sum, (lane_index() - 1) & (kLanes - 1));
+      if (step < job.length)
+        static_cast<Number*>(job.out)[at] = carried + (!job.is_exclusive ? sum : lane_index() > 0 ? before : 0);
+      carried += of_lane(sum, kLanes - 1);
+    }
+  });
+}
+
 }  // namespace
+
+void enqueue(const Launcher& launcher, const ScanJob& job) {
+  start_on_warps(launcher, job.dtype == DType::f32 ? scan<float> : scan<uint64_t>, job.outer * job.inner, job);
+}
 
 void enqueue(const Launcher& launcher, const ReduceJob& job) {
   job.dtype == DType::f32 ? start_reduction<float>(launcher, job) : start_reduction<int64_t>(launcher, job);
