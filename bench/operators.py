@@ -1,4 +1,4 @@
-"""Times the layer of examples/ops against eager PyTorch as they decode, and a call to a small operator."""
+"""Times the layer of examples/ops against eager PyTorch as they decode, small calls, and sparse products."""
 
 import argparse
 import importlib
@@ -6,6 +6,7 @@ import sys
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -52,11 +53,11 @@ def library_layers(llama: Any, tokens: Any) -> Layers:
     cache = model(tokens[None], use_cache=True).past_key_values
 
     def run(x: Any, start: int) -> Any:
-        cache.crop(start)
         x = x[None]
         angles = tuple(table[None, start : start + 1].to(x.dtype) for table in llama.tables)
         for layer in model.layers:
-            x = layer(x, position_embeddings=angles, past_key_values=cache)
+            x = layer(x, position_embeddings=angles, cache=cache)
+        cache.crop(-1)
         return x[0]
 
     return run
@@ -108,13 +109,35 @@ def time_small_calls() -> str:
     return "\n".join(lines)
 
 
+def time_sparse_products(rounds: int) -> str:
+    size = 8192
+    dense = [torch.randint(-127, 128, (size, size), dtype=torch.int8) for _ in range(3)]  # more than the caches hold
+    for weight in dense:
+        weight.view(size, -1, 4)[:, :, 1:3] = 0
+    forms = [[(weight, torch.zeros(1, dtype=torch.int8)) for weight in dense], list(map(ops.compress_sparse, dense))]
+    operation = ops.Operation(ops.LinearSparseParam())
+    bias, scales = torch.zeros(size, dtype=torch.int32), torch.full((size,), 1e-4)
+
+    def products(x: Any, weights: list[tuple[Any, Any]]) -> Any:
+        return torch.cat([operation.forward([x, weight, bias, scales, places])[0] for weight, places in weights])
+
+    lines = [f"| Rows | 2:4 against dense, {size} x {size} |", "|---|---|"]
+    for rows in (1, 64):
+        x = torch.randint(-127, 128, (rows, size), dtype=torch.int8)
+        if not torch.equal(*(products(x, form) for form in forms)):
+            sys.exit("error: the sparse product differs from the dense one")
+        times = [[timeit.timeit(partial(products, x, form), number=2) for form in forms] for _ in range(rounds)]
+        lines.append(f"| {rows} | {spread([slow / fast for slow, fast in times])} |")
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--depth", type=int, default=128, help="tokens in the cache")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    print(time_small_calls(), end="\n\n")
+    print(time_small_calls(), time_sparse_products(arguments.rounds), sep="\n\n", end="\n\n")
     print(
         "| Type | µs a layer | Against transformers' layer | Against a lean one | Relative difference |\n"
         "|---|---|---|---|---|"

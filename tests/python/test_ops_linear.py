@@ -71,6 +71,15 @@ def test_float(dtype, flags, bias_kind):
 
 
 @each_float
+@pytest.mark.parametrize("rows", [1, 7, 9])
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_large_weights_by_columns(dtype, rows, stack):
+    random = Random()
+    x, w = random.normal(dtype, *stack, rows, 67), random.normal(dtype, *stack, 67, 4203)
+    assert_close(run(Linear(transpose_b=False, has_bias=False), x, w)[0], dtype, *product(x, w))
+
+
+@each_float
 def test_strided_inputs_and_weights_that_change_between_calls(dtype):
     random, operation = Random(), ops.Operation(Linear(has_bias=False))
     x, w = random.normal(dtype, 5, 66)[:, ::2], random.normal(dtype, 17, 33)

@@ -103,6 +103,7 @@ void CpuBackend::fuse(Graph& graph) const {
   cpu::fuse_attention(graph);
   rewrite(graph, {{op_node<Softmax>("root", {any_value("x")}), softmax_along_rows}});
   fuse_weighted(graph);
+  cpu::fuse_widening_products(graph);
   cpu::fuse_chains(graph);
 }
 

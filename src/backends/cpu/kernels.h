@@ -72,14 +72,18 @@ inline float smaller(float a, float b) {
 bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights);
 
 /// Copies the first 16 columns of a matrix into a panel, with zeros where it has fewer than that.
-inline void pack_columns(const float* matrix, int64_t stride, int64_t depth, int64_t columns, float* panel) {
+template <class Element>
+void pack_columns(const Element* matrix, int64_t stride, int64_t depth, int64_t columns, Element* panel) {
   for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth) {
     if (columns >= kPanelWidth)
-      std::memcpy(panel, matrix + k * stride, kPanelWidth * sizeof(float));
+      std::memcpy(panel, matrix + k * stride, kPanelWidth * sizeof(Element));
     else
-      std::fill(std::copy_n(matrix + k * stride, columns, panel), panel + kPanelWidth, 0.0F);
+      std::fill(std::copy_n(matrix + k * stride, columns, panel), panel + kPanelWidth, Element{});
   }
 }
+
+/// Spares a MatMul the copy in f32 of a second operand that comes in f16 or bf16.
+void fuse_widening_products(Graph& graph);
 
 /// Calls `body(row, thread)` in tasks that are each worth waking a thread for.
 template <class Body>

@@ -4,6 +4,7 @@
 #include "operations/operators/products.h"
 #include "ops/byte_product.h"
 #include "ops/layers.h"
+#include "ops/movement.h"
 
 namespace planish::ops {
 namespace {
@@ -70,6 +71,11 @@ Term product_of(const Operand& x, const Operand& w) {
   if (w.rank() == 3 && x.rank() == 3 && w.length(0) != x.length(0))
     w.refuse(fmt::format("hold {} matrices, as 'x' does", x.length(0)));
   if (x.dtype() != DType::i8) {
+    // A weight that came as [k, n] is multiplied as it lies.
+    const planish::Node* maker = w.held().value->producer;
+    const Transpose* swap = maker ? maker->op.as<Transpose>() : nullptr;
+    if (swap && swap->perm == (w.rank() == 2 ? Index{1, 0} : Index{0, 2, 1}))
+      return x.floats().apply(MatMul{}, w.held().with(maker->inputs[0]).cast(DType::f32));
     if (w.rank() == 3) return x.floats().apply(MatMul{}, w.floats().transpose({0, 2, 1}));
     return x.floats().apply(Linear{}, w.held());
   }
