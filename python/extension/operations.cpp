@@ -55,7 +55,7 @@ nb::list forward(const ops::Operation& operation, const nb::list& objects, const
   for (const ops::Array& output : long_call([&] { return operation.forward(inputs, options); })) {
     const auto same = std::ranges::find_if(inputs, [&](const ops::Array& input) {
       return output.tensor.size() > 0 && input.tensor.data() == output.tensor.data() &&
-             input.tensor.shape() == output.tensor.shape();
+             input.tensor.dtype() == output.tensor.dtype() && input.tensor.shape() == output.tensor.shape();
     });
     results.append(same == inputs.end() ? dlpack_of(output, as_capsules) : nb::int_(same - inputs.begin()));
   }

@@ -42,28 +42,33 @@ double weight_bytes_of(const Engine& engine) {
 
 }  // namespace
 
-Draft::Draft(const std::string& name, const RuntimeOptions& runtime, Engine& target, int64_t context)
+Draft::Draft(const std::string& name, const RuntimeOptions& runtime, Engine& target, int64_t context,
+             comm::Group* ranks)
     : target_(target),
       engine_(load_draft(name, runtime, target), target.threads(), runtime),
-      context_(std::min(context, engine_.bundle().facts.context)) {
+      context_(std::min(context, engine_.bundle().facts.context)),
+      cost_(weight_bytes_of(engine_) / weight_bytes_of(target)) {
   if (!engine_.is_language_model())
     fail<UsageError>("the draft {} is not a decoder-only language model. Choose a small model of the family of {}.",
                      engine_.bundle().name, target.bundle().name);
   require_same_tokens(engine_, target);
   // Beyond it, the keys and values so far would no longer hold.
   if (const int64_t boundary = length_boundary(engine_.bundle().graph)) context_ = std::min(context_, boundary);
+  if (!ranks) return;
+  // Their shares differ, but all must propose the same tokens.
+  ranks->require_same("their draft", fmt::format("{} {}", engine_.bundle().bytes, context_), "Give all the same.");
+  cost_ = ranks->share({make_tensor(DType::f64, {1}, std::vector{cost_})})[0].values<double>()[0];
 }
 
 DraftModel& Draft::model_for(int64_t tokens, uint64_t taken) {
   engine_.check_memory(KvCache::pages_for(std::min(tokens, context_)), taken);
   if (model_) return *model_;
-  const double cost = weight_bytes_of(engine_) / weight_bytes_of(target_);
-  if (cost > kCostliestDraft)
+  if (cost_ > kCostliestDraft)
     warn(fmt::format("the draft {} is {:.0f}% of the size of {}, and will slow it down. A tenth is usual.",
-                     engine_.bundle().name, 100 * cost, target_.bundle().name));
+                     engine_.bundle().name, 100 * cost_, target_.bundle().name));
   const int64_t vocabulary = std::min(target_.vocabulary(), target_.tokenizer().size());
   return model_.emplace(engine_.make_unchecked_decoder(KvCache::pages_for(context_)), context_, vocabulary,
-                        std::min(cost, kCostliestDraft));
+                        std::min(cost_, kCostliestDraft));
 }
 
 }  // namespace planish

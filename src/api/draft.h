@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/engine.h"
+#include "comm/group.h"
 
 namespace planish {
 
@@ -8,7 +9,8 @@ namespace planish {
 class Draft {
  public:
   /// Throws unless both are language models that give their ids the same meaning. `context` is the target's.
-  Draft(const std::string& name, const RuntimeOptions& runtime, Engine& target, int64_t context);
+  /// If that is split over `ranks`, each has the whole draft.
+  Draft(const std::string& name, const RuntimeOptions& runtime, Engine& target, int64_t context, comm::Group* ranks);
 
   /// Throws if its cache cannot hold a text of that length in the memory that the target has not `taken`.
   DraftModel& model_for(int64_t tokens, uint64_t taken);
@@ -17,6 +19,8 @@ class Draft {
   Engine& target_;
   Engine engine_;
   int64_t context_;
+  /// Of a step, beside one of the target's.
+  double cost_;
   std::optional<DraftModel> model_;
 };
 

@@ -87,7 +87,7 @@ Model::Model(const std::string& name, const LoadOptions& options) {
   if (options.context && !options.tokenizer_only) state_->engine.check_length(state_->context, "the context asked for");
   if (options.skip_padding && !options.tokenizer_only) state_->engine.skip_padding();
   if (!options.draft.empty() && !options.tokenizer_only)
-    state_->draft.emplace(options.draft, options.runtime, state_->engine, state_->context);
+    state_->draft.emplace(options.draft, options.runtime, state_->engine, state_->context, state_->ranks.get());
 }
 
 Model::Model(Model&&) noexcept = default;

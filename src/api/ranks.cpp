@@ -33,7 +33,7 @@ std::shared_ptr<comm::Group> ranks_for(const RuntimeOptions& options) {
   ranks->require_same("their back end or instruction set",
                       fmt::format("{} {}", options.backend, cpu::chosen_isa().name),
                       "Give all the same --backend, and with PLANISH_ISA one that all the machines have.");
-  return ranks;
+  return ranks->fork();
 }
 
 Bundle share_of(Bundle bundle, const std::shared_ptr<comm::Group>& ranks, const RuntimeOptions& options) {

@@ -18,6 +18,16 @@
 namespace planish {
 namespace {
 
+// A child of one of mpirun's ranks is no rank itself.
+std::vector<char*> environment_for_child() {
+  std::vector<char*> kept;
+  for (char** entry = environ; *entry; ++entry)
+    if (const std::string_view text = *entry; !text.starts_with("OMPI_COMM_WORLD_") && !text.starts_with("PMI_"))
+      kept.push_back(*entry);
+  kept.push_back(nullptr);
+  return kept;
+}
+
 class ChildProcess {
  public:
   explicit ChildProcess(std::vector<std::string>& command) {
@@ -31,7 +41,7 @@ class ChildProcess {
       for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
         posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
       posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-      error = posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+      error = posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environment_for_child().data());
       posix_spawn_file_actions_destroy(&actions);
       close(ends[1]);
       if (error) close(ends[0]);

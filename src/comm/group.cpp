@@ -43,6 +43,21 @@ struct Group::Label {
   }
 };
 
+class Group::Turn {
+ public:
+  explicit Turn(Group& group) : group_(group) {
+    if (group.is_busy_.exchange(true))
+      fail("two threads of rank {} exchange at once, so their calls have no order. Give each a comm_domain of its own.",
+           group.rank_);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { group_.is_busy_ = false; }
+
+ private:
+  Group& group_;
+};
+
 Group::Group(std::shared_ptr<Links> links, std::string name, std::vector<int> members, int rank)
     : links_(std::move(links)),
       name_(std::move(name)),
@@ -58,6 +73,10 @@ std::shared_ptr<Group> Group::part(const std::vector<int>& ranks) {
   std::ranges::transform(ranks, members.begin(), [&](int rank) { return members_[rank]; });
   const auto own = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
   return group = std::make_shared<Group>(links_, name_ + "/part", std::move(members), own);
+}
+
+std::shared_ptr<Group> Group::fork() {
+  return std::make_shared<Group>(links_, fmt::format("{}/{}", name_, forks_++), members_, rank_);
 }
 
 Group::Label Group::label_of(const Exchange& exchange, std::span<const int64_t> shape) const {
@@ -134,6 +153,7 @@ void Group::reduce_parts(const Exchange& exchange, const Label& label, size_t by
 
 void Group::run(const Exchange& exchange, std::span<const int64_t> shape) {
   using enum Exchange::Kind;
+  const Turn turn(*this);
   const Label label = label_of(exchange, shape);
   const size_t width = size_of(exchange.dtype);
   const std::span from(static_cast<const std::byte*>(exchange.from), exchange.count * width);
@@ -168,6 +188,7 @@ void Group::run(const Exchange& exchange, std::span<const int64_t> shape) {
 }
 
 void Group::announce(const Exchange& exchange, std::span<const int64_t> shape) {
+  const Turn turn(*this);
   trade(label_of(exchange, shape), [](int rank) { return Parcel{rank}; });
 }
 

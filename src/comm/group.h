@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cmath>
 #include <map>
 #include <memory>
@@ -15,7 +16,7 @@ namespace planish::comm {
 
 /// One rank's place among those that exchange tensors. All must make the same calls in the same order. Each call first
 /// tells the others what it is, so ranks that disagree all throw. Sums are taken in order of rank, so all get the same
-/// bits. One thread at a time may use it.
+/// bits. A call throws if another thread is in one.
 class Group {
  public:
   static constexpr int kMostRanks = 1024;
@@ -29,6 +30,9 @@ class Group {
   int size() const { return static_cast<int>(members_.size()); }
   /// Of some ranks, this one among them. The same ranks give the same group.
   std::shared_ptr<Group> part(const std::vector<int>& ranks);
+
+  /// Of the same ranks, for calls that need no order with this one's. All must fork in the same order.
+  std::shared_ptr<Group> fork();
 
   /// While this lives, another rank may be busy for hours.
   class UnlimitedWait {
@@ -58,6 +62,7 @@ class Group {
 
  private:
   struct Label;
+  class Turn;
 
   Label label_of(const Exchange& exchange, std::span<const int64_t> shape) const;
   /// `parcel_for(rank)` says what goes to that rank and comes from it. This rank's own is copied.
@@ -74,6 +79,8 @@ class Group {
   std::vector<int> members_;
   int rank_ = 0;
   double longest_wait_ = 0;
+  std::atomic<bool> is_busy_ = false;
+  std::atomic<int> forks_ = 0;
   std::map<std::vector<int>, std::shared_ptr<Group>> parts_;
   std::vector<Parcel> parcels_;
   std::vector<const std::byte*> reduced_;

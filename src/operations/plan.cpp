@@ -11,10 +11,16 @@ constexpr size_t kMostAxes = 8;
 // Kernels on a GPU load up to 16 bytes at once.
 bool is_aligned_for_gpu(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0; }
 
+bool overlap(const Array& a, const Array& b) {
+  const auto start = [](const Array& array) { return reinterpret_cast<uintptr_t>(array.tensor.data()); };
+  const auto end = [&](const Array& array) { return start(array) + TensorView(array.tensor).bytes(); };
+  return a.gpu == b.gpu && std::max(start(a), start(b)) < std::min(end(a), end(b));
+}
+
 }  // namespace
 
 Plan::Plan(const Definition& definition, const std::vector<Array>& inputs, std::shared_ptr<Workspace> workspace)
-    : context_(ThreadContext::current()), workspace_(std::move(workspace)) {
+    : context_(ThreadContext::current()), input_names_(definition.inputs), workspace_(std::move(workspace)) {
   Trace trace;
   Operands operands;
   for (const auto& [tensor, gpu, is_read_only] : inputs) {
@@ -70,6 +76,11 @@ void Plan::check_updated(const std::vector<Array>& inputs) const {
     if (array.is_read_only) fail<UsageError>("{} is updated in place, so it must be contiguous and writable.", label);
     if (array.gpu != gpu_ || (gpu_ != Array::kHost && !is_aligned_for_gpu(array.tensor)))
       fail<UsageError>("{} is updated in place, so it must lie on the GPU too, at a multiple of 16 bytes.", label);
+    // The compiler orders reads and writes by name, and cannot know that two names are one memory.
+    for (size_t other = 0; other < inputs.size(); ++other)
+      if (&inputs[other] != &array && overlap(array, inputs[other]))
+        fail<UsageError>("{} is updated in place, but shares memory with '{}'. Give one of them a copy.", label,
+                         input_names_[other]);
   }
 }
 

@@ -34,6 +34,7 @@ class Plan {
 
   std::shared_ptr<ThreadContext> context_;  // before the executor, which refers to it
   int gpu_ = Array::kHost;
+  std::vector<std::string> input_names_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<Trace::View> views_;

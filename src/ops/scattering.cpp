@@ -123,7 +123,7 @@ TensorType WriteRows::infer(OperandTypes in) const {
 }
 
 void WriteRows::evaluate(Views in, Views out) const {
-  if (in[1].data == out[0].data) return;
+  if (!in[2].data && in[1].data == out[0].data) return;
   const int64_t width = in[1].columns();
   for (int64_t row = 0; row < in[1].rows(); ++row)
     if (const int64_t place = in[2].data ? in[2].as<int64_t>()[row] : row; place >= 0)

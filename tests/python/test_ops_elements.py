@@ -258,3 +258,15 @@ def test_bad_inputs():
     assert_checks_inputs(activation("SWIGLU_FORWARD", dim=1), {"x": x}, ("x", x[:, :5]), ("x", x[0]))
     assert_checks_inputs(activation("SWIGLU_BACKWARD"), {"g": x[:, :3], "x": x}, ("g", x, "x"))
     assert_checks_inputs(ops.SoftmaxParam([-1]), {"x": x}, ("x", x.int()))
+
+
+def test_a_negation_that_pytorch_put_off_counts():
+    x = torch.tensor([1 + 2j, 3 + 4j]).conj().imag[:1]
+    operation = ops.Operation(ops.ElewiseParam(ops.ElewiseParam.ElewiseType.ELEWISE_ADD))
+    assert operation.forward([x, torch.zeros(1)])[0].item() == -2
+
+
+def test_a_whole_factor_keeps_every_bit_of_an_integer():
+    param = ops.ElewiseParam(ops.ElewiseParam.ElewiseType.ELEWISE_MULS)
+    param.muls_param.var_attr = -3
+    assert run(param, torch.tensor([2**53 + 1]))[0].item() == -3 * (2**53 + 1)

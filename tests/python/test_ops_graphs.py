@@ -1,5 +1,8 @@
 """Builder and GraphBuilder."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from ops_support import Random, assert_close, assert_same, f32_error, int32, run
@@ -210,3 +213,30 @@ def test_nesting_cannot_explode():
             graph, node = builder("x")
             graph.mark_output(node(operation, node(operation, "x")))
             operation = graph.build()
+
+
+def test_an_input_that_is_written_must_not_share_memory_with_another():
+    graph = ops.GraphBuilder().set_input_output(["h", "res"], ["y"]).add_operation(NEG, ["h"], ["t"])
+    operation = graph.add_operation(NEG, ["res"], ["res"]).add_operation(ADD, ["t", "res"], ["y"]).build()
+    x = torch.ones(4)
+    assert operation.forward([x[:2], x[2:]])[0].tolist() == [-2, -2]
+    with pytest.raises(ops.OperationError, match="'res' is updated in place, but shares memory with 'h'"):
+        operation.forward([x[1:3], x[2:]])
+
+
+def test_a_function_lives_as_long_as_its_graph_and_no_longer():
+    class Layer:
+        def __init__(self):
+            inner, node = builder("x")
+            inner.reshape("x", lambda shape: self.shape, "flat").mark_output(node(NEG, "flat"))
+            outer, node = builder("x")
+            outer.mark_output(node(inner.build(), "x"))
+            self.shape, self.operation = [4], outer.build()
+
+    layer = Layer()
+    gc.collect()
+    assert layer.operation.forward([torch.ones(2, 2)])[0].tolist() == [-1] * 4
+    watcher = weakref.ref(layer)
+    del layer
+    gc.collect()
+    assert watcher() is None

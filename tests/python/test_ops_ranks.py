@@ -181,3 +181,17 @@ def test_processes_on_the_emulated_gpu(emulated_gpu, cards, tmp_path):
     )
     assert result.returncode == 0 and result.stdout.count("ok") == 3, result.stderr
     assert any(tmp_path.glob("nccl-*")) == (cards > 1)
+
+
+@needs_mpi
+def test_two_threads_in_one_domain_are_refused():
+    code = """
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+    total([1])
+    if rank == 1:
+        time.sleep(60)
+    jobs = [pool.submit(total, [1]) for pool in [ThreadPoolExecutor(2)] * 2]
+    print(next(as_completed(jobs)).exception(), flush=True)
+    os._exit(1)
+    """
+    assert "two threads of rank 0 exchange at once" in run_ranks(2, code).stdout

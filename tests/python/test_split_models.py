@@ -56,6 +56,21 @@ def test_quantized_weights_are_split_too(planish, ranks, wide, tmp_path, weights
         check_as_alone(planish, ranks[count], model)
 
 
+def test_uneven_shares_propose_the_same_tokens(planish, ranks, wide, tiny_model):
+    command = ("run", wide, "-p", PROMPT, "--raw", "-n", 60, "--temperature", 0, "--ignore-eos", "--draft", tiny_model)
+    assert ranks[2].json(*command)["ids"] == planish.json(*command)["ids"]
+
+
+def test_two_split_models_run_side_by_side(wide):
+    code = """import planish, sys
+from concurrent.futures import ThreadPoolExecutor
+models = [planish.load(sys.argv[1], split=True, threads=1) for _ in range(2)]
+first, second = ThreadPoolExecutor(2).map(lambda model: model.generate("a", max_tokens=20, seed=1).ids, models)
+assert first == second"""
+    result = mpirun("-n", 2, sys.executable, "-c", code, wide)
+    assert result.returncode == 0, result.stderr
+
+
 def test_an_encoder_decoder(ranks, tmp_path):
     check_answer(ranks[2], tmp_path, save_t5(tmp_path, **next(iter(T5_KINDS.values()))), 70)
 

@@ -1,5 +1,6 @@
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -38,6 +39,7 @@ class Operation:
         if not isinstance(param, Param | _native.Operation):
             raise TypeError(f"an Operation is made from a Param, such as LinearParam(), and not from {param!r}.")
         self._native = native_operation(param) if isinstance(param, Param) else param
+        self._kept: list[object] = []
 
     @property
     def name(self) -> str:
@@ -60,6 +62,8 @@ class Operation:
             results = self._native.forward(framework.exported(tensors), tensors, framework, framework.takes_capsules)
         except Error as error:
             raise OperationError(*error.args) from None
+        except BufferError as error:
+            raise OperationError(f"{self.name}: DLPack cannot share an input: {error}") from None
         return [tensors[result] if type(result) is int else framework.imported(result) for result in results]
 
     def __repr__(self) -> str:
@@ -68,6 +72,21 @@ class Operation:
 
 def _operation_of(given: Param | Operation) -> Operation:
     return given if isinstance(given, Operation) else Operation(given)
+
+
+def _borrowed(function: Reshape, kept: list[object]) -> Reshape:
+    """The garbage collector cannot see into the library, so a function that refers to its graph's owner is held here."""
+    if not callable(function):
+        raise TypeError(f"reshape takes a function from one shape to another, and not {function!r}.")
+    kept.append(holder := functools.partial(function))
+    proxy: Reshape = weakref.proxy(holder)
+    return proxy
+
+
+def _built(native: _native.Operation, kept: list[object]) -> Operation:
+    operation = Operation(native)
+    operation._kept = [part.operation if isinstance(part, Node) else part for part in kept]
+    return operation
 
 
 class Node:
@@ -113,17 +132,19 @@ class Builder:
     @_raising
     def __init__(self, name: str = "") -> None:
         self._native = _native.Builder(name)
+        self._kept: list[object] = []
 
     def add_input(self, name: str) -> str:
         return self._native.add_input(name)
 
     def add_node(self, inputs: Sequence[str], op: Param | Operation) -> Node:
         operation = _operation_of(op)
-        return Node(self._native.add_node(inputs, operation._native), operation)
+        self._kept.append(node := Node(self._native.add_node(inputs, operation._native), operation))
+        return node
 
     def reshape(self, src: str, fn: Reshape, new_name: str) -> Self:
         """A view. `fn` gets the shape of `src` in each `forward`."""
-        self._native.reshape(src, fn, new_name)
+        self._native.reshape(src, _borrowed(fn, self._kept), new_name)
         return self
 
     @_raising
@@ -137,7 +158,7 @@ class Builder:
 
     @_raising
     def build(self) -> Operation:
-        return Operation(self._native.build())
+        return _built(self._native.build(), self._kept)
 
 
 class GraphBuilder:
@@ -146,6 +167,7 @@ class GraphBuilder:
     @_raising
     def __init__(self, name: str = "") -> None:
         self._native = _native.GraphBuilder(name)
+        self._kept: list[object] = []
 
     def set_input_output(self, in_names: Sequence[str], out_names: Sequence[str]) -> Self:
         self._native.set_input_output(in_names, out_names)
@@ -153,16 +175,17 @@ class GraphBuilder:
 
     @_raising
     def add_operation(self, op: Param | Operation, in_names: Sequence[str], out_names: Sequence[str]) -> Self:
-        self._native.add_operation(_operation_of(op)._native, in_names, out_names)
+        self._kept.append(operation := _operation_of(op))
+        self._native.add_operation(operation._native, in_names, out_names)
         return self
 
     def reshape(self, src: str, fn: Reshape, new_name: str) -> Self:
-        self._native.reshape(src, fn, new_name)
+        self._native.reshape(src, _borrowed(fn, self._kept), new_name)
         return self
 
     @_raising
     def build(self) -> Operation:
-        return Operation(self._native.build())
+        return _built(self._native.build(), self._kept)
 
 
 class Prof:

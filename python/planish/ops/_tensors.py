@@ -46,7 +46,8 @@ class _Torch(Framework):
 
     def exported(self, tensors: Sequence[Any]) -> list[Any]:
         kind, export = self._torch.Tensor, self._to_capsule
-        return [export(tensor) if isinstance(tensor, kind) else tensor for tensor in tensors]
+        # DLPack has no place for a negation that PyTorch has put off.
+        return [export(x.resolve_neg() if x.is_neg() else x) if isinstance(x, kind) else x for x in tensors]
 
     def imported(self, result: Any) -> Any:
         return self._from_capsule(result)

@@ -98,7 +98,9 @@ Definition define(const ElewiseParam& param) {
       return of_one([to = element_type(param.out_tensor_type)](const Operand& x) { return x.stored().cast(to); });
     case ELEWISE_MULS:
       return of_one([factor = param.muls_param.var_attr](const Operand& x) {
-        const DType wide = is_float(x.of_numbers().dtype()) ? DType::f32 : DType::f64;
+        const DType wide = is_float(x.of_numbers().dtype())                            ? DType::f32
+                           : factor == std::floor(factor) && std::abs(factor) < 0x1p31 ? x.dtype()
+                                                                                       : DType::f64;
         const Term product = x.held().cast(wide) * factor;
         return Operand(wide == DType::f32 ? product : product.cast(x.dtype()), x.dtype());
       });
