@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "planish/generation.h"
+#include "planish/pim.h"
 #include "planish/profile.h"
 #include "planish/task.h"
 #include "planish/tensor.h"
@@ -14,7 +15,7 @@ namespace planish {
 
 struct RuntimeOptions {
   int threads = 0;  ///< 0 for one on each physical core that affinity and the container's quota allow.
-  /// "auto", "cpu" or "cuda"; or ONNX Runtime, as "ort", "ort-cuda" or "trt".
+  /// "auto", "cpu", "cuda" or the simulated "pim"; or ONNX Runtime, as "ort", "ort-cuda" or "trt".
   std::string backend = "auto";
   /// Allows formats whose loader may run code that the file holds, such as pickles.
   bool trust_remote_code = false;
@@ -33,6 +34,7 @@ struct RuntimeOptions {
   /// Under mpirun, all the processes work together, and so must make the same calls. A Model holds only this rank's
   /// share of the weights. `quantize` divides its work, and only rank 0 writes and gets reports.
   bool split = false;
+  PimOptions pim;
 };
 
 struct LoadOptions {
@@ -148,13 +150,16 @@ class PLANISH_API Model {
   /// Returns the bytes written.
   uint64_t save(const std::string& path, const SaveOptions& options = {}) const;
 
-  /// Measures peaks(). From then on, every run adds to profile() and trace().
+  /// Measures peaks(). From then on, every run adds to profile() and trace(). On "pim" it starts the
+  /// timeline of pim_report() instead.
   void start_profiling();
   /// The slowest first.
   std::vector<OperatorTime> profile() const;
   /// The first 100,000 calls, in order.
   std::vector<OperatorCall> trace() const;
   MachinePeaks peaks() const;
+  /// Throws unless the back end is "pim".
+  PimReport pim_report() const;
 
   enum class Stage : uint8_t { graph, optimized, program };
   /// For people to read. The last two show what generation runs.

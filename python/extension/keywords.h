@@ -66,6 +66,9 @@ class Keywords {
     read("trust_remote_code", runtime.trust_remote_code);
     read("task", runtime.task);
     read("base", runtime.base);
+    read("offload", runtime.pim.offload);
+    read("pim_device", runtime.pim.device);
+    read("pim_host", runtime.pim.host);
   }
 
   void read_calibration(auto& options) const {

@@ -140,6 +140,28 @@ nb::dict transcribe_audio(Model& model, const nb::bytes& path, const nb::kwargs&
   return fields;
 }
 
+nb::dict pim_report_of(const Model& model) {
+  const PimReport report = model.pim_report();
+  nb::dict fields;
+  fields["device"] = text_of(report.device);
+  fields["cycle_ns"] = report.cycle_ns;
+  fields["kernel_cycles"] = report.kernel_cycles;
+  fields["total_cycles"] = report.total_cycles;
+  fields["host_only_cycles"] = report.host_only_cycles;
+  fields["offloaded_cycles"] = report.offloaded_cycles;
+  fields["estimated_cycles"] = report.estimated_cycles;
+  fields["load_cycles"] = report.load_cycles;
+  fields["picojoules"] = report.picojoules;
+  fields["host_only_picojoules"] = report.host_only_picojoules;
+  fields["checked_commands"] = report.checked_commands;
+  nb::list layers;
+  for (const PimLayer& layer : report.layers)
+    layers.append(nb::make_tuple(text_of(layer.name), layer.kernel, layer.is_offloaded, layer.reason, layer.calls,
+                                 layer.cycles, layer.host_only_cycles, layer.picojoules, layer.host_only_picojoules));
+  fields["layers"] = layers;
+  return fields;
+}
+
 uint64_t save_model(const Model& model, const nb::bytes& path, const nb::kwargs& values) {
   SaveOptions options;
   const Keywords keywords(values);
@@ -337,6 +359,7 @@ void define_module(nb::module_& module) {
       .def("generate", generate_text)
       .def("predict", predict_task)
       .def("transcribe", transcribe_audio)
+      .def("pim_report", pim_report_of)
       .def("save", save_model);
   nb::class_<VptqLayer>(module, "VptqLayer")
       .def("__init__", make_vptq_layer)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from planish._arguments import PathName
 from planish._model import Model, load
 
 
@@ -34,6 +35,9 @@ def compile(
     *,
     threads: int | None = None,
     backend: str = "auto",
+    offload: str = "auto",
+    pim_device: PathName | None = None,
+    pim_host: str = "cpu",
     trust_remote_code: bool = False,
 ) -> Model:
     """Converts a model of PyTorch, Keras or TensorFlow, or a file of one, and checks the result against the original.
@@ -46,4 +50,5 @@ def compile(
     def write(path: Path) -> None:
         convert(model, example_inputs, path, trust_remote_code)
 
-    return temporary_model(write, name_of(model), threads=threads, backend=backend)
+    pim = {"offload": offload, "pim_device": pim_device, "pim_host": pim_host}
+    return temporary_model(write, name_of(model), threads=threads, backend=backend, **pim)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from planish import _native
 from planish._arguments import PathName, as_array, path_bytes, string_list
 from planish._errors import Error, UsageError
-from planish._results import Finding, Generation, TaskResult, TensorInfo, Transcript
+from planish._results import Finding, Generation, PimLayer, PimReport, TaskResult, TensorInfo, Transcript
 
 _native.set_python(os.fsencode(sys.executable or ""))
 
@@ -176,6 +176,12 @@ class Model:
             fields = self._native.transcribe(path_bytes(audio, "the audio"), language=language, translate=translate)
         return Transcript(**fields)
 
+    def pim_report(self) -> PimReport:
+        """What all calls so far have cost on the simulated device. It needs `backend="pim"`."""
+        with self._turn():
+            fields = self._native.pim_report()
+        return PimReport(**fields | {"layers": [PimLayer(*layer) for layer in fields["layers"]]})
+
     def save(self, output: PathName, *, opset: int | None = None, format: str | None = None) -> None:
         """Writes the model as it is: as `.planish`, `.onnx` or `.gguf`, or in the `format` that `export` takes."""
         with self._turn():
@@ -218,6 +224,9 @@ def load(
     threads: int | None = None,
     backend: str = "auto",
     device_memory: int | str | None = None,
+    offload: str = "auto",
+    pim_device: PathName | None = None,
+    pim_host: str = "cpu",
     trust_remote_code: bool = False,
 ) -> Model:
     """Opens whatever the command takes as MODEL: a file, a folder or a Hugging Face name.
@@ -225,6 +234,7 @@ def load(
     `draft` is a small language model with the same tokenizer, which proposes tokens to `Model.generate`. With
     `skip_padding`, `Model.run` does not compute the tokens that attention_mask hides, and gives zeros for them. With
     `split`, each process that mpirun started holds a share of the weights, and all must make the same calls.
+    `offload`, `pim_device` and `pim_host` are for `backend="pim"`.
     """
     source = path_bytes(model, "the model")
     return Model(
@@ -240,5 +250,8 @@ def load(
         threads=threads,
         backend=backend,
         device_memory=None if device_memory is None else str(device_memory),
+        offload=offload,
+        pim_device=None if pim_device is None else path_bytes(pim_device, "pim_device"),
+        pim_host=pim_host,
         trust_remote_code=trust_remote_code,
     )

@@ -57,6 +57,39 @@ class Transcript:
 
 
 @dataclass(frozen=True)
+class PimLayer:
+    """The calls of one layer that ran on one side for one reason."""
+
+    name: str
+    kernel: str
+    is_offloaded: bool
+    reason: str
+    calls: int
+    cycles: int
+    host_only_cycles: int
+    picojoules: float
+    host_only_picojoules: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PimReport:
+    """Simulated figures for all that a model has run. docs/pim.md says what each counts."""
+
+    device: str
+    cycle_ns: float
+    kernel_cycles: int
+    total_cycles: int
+    host_only_cycles: int
+    offloaded_cycles: int
+    estimated_cycles: int
+    load_cycles: int
+    picojoules: float
+    host_only_picojoules: float
+    checked_commands: int
+    layers: list[PimLayer] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Differences:
     compared: int
     differing: int

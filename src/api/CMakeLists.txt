@@ -1,4 +1,4 @@
-planish_folder(DEPENDS backends/cuda compress convert quant sim)
+planish_folder(DEPENDS backends/cuda backends/pim compress convert quant sim)
 
 add_library(planish SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")

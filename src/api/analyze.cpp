@@ -10,6 +10,7 @@ std::string analyze_to_json(const std::string& model, const QuantizeOptions& opt
   if (settings.search != GridSettings::Search::none)
     fail<UsageError>("analyze does not search. Leave out auto and amp.");
   ThreadPool threads(options.runtime.threads);
+  Engine::refuse_simulator(options.runtime.backend, "analyze");
   Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads,
                 settings.for_data.own_runtime());
   if (!source.is_language_model() && !settings.for_data.has_calibration())

@@ -155,7 +155,10 @@ BenchmarkOptions settled(BenchmarkOptions options) {
     if (batch < 1 || batch > kMaxBatch)
       fail<UsageError>("the batch size is {}, but must be from 1 to {}.", batch, kMaxBatch);
   if (options.backends.empty()) options.backends = {options.runtime.backend};
-  for (const std::string& backend : options.backends) Engine::check_backend_name(backend);
+  for (const std::string& backend : options.backends) {
+    Engine::check_backend_name(backend);
+    Engine::refuse_simulator(backend, "be timed by the clock");
+  }
   if (options.runtime.device_memory && !std::ranges::count(options.backends, "cuda"))
     fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
   std::set<int64_t> seen;

@@ -102,6 +102,7 @@ CompressReport compress(const std::string& model, const CompressOptions& options
   const compression::Settings wanted = compression_settings(options);
   QuantizeSettings settings = data_settings(options);
   ThreadPool threads(options.runtime.threads);
+  Engine::refuse_simulator(options.runtime.backend, "compress");
   if (ort::provider_of(options.runtime.backend))
     fail<UsageError>("compress runs on the cpu or cuda back end. Measure its result on others with `planish bench`.");
   Engine source(load_bundle(model, Contents::everything, options.runtime, Purpose::exactness), threads,

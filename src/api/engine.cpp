@@ -33,6 +33,10 @@ std::string backend_for(const Bundle& bundle, const RuntimeOptions& options) {
   return "trt";
 }
 
+bool uses_gpu(const RuntimeOptions& options) {
+  return (options.backend == "pim" ? options.pim.host : options.backend) == "cuda";
+}
+
 }  // namespace
 
 Bundle load_to_run(const std::string& model, const RuntimeOptions& options, Purpose purpose) {
@@ -50,27 +54,40 @@ Engine::Engine(Bundle bundle, ThreadPool& threads, const RuntimeOptions& options
     other_runtime_ = {*provider, threads.size()};
     bundle_.facts.context = context_with_past(bundle_);
   }
-  if (backend_name_ != "cuda") return;
+  if (backend_name_ == "pim")
+    pim_.emplace(cpu_, PimBackend::checked_device(options.pim), options.pim.offload)
+        .require_room(bundle_.graph, bundle_.name);
+  if (!uses_gpu(options)) return;
   CudaSettings settings{options.device_memory};
   settings.context = context ? context : std::min(settings.context, bundle_.facts.context);
-  cuda_.emplace(cpu_, threads, settings);
+  cuda_.emplace(pim_ ? static_cast<Backend&>(*pim_) : cpu_, threads, settings);
 }
 
 void Engine::check_backend_name(const std::string& name) {
   if (!std::ranges::count(std::array{"auto", "cpu", "cuda", "pim"}, name) && !ort::provider_of(name))
-    fail<UsageError>("'{}' is not a back end. Use auto, cpu, cuda, ort, ort-cuda or trt.", name);
+    fail<UsageError>("'{}' is not a back end. Use auto, cpu, cuda, pim, ort, ort-cuda or trt.", name);
 }
 
 void Engine::check_backend(const RuntimeOptions& options) {
   check_backend_name(options.backend);
-  if (options.backend == "cuda") {
+  if (options.backend == "pim")
+    PimBackend::checked_device(options.pim);
+  else if (options.pim != PimOptions())
+    fail<UsageError>(
+        "--offload, --pim-device and --pim-host are for the simulator. Add --backend pim, or leave them out.");
+  if (uses_gpu(options)) {
     cuda::open_gpu();
     return;
   }
-  if (options.backend == "pim") fail("this build has no pim back end. Use --backend cpu.");
   const std::optional<ort::Provider> provider = ort::provider_of(options.backend);
   if (options.device_memory) fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
   if (provider) ort::require_provider(*provider);
+}
+
+void Engine::refuse_simulator(const std::string& backend, std::string_view work) {
+  if (backend == "pim")
+    fail<UsageError>("the pim back end is a simulator, and cannot {}. Use --backend cpu; `run` and `eval` take pim.",
+                     work);
 }
 
 std::string Engine::hardware() const {

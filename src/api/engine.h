@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
+#include "backends/pim/pim_backend.h"
 #include "compiler/past.h"
 #include "convert/bundle.h"
 #include "planish/model.h"
@@ -24,13 +25,17 @@ class Engine {
   static void check_backend_name(const std::string& name);
   /// Throws for a back end that this build or this machine lacks.
   static void check_backend(const RuntimeOptions& options);
+  /// Throws for "pim". `work` names what cannot be done there.
+  static void refuse_simulator(const std::string& backend, std::string_view work);
 
   const Bundle& bundle() const { return bundle_; }
   /// As --backend has it.
   const std::string& backend_name() const { return backend_name_; }
   bool is_on_other_runtime() const { return other_runtime_.has_value(); }
   /// The CPU, for a model on another runtime.
-  Backend& backend() { return cuda_ ? static_cast<Backend&>(*cuda_) : cpu_; }
+  Backend& backend() { return cuda_ ? *cuda_ : pim_ ? static_cast<Backend&>(*pim_) : cpu_; }
+  /// Null on another back end.
+  PimBackend* pim() { return pim_ ? &*pim_ : nullptr; }
   Backend& host() { return cpu_; }
   /// "the cpu (avx2, 8 threads)", or the like for a GPU.
   std::string hardware() const;
@@ -89,6 +94,7 @@ class Engine {
   std::optional<PastInterface> past_;
   std::optional<ort::SessionSettings> other_runtime_;
   CpuBackend cpu_;
+  std::optional<PimBackend> pim_;
   std::optional<CudaBackend> cuda_;
   mutable std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const Program> paged_;

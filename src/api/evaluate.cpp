@@ -141,7 +141,10 @@ Evaluation evaluate(const std::vector<std::string>& models, const EvaluateOption
   ThreadPool threads(options.runtime.threads);
   Engines engines;
   const auto add = [&](const std::string& name, Purpose purpose) {
-    engines.emplace_back(load_to_run(name, options.runtime, purpose), threads, options.runtime,
+    // A reference in simulated FP16 would hide what that costs.
+    RuntimeOptions runtime = options.runtime;
+    if (purpose == Purpose::exactness && runtime.backend == "pim") runtime.backend = runtime.pim.host;
+    engines.emplace_back(load_to_run(name, runtime, purpose), threads, runtime,
                          options.context ? options.context : kUsualWindow);
   };
   for (const std::string& name : models) add(name, Purpose::running);

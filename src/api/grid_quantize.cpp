@@ -113,6 +113,7 @@ class GridJob {
 
   Path checked_output() {
     const Bundle& bundle = source_.bundle();
+    Engine::refuse_simulator(options_.runtime.backend, "quantize");
     if (ort::provider_of(options_.runtime.backend))
       fail<UsageError>(
           "fixed grids are found on the cpu or cuda back end. Measure the result on others with `planish eval`.");

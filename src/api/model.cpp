@@ -81,6 +81,7 @@ struct Model::State {
 
 Model::Model(const std::string& name, const LoadOptions& options) {
   Engine::check_backend(options.runtime);
+  if (!options.draft.empty()) Engine::refuse_simulator(options.runtime.backend, "count a draft's work too");
   if (options.context < 0)
     fail<UsageError>("the context is {}, but must be positive, or 0 for the model's.", options.context);
   state_ = std::make_unique<State>(name, options);
@@ -196,6 +197,7 @@ uint64_t Model::save(const std::string& path, const SaveOptions& options) const 
 void Model::start_profiling() {
   if (state_->engine.is_on_other_runtime())
     fail<UsageError>("only planish's own back ends are profiled. Use --backend cpu.");
+  if (PimBackend* pim = state_->engine.pim()) return pim->start_timeline();
   state_->profile = std::make_unique<Profile>(state_->engine.backend().measure_peaks(state_->threads));
 }
 
@@ -210,6 +212,12 @@ std::vector<OperatorCall> Model::trace() const {
 MachinePeaks Model::peaks() const {
   const Peaks peaks = state_->profile ? state_->profile->peaks() : Peaks();
   return {peaks.float_operations_per_s, peaks.integer_operations_per_s, peaks.bytes_per_s};
+}
+
+PimReport Model::pim_report() const {
+  const PimBackend* pim = state_->engine.pim();
+  if (!pim) fail<UsageError>("only a model that was loaded with the back end pim has such a report.");
+  return pim->report();
 }
 
 std::string Model::describe(Stage stage) {

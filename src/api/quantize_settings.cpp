@@ -51,6 +51,7 @@ std::string format_to_quantize(const QuantizeOptions& options, const std::option
 }
 
 void check_choices(const QuantizeOptions& options) {
+  Engine::refuse_simulator(options.runtime.backend, "quantize");
   Engine::check_backend(options.runtime);
   if (!std::ranges::count(std::array{"", "float", "f16", "int8", "int8-static", "fp8"}, options.activations))
     fail<UsageError>("planish has no activation type '{}'. Choose float, f16, int8, int8-static, int16-static or fp8.",

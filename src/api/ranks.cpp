@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "api/engine.h"
 #include "backends/cpu/isa.h"
 #include "comm/join.h"
 #include "compiler/splitting.h"
@@ -29,6 +30,7 @@ std::string identity_of_model(const Bundle& bundle) {
 std::shared_ptr<comm::Group> ranks_for(const RuntimeOptions& options) {
   const std::shared_ptr<comm::Group> ranks = options.split ? comm::whole_job() : nullptr;
   if (!ranks) return nullptr;
+  Engine::refuse_simulator(options.backend, "be split across ranks");
   // All compute what is not split, and must get the same bits.
   ranks->require_same("their back end or instruction set",
                       fmt::format("{} {}", options.backend, cpu::chosen_isa().name),

@@ -107,8 +107,10 @@ struct Simulation::State {
   std::optional<Executor> executor;
 };
 
-Simulation::Simulation(const std::string& model, const std::string& settings, const RuntimeOptions& runtime)
-    : state_(std::make_unique<State>(model, json_of(settings), runtime)) {}
+Simulation::Simulation(const std::string& model, const std::string& settings, const RuntimeOptions& runtime) {
+  Engine::refuse_simulator(runtime.backend, "find fixed grids");
+  state_ = std::make_unique<State>(model, json_of(settings), runtime);
+}
 Simulation::Simulation(Simulation&&) noexcept = default;
 Simulation& Simulation::operator=(Simulation&&) noexcept = default;
 Simulation::~Simulation() = default;

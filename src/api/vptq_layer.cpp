@@ -45,6 +45,7 @@ struct VptqLayer::State {
 
 VptqLayer::VptqLayer(const std::string& settings, const std::map<std::string, Tensor>& tensors,
                      const RuntimeOptions& options) {
+  Engine::refuse_simulator(options.backend, "run a single layer");
   Engine::check_backend(options);
   if (ort::provider_of(options.backend))
     fail<UsageError>("{} has no kernels for VPTQ. Use cpu or cuda.", options.backend);

@@ -76,7 +76,9 @@ class CommandLine {
     const char* group = kCommonGroup;
     command->add_option("--threads", common_.runtime.threads, "By default, one for each physical core that may be used")
         ->group(group);
-    command->add_option("--backend", common_.runtime.backend, "auto, cpu, cuda, or ONNX Runtime: ort, ort-cuda or trt")
+    command
+        ->add_option("--backend", common_.runtime.backend,
+                     "auto, cpu, cuda, pim, or ONNX Runtime: ort, ort-cuda or trt")
         ->group(group);
     command
         ->add_option_function<std::string>(
@@ -99,10 +101,22 @@ class CommandLine {
                        "float or int8, for weights that another tool quantized; by default int8 for GGUF")
           ->group(group);
     }
+    if (std::ranges::count(std::array{"run", "chat", "eval", "inspect"}, command->get_name())) add_pim_options(command);
     if (command->get_name() == "quantize" || command->get_name() == "run")
       command->add_flag("--no-split", is_on_its_own_, "Under mpirun, do a job of its own in each process")
           ->group(group);
     return finish_command(command, examples, action);
+  }
+
+  void add_pim_options(CLI::App* command) {
+    const char* group = "With --backend pim, the simulated processing in memory";
+    PimOptions& pim = common_.runtime.pim;
+    command->add_option("--offload", pim.offload, "auto for what gains by it, all, or unsplit: all, with whole sums")
+        ->group(group);
+    command->add_option("--pim-device", pim.device, "A JSON file that describes another device")
+        ->type_name("FILE")
+        ->group(group);
+    command->add_option("--pim-host", pim.host, "cpu or cuda: what computes the rest")->group(group);
   }
 
   CLI::App* finish_command(CLI::App* command, const char* examples, const std::function<void()>& action) {

@@ -2,6 +2,7 @@
 #include "base/tensor.h"
 #include "cli/inputs.h"
 #include "cli/output.h"
+#include "cli/pim_report.h"
 #include "cli/profile_report.h"
 #include "cli/prompt.h"
 #include "cli/run_task.h"
@@ -35,9 +36,9 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   if (result.stop_reason == StopReason::context_full && !is_helper(common))
     fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
   if (!common.json && !common.quiet)
-    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
-               info.threads, result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
-               result.decode_tokens_per_s,
+    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n",
+               info.backend == "pim" ? "the simulator by the wall clock" : info.backend, info.threads,
+               result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(), result.decode_tokens_per_s,
                result.proposed_tokens == 0 ? ""
                                            : fmt::format(", {} of {} proposed tokens accepted", result.accepted_tokens,
                                                          result.proposed_tokens));
@@ -95,8 +96,9 @@ void run_command(const Common& common, const RunArguments& arguments) {
       std::filesystem::absolute(profile_path).lexically_normal() ==
           std::filesystem::absolute(arguments.output).lexically_normal())
     fail<UsageError>("-o and --profile both name {}. Give each its own file.", profile_path);
-  std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file, arguments.task.image,
-                                   arguments.text_pair_file, arguments.audio};
+  std::vector<std::string> sources{arguments.prompt.file, arguments.prompt.messages_file,
+                                   arguments.task.image,  arguments.text_pair_file,
+                                   arguments.audio,       common.runtime.pim.device};
   for (const auto& [name, file] : input_files(arguments.inputs)) sources.push_back(file);
   for (const std::string& output : {arguments.output, profile_path})
     require_distinct(output, {arguments.model}, common.runtime, sources);
@@ -110,12 +112,23 @@ void run_command(const Common& common, const RunArguments& arguments) {
                                 .draft = arguments.draft,
                                 .skip_padding = arguments.skip_padding});
   if (arguments.profile) model.start_profiling();
-  const OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
-                           : on_audio                                  ? run_on_audio(model, arguments, common)
-                           : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
-                                                                       : run_on_text(model, arguments, common);
-  if (arguments.profile && !is_helper(common)) show_profile(model);
-  if (profile_file) save_profile(model, *profile_file);
+  OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
+                     : on_audio                                  ? run_on_audio(model, arguments, common)
+                     : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
+                                                                 : run_on_text(model, arguments, common);
+  if (common.runtime.backend == "pim") {
+    const PimReport report = model.pim_report();
+    if (arguments.profile) show_pim_layers(report);
+    if (!common.json && !common.quiet) show_pim_totals(report);
+    if (profile_file) save_pim_timeline(report, *profile_file);
+    json["pim"] = pim_json(report, arguments.profile.has_value());
+    // These time the simulator, and must not pass for the device's.
+    for (const std::string key : {"prompt_tokens_per_s", "decode_tokens_per_s"})
+      if (json.contains(key)) json[key] = nullptr;
+  } else {
+    if (arguments.profile && !is_helper(common)) show_profile(model);
+    if (profile_file) save_profile(model, *profile_file);
+  }
   if (common.json) print_json(json);
 }
 

@@ -52,6 +52,21 @@ class Kernel {
   virtual bool words_its_errors() const { return false; }
   /// For the profile, after `run`. By default, the bytes of the operands and results that have data.
   virtual Work work(const KernelCall& call) const;
+  /// Lines for people to read, of code that it has generated.
+  virtual std::string listing() const { return {}; }
+};
+
+struct Launch;
+
+/// Follows a Program as it runs, to keep a clock of its own.
+class LaunchObserver {
+ public:
+  virtual void has_run(const Launch& launch, const KernelCall& call) = 0;
+  /// For what control flow or the caller reads, without a kernel.
+  virtual void will_read(Views values) = 0;
+
+ protected:
+  ~LaunchObserver() = default;
 };
 
 /// A back end belongs to one model, and keeps the packed weights that the model's Programs share.
@@ -59,6 +74,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual std::string name() const = 0;
+  /// Takes parts of the graph before any fusion, even that of a device whose host this is.
+  virtual void claim(Graph& /*graph*/) const {}
   /// Replaces parts of the graph by the back end's own fused operators.
   virtual void fuse(Graph& graph) const = 0;
   /// Only what Linear and Conv nodes need, for those that a device leaves to its host.
@@ -68,6 +85,7 @@ class Backend {
   virtual std::unique_ptr<Kernel> make_kernel(const Node& node) = 0;
   /// Times the machine on these threads. Called only when a profile is asked for.
   virtual Peaks measure_peaks(ThreadPool& /*threads*/) const { return {}; }
+  virtual LaunchObserver* observer() { return nullptr; }
 };
 
 /// A back end with memory of its own. What it does not run goes to its host.
@@ -75,6 +93,7 @@ class DeviceBackend : public Backend {
  public:
   virtual Device& device() const = 0;
   virtual Backend& host() const = 0;
+  void claim(Graph& graph) const override { host().claim(graph); }
   /// Of those that it supports.
   virtual std::unordered_set<const Node*> nodes_to_run(const Graph& graph) const = 0;
   /// For an operand that a shape rule reads, or that the kernel takes as it is made.

@@ -73,6 +73,7 @@ class Lowering {
       program_.outputs.push_back({name, value->type, slots_.at(value)});
     }
     program_.segments = schedule(program_);
+    program_.observer = host_.observer();
     if (device_) program_.device = &device_->device();
   }
 
@@ -174,6 +175,7 @@ class Lowering {
   void pick_kernel(const Node& node, Launch& launch) {
     if (const Transfer* transfer = node.op.as<Transfer>()) {
       launch.kernel = transfer->make_kernel();
+      launch.is_transfer = true;
       launch.stream = transfer->way == Transfer::kPin ? Stream::host : Stream::transfer;
     } else if (placement_.device_nodes.contains(&node)) {
       launch.kernel = device_->make_kernel(node);
@@ -232,6 +234,8 @@ Program lower(Graph graph, Backend& backend, const Residence& residence) {
   auto* device = dynamic_cast<DeviceBackend*>(&backend);
   if (!device) return Lowering(graph, backend, nullptr, {}).take();
   Placement placement = partition(graph, *device, residence);
+  // Such a host has taken its nodes on purpose, and reports them itself.
+  if (device->host().observer()) placement.left_to_host.clear();
   device->announce(placement.left_to_host);
   return Lowering(graph, device->host(), device, std::move(placement)).take();
 }

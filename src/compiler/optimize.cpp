@@ -26,6 +26,7 @@ void optimize(Graph& graph, const Backend& backend) {
   ConstantFolder folder;
   simplify(graph, [&](const Node& node) { return folder.fold(graph, node); });
   share_sizes(graph);
+  backend.claim(graph);
   backend.fuse(graph);
   rewrite_nodes(graph, [&](const Node& node) {
     if (Values constants = folder.fold(graph, node); !constants.empty()) return constants;

@@ -1,5 +1,7 @@
 #include "compiler/program.h"
 
+#include <sstream>
+
 #include "base/error.h"
 
 namespace planish {
@@ -71,6 +73,8 @@ std::string Program::text() const {
     ++index;
     text += fmt::format("{} = {}({}){}{}\n", places(launch.outputs), launch.name(), places(launch.inputs),
                         launch.is_fallback ? " [fallback]" : "", launch.label.empty() ? "" : "  # " + launch.label);
+    std::istringstream listing(launch.kernel ? launch.kernel->listing() : "");
+    for (std::string line; std::getline(listing, line);) text += "    " + line + "\n";
     for (const auto& body : launch.bodies) text += "{\n" + body->text() + "}\n";
   }
   for (const Port& output : outputs)

@@ -66,6 +66,7 @@ struct Launch {
   bool is_fallback = false;
   /// The Program's device could not run it.
   bool is_left_to_host = false;
+  bool is_transfer = false;
   Stream stream = Stream::host;
   /// The inputs' sizes settle all that it tells the device.
   bool is_repeatable = true;
@@ -118,6 +119,7 @@ struct Program {
   std::vector<Segment> segments;
   /// Null if everything is on the host.
   Device* device = nullptr;
+  LaunchObserver* observer = nullptr;
   std::vector<bool> is_device_buffer;
   /// For each constant; null for one on the host.
   std::vector<std::shared_ptr<const std::byte>> resident_constants;

@@ -173,7 +173,9 @@ void Executor::run_launch(size_t index) {
   const Launch& launch = program_->launches[index];
   if (!launch.bodies.empty()) {
     for (Executor& body : bodies_[index]) body.profile_into(profile_);
-    const std::vector<Tensor> results = run_control_flow(*launch.op, bodies_[index], gather(launch.inputs, operands_));
+    const Views operands = gather(launch.inputs, operands_);
+    if (program_->observer) program_->observer->will_read(operands);
+    const std::vector<Tensor> results = run_control_flow(*launch.op, bodies_[index], operands);
     for (size_t result = 0; result < results.size(); ++result) {
       const Tensor& tensor = results[result];
       settle(launch, launch.outputs[result], tensor.shape());
@@ -195,9 +197,10 @@ void Executor::run_launch(size_t index) {
                         workspace_->scratch(launch.stream), threads_, queue()};
   const auto is_empty = [](const TensorView& output) { return output.size() == 0; };
   if (std::ranges::all_of(call.outputs, is_empty) && !launch.kernel->runs_when_empty()) return;
-  if (!profile_) return launch.kernel->run(call);
-  const double start = profile_->now();
+  const double start = profile_ ? profile_->now() : 0;
   launch.kernel->run(call);
+  if (program_->observer) program_->observer->has_run(launch, call);
+  if (!profile_) return;
   if (queue()) queue()->finish();
   const double seconds = profile_->now() - start;
   profile_->add(launch, start, seconds, launch.kernel->work(call));
@@ -222,7 +225,8 @@ void Executor::run_segment(size_t index) {
   const int lane = lane_of(segment.stream);
   for (const auto& [waiter, earlier] : segment.waits) queue()->wait(waiter, earlier);
   if (lane > 0) queue()->use_lane(lane);
-  if (lane >= 0 && segment.is_repeatable && !profile_ && segment.end - segment.first >= Recordings::kFewestLaunches) {
+  const bool is_watched = profile_ || program_->observer;
+  if (lane >= 0 && segment.is_repeatable && !is_watched && segment.end - segment.first >= Recordings::kFewestLaunches) {
     situation_.assign(sizes_.begin(), sizes_.begin() + std::ssize(program_->symbol_sources));
     situation_.insert(situation_.end(), {static_cast<int64_t>(index), workspace_->values(true).moves(),
                                          workspace_->scratch(segment.stream).moves()});
@@ -247,6 +251,7 @@ void Executor::run_segments() {
     throw;
   }
   if (queue()) queue()->finish();
+  if (program_->observer) program_->observer->will_read(gather(output_slots_, results_));
 }
 
 Views Executor::run(Views inputs) {

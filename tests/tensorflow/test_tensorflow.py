@@ -1,5 +1,8 @@
 """Keras on TensorFlow, and SavedModels. scripts/test --full runs these in an environment without PyTorch."""
 
+import runpy
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -82,3 +85,10 @@ def test_a_missing_framework_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "electra"}')
     with pytest.raises(planish.Error, match=r"lacks the package transformers.*\[torch\]"):
         planish.load(tmp_path)
+
+
+def test_the_example_for_processing_in_memory():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/pim/keras_lstm.py"))
+    # FP16 rounds to 11 bits, in sums of up to 64 terms and over a few layers.
+    np.testing.assert_allclose(example["scores"], example["expected"], 0, 2**-6 * np.abs(example["expected"]).max())
+    assert example["report"].total_cycles < example["report"].host_only_cycles / 2
