@@ -72,7 +72,9 @@ def main() -> None:
             loaded = planish.load(file, backend=backend, **options)
             same, error = compare(expected, loaded.run(x))
             seconds = time.perf_counter() - start
-            print(f"{backend}: {same} of {len(expected[0])} steps as in PyTorch, error {error:.1e}, {seconds:.1f} s here")
+            print(
+                f"{backend}: {same} of {len(expected[0])} steps as in PyTorch, error {error:.1e}, {seconds:.1f} s here"
+            )
         report = loaded.pim_report()
     print(f"simulated cycles: {report.total_cycles:,}, and {report.host_only_cycles:,} on the host alone")
     print(f"simulated energy: {report.picojoules / 1e6:,.0f} uJ, and {report.host_only_picojoules / 1e6:,.0f} uJ")

@@ -40,7 +40,7 @@ struct Generation {
   std::vector<int32_t> ids;
   std::vector<int32_t> prompt_ids;
   StopReason stop_reason = StopReason::max_tokens;
-  /// 0 if there was too little to time.
+  /// 0 if there was too little to time, or the back end is simulated.
   double prompt_tokens_per_s = 0;
   double decode_tokens_per_s = 0;
   /// Of speculation. Each accepted token saved a step.

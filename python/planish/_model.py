@@ -180,7 +180,8 @@ class Model:
         """What all calls so far have cost on the simulated device. It needs `backend="pim"`."""
         with self._turn():
             fields = self._native.pim_report()
-        return PimReport(**fields | {"layers": [PimLayer(*layer) for layer in fields["layers"]]})
+        fields["layers"] = [PimLayer(*layer) for layer in fields["layers"]]
+        return PimReport(**fields)
 
     def save(self, output: PathName, *, opset: int | None = None, format: str | None = None) -> None:
         """Writes the model as it is: as `.planish`, `.onnx` or `.gguf`, or in the `format` that `export` takes."""

@@ -290,6 +290,9 @@ def evaluate(
     threads: int | None = None,
     backend: str = "auto",
     device_memory: int | str | None = None,
+    offload: str = "auto",
+    pim_device: PathName | None = None,
+    pim_host: str = "cpu",
     trust_remote_code: bool = False,
 ) -> Scores:
     """Scores a model on data, and against a reference if there is one. The keywords are the flags of `planish eval`."""
@@ -309,6 +312,9 @@ def evaluate(
             threads=threads,
             backend=backend,
             device_memory=None if device_memory is None else str(device_memory),
+            offload=offload,
+            pim_device=None if pim_device is None else path_bytes(pim_device, "pim_device"),
+            pim_host=pim_host,
             trust_remote_code=trust_remote_code or _all_trusted(model, reference),
             **data_options("data", data, _input_names(model, task, trust_remote_code), Path(scratch)),
         )

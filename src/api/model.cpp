@@ -48,7 +48,14 @@ struct Model::State {
                threads, options.runtime, options.context),
         context(options.context ? options.context : engine.bundle().facts.context) {}
 
-  Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& given) {
+  Generation generate(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& options) {
+    Generation result = timed_generation(std::move(prompt), is_reply, options);
+    // These time the simulator, and must not pass for the device's.
+    if (engine.pim()) result.prompt_tokens_per_s = result.decode_tokens_per_s = 0;
+    return result;
+  }
+
+  Generation timed_generation(std::vector<TokenId> prompt, bool is_reply, const GenerateOptions& given) {
     const GenerateOptions options = ranks ? agreed_options(*ranks, prompt, given) : given;
     if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);

@@ -35,10 +35,10 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   if (!common.json) print(pending + "\n");
   if (result.stop_reason == StopReason::context_full && !is_helper(common))
     fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
-  if (!common.json && !common.quiet)
-    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n",
-               info.backend == "pim" ? "the simulator by the wall clock" : info.backend, info.threads,
-               result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(), result.decode_tokens_per_s,
+  if (!common.json && !common.quiet && info.backend != "pim")
+    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
+               info.threads, result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
+               result.decode_tokens_per_s,
                result.proposed_tokens == 0 ? ""
                                            : fmt::format(", {} of {} proposed tokens accepted", result.accepted_tokens,
                                                          result.proposed_tokens));
@@ -122,7 +122,6 @@ void run_command(const Common& common, const RunArguments& arguments) {
     if (!common.json && !common.quiet) show_pim_totals(report);
     if (profile_file) save_pim_timeline(report, *profile_file);
     json["pim"] = pim_json(report, arguments.profile.has_value());
-    // These time the simulator, and must not pass for the device's.
     for (const std::string key : {"prompt_tokens_per_s", "decode_tokens_per_s"})
       if (json.contains(key)) json[key] = nullptr;
   } else {

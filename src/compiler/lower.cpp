@@ -173,6 +173,7 @@ class Lowering {
   }
 
   void pick_kernel(const Node& node, Launch& launch) {
+    launch.is_product = node.op.traits().is_product;
     if (const Transfer* transfer = node.op.as<Transfer>()) {
       launch.kernel = transfer->make_kernel();
       launch.is_transfer = true;

@@ -67,6 +67,8 @@ struct Launch {
   /// The Program's device could not run it.
   bool is_left_to_host = false;
   bool is_transfer = false;
+  /// As OpTraits has it.
+  bool is_product = false;
   Stream stream = Stream::host;
   /// The inputs' sizes settle all that it tells the device.
   bool is_repeatable = true;

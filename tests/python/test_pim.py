@@ -124,11 +124,28 @@ def test_batch_norm_and_sums_can_run_in_memory(simulate, tmp_path):
     assert offloaded(simulate(model, {"x": x})) == []
 
 
-def test_a_gpu_may_be_the_host(simulate, mlp, emulated_gpu):
+def test_halves_and_weights_that_are_computed_once_are_offloaded_too(simulate, save):
+    path = save("""
+        model (float16[1, 3] x) => (float[1, 2] y)
+                <int8[3, 2] codes = {1, 2, 3, 4, 5, 6}, float[2, 2] scales = {1, 2, 3, 4}> {
+            twice = Add (x, x)
+            wide = Cast <to = 1> (twice)
+            weight = DequantizeLinear <axis = 0, block_size = 2> (codes, scales)
+            y = MatMul (wide, weight)
+        }""", opset=21)  # fmt: skip
+    report = simulate(path, {"x": normal(1, 3).astype(np.float16)}, "--offload", "all")
+    assert [layer["kernel"] for layer in report["layers"] if layer["is_offloaded"]] == ["Elements", "Linear"]
+
+
+def test_a_gpu_may_be_the_host(simulate, save, mlp, emulated_gpu):
     feed = {"x": normal(1, 1024)}
     report = simulate(mlp, feed, "--pim-host", "cuda", env=emulated_gpu)
     assert offloaded(report) == ["0.weight"]
     assert report["total_cycles"] == simulate(mlp, feed)["total_cycles"]
+    square = save("model (float[256, 256] x) => (float[256, 256] y) { y = MatMul (x, x) }")
+    for host in "cpu", "cuda":
+        report = simulate(square, {"x": normal(256, 256)}, "--pim-host", host, env=emulated_gpu)
+        assert report["total_cycles"] == 2 * 256**3 / 16384
 
 
 @pytest.mark.parametrize("host", ["cpu", "cuda"])
@@ -147,6 +164,15 @@ def test_quantized_weights_are_read_as_they_are_by_the_host(planish, tiny_file):
     ids = random_ids(1, 5)
     on_pim = planish.logits(tiny_file, ids, "--backend", "pim", "--offload", "all")
     assert divergences(planish.logits(tiny_file, ids), on_pim).mean() < 0.01
+
+
+def test_python_gives_no_speed_by_the_wall_clock(tiny_model):
+    assert package.load(tiny_model, backend="pim").generate("Hello", max_tokens=5).prompt_tokens_per_s == 0
+
+
+def test_the_reference_of_an_evaluation_stays_in_float(tiny_model):
+    scores = package.evaluate(tiny_model, reference=tiny_model, backend="pim", offload="all", context=16, limit=1)
+    assert 0 < scores.kl < 0.01
 
 
 def test_an_lstm_from_python():

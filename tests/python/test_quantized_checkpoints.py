@@ -179,6 +179,14 @@ def pack_saved_weights(folder, settings):
     return copy
 
 
+def test_groups_that_the_cpu_cannot_pack_run_on_pim_too(planish, tmp_path):
+    folder = save_tiny_model(tmp_path / "m", "llama", intermediate_size=96)
+    expected = reference_logits(
+        reference_model(pack_saved_weights(folder, {"weights": GROUPS | {"group_size": 8}})), IDS
+    )
+    assert divergences(expected, planish.logits(folder, IDS, "--backend", "pim", "--offload", "all")).mean() < 0.01
+
+
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 FAMILIES = {
     "gemma2": {"head_dim": 16},

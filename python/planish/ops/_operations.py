@@ -75,7 +75,7 @@ def _operation_of(given: Param | Operation) -> Operation:
 
 
 def _borrowed(function: Reshape, kept: list[object]) -> Reshape:
-    """The garbage collector cannot see into the library, so a function that refers to its graph's owner is held here."""
+    """The garbage collector cannot see into the library, so a function that refers to the graph is held here."""
     if not callable(function):
         raise TypeError(f"reshape takes a function from one shape to another, and not {function!r}.")
     kept.append(holder := functools.partial(function))

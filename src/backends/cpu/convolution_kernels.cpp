@@ -26,6 +26,11 @@ class WindowKernel : public Kernel {
   Definition op_;
 };
 
+// Each element of `side` meets all the weights of one index along the filter's first axis.
+Work filter_work(const TensorView& side, const TensorView& filter) {
+  return {2.0 * static_cast<double>(side.size() * (filter.size() / std::max<int64_t>(filter.shape[0], 1)))};
+}
+
 struct PanelScratch {
   Scratch::PerThread<int64_t> places;
   Scratch::PerThread<float> panel;
@@ -44,6 +49,10 @@ class ConvKernel final : public WindowKernel<Conv> {
  public:
   ConvKernel(const Node& node, const KernelContext& context)
       : WindowKernel(FusedConv::of(node).conv, context), activation_(FusedConv::of(node).activation_kind()) {}
+
+  Work work(const KernelCall& call) const override {
+    return Kernel::work(call) + filter_work(call.outputs[0], call.inputs[1]);
+  }
 
   void run(const KernelCall& call) const override {
     const Plane plane(op_.window, call.inputs[0]);
@@ -103,6 +112,10 @@ class ConvKernel final : public WindowKernel<Conv> {
 class ConvTransposeKernel final : public WindowKernel<ConvTranspose> {
  public:
   using WindowKernel::WindowKernel;
+
+  Work work(const KernelCall& call) const override {
+    return Kernel::work(call) + filter_work(call.inputs[0], call.inputs[1]);
+  }
 
   void run(const KernelCall& call) const override {
     constexpr int64_t kChannelsPerTask = 12;

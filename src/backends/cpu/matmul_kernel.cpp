@@ -109,10 +109,20 @@ class MatrixProducts {
 };
 
 template <class B>
-std::unique_ptr<Kernel> make_matmul(const Node& node, const KernelContext& context) {
-  return kernel_from(node, Shapes::to_check,
-                     [&isa = context.isa](const KernelCall& call) { MatrixProducts<B>(isa, call).run(); });
-}
+class MatMulKernel final : public Kernel {
+ public:
+  MatMulKernel(const Node& node, const KernelContext& context) : isa_(context.isa), name_(node.op.name()) {}
+  std::string name() const override { return name_; }
+  bool needs_shapes_checked() const override { return true; }
+  void run(const KernelCall& call) const override { MatrixProducts<B>(isa_, call).run(); }
+  Work work(const KernelCall& call) const override {
+    return {2.0 * static_cast<double>(call.outputs[0].size() * call.inputs[0].columns()), 0, Kernel::work(call).bytes};
+  }
+
+ private:
+  const Isa& isa_;
+  std::string name_;
+};
 
 Values read_halves_in_place(const Match& match) {
   const Value* halves = match["b"];
@@ -151,8 +161,8 @@ std::unique_ptr<Kernel> make_byte_product(const Node& node, const KernelContext&
 }  // namespace
 
 std::vector<KernelEntry> matmul_kernels() {
-  return {{MatMul::kName, make_matmul<float>, takes_plain_f32},
-          {HalfMatMul::kName, make_matmul<uint16_t>},
+  return {{MatMul::kName, construct<MatMulKernel<float>>, takes_plain_f32},
+          {HalfMatMul::kName, construct<MatMulKernel<uint16_t>>},
           {ByteProduct::kName, make_byte_product}};
 }
 

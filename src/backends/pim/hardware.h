@@ -49,7 +49,7 @@ struct Hardware {
   double picojoules_to_host = 3.59;  ///< For a bit, as is the next.
   double picojoules_to_unit = 0.55;
   int host_operations_per_cycle = 16384;
-  /// A launch of the host's that touches no more than this finds it in its cache.
+  /// A launch of the host's that touches no weights, and no more than this, finds it in its cache.
   int host_cached_bytes = 65536;
   int host_shortest_launch = 32;
 

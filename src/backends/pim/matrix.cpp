@@ -28,7 +28,7 @@ Matrix::Matrix(Simulator& simulator, std::vector<Layer> layers, bool splits)
       tiling_(Tiling::best(simulator.device(), outputs_, inputs_, splits)) {}
 
 HostWork Matrix::host_work(int64_t rows) const {
-  HostWork work{2 * rows * inputs_, 2 * rows * outputs_, 2.0 * static_cast<double>(rows * outputs_ * inputs_)};
+  HostWork work{2 * rows * inputs_, 2 * rows * outputs_, 2.0 * static_cast<double>(rows * outputs_ * inputs_), true};
   for (const auto& [weight, bias] : layers_)
     work.bytes_read += bytes_on_host(*weight) + (bias ? bytes_on_host(*bias) : 0);
   return work;
@@ -48,8 +48,9 @@ void Matrix::decode(int64_t first, int64_t end,
 
 Matrix::Range Matrix::survey() const {
   Range range{.largest_bias = largest_magnitude(biases_)};
-  decode(0, outputs_, [&](int64_t, std::span<const float> weights, float) {
-    range.largest_weight = std::max(range.largest_weight, largest_magnitude(weights));
+  float largest_in_layer = 0;
+  const auto take = [&](int64_t, std::span<const float> weights, float) {
+    largest_in_layer = std::max(largest_in_layer, largest_magnitude(weights));
     const int64_t input_lanes = kLanes / tiling_.output_lanes();
     for (int64_t first = 0; first < inputs_; first += tiling_.inputs_in_part()) {
       std::array<float, kLanes> sums{};
@@ -57,7 +58,14 @@ Matrix::Range Matrix::survey() const {
         sums[input & (input_lanes - 1)] += std::abs(weights[input]);
       range.largest_sum = std::max(range.largest_sum, largest_magnitude(sums));
     }
-  });
+  };
+  for (int64_t first = 0; const Layer& layer : layers_) {
+    largest_in_layer = 0;
+    decode(first, first + layer.weight->rows(), take);
+    first += layer.weight->rows();
+    range.largest_weight = std::max(range.largest_weight, largest_in_layer);
+    if (largest_in_layer > 0) range.faintest_layer = std::min(range.faintest_layer, largest_in_layer);
+  }
   return range;
 }
 
@@ -67,8 +75,8 @@ const char* Matrix::hazard(const TensorView& x) {
     const float input = largest_magnitude({x.as<float>() + row * inputs_, static_cast<size_t>(inputs_)});
     if (!(std::max({input, range.largest_weight, input * range.largest_sum + range.largest_bias}) < kSafeInHalves))
       return reasons::kMayOverflow;
-    // The largest product must keep 8 bits.
-    const float smallest = std::min({input, range.largest_weight, 4 * input * range.largest_weight});
+    // Each layer's largest product must keep 8 bits.
+    const float smallest = std::min({input, range.faintest_layer, 4 * input * range.faintest_layer});
     if (input > 0 && range.largest_weight > 0 && smallest < kSmallestNormalHalf) return reasons::kMayUnderflow;
   }
   return nullptr;

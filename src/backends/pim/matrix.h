@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "backends/pim/codegen/tiling.h"
 #include "backends/pim/timeline.h"
 #include "ir/encoded_tensor.h"
@@ -36,6 +38,8 @@ class Matrix {
  private:
   struct Range {
     float largest_weight = 0;
+    /// The least of the layers' largest weights, but for layers of zeros.
+    float faintest_layer = INFINITY;
     /// Of the magnitudes of the weights in one FP16 sum.
     float largest_sum = 0;
     float largest_bias = 0;

@@ -6,6 +6,7 @@
 
 #include "compiler/fused_linear.h"
 #include "compiler/kernel_helpers.h"
+#include "compiler/weights.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 
@@ -19,6 +20,14 @@ bool is_plain_product(const FusedLinear& op, const Values& operands) {
   const auto extras = std::span(operands).first(FusedLinear::kFirstWeight).subspan(1);
   return std::ranges::count(extras, nullptr) == std::ssize(extras) && op.rotation_block == 0 &&
          op.input_encoding.is_plain() && !op.gated && (op.activation.empty() || op.activation == "relu");
+}
+
+bool has_kernel_for(const Backend& host, const Value& weight) {
+  Graph probe;
+  Value* x = probe.add_input("x", {DType::f32, {1, weight.shape()[1]}});
+  probe.add_output("y", probe.add(Linear{}, {x, probe.add_constant(weight.name, weight.constant)}));
+  host.fuse_weighted(probe);
+  return std::ranges::any_of(probe.nodes(), [](const Node& node) { return node.op.as<FusedLinear>() != nullptr; });
 }
 
 struct Group {
@@ -46,11 +55,15 @@ std::vector<Group> groups_among(const std::vector<Node*>& nodes) {
   return groups;
 }
 
-std::optional<int64_t> function_of(const Node& node) {
+std::optional<int64_t> function_in_any_type(const Node& node) {
   const Activation* activation = node.op.as<Activation>();
   const std::string_view name = activation && activation->kind() == ActivationKind::relu ? "Relu" : node.op.name();
-  if ((name != Add::kName && name != Mul::kName && name != "Relu") || !takes_plain_f32(node)) return std::nullopt;
+  if (name != Add::kName && name != Mul::kName && name != "Relu") return std::nullopt;
   return name == Add::kName ? kSum : name == Mul::kName ? kProduct : kRelu;
+}
+
+std::optional<int64_t> function_of(const Node& node) {
+  return takes_plain_f32(node) ? function_in_any_type(node) : std::nullopt;
 }
 
 struct Tree {
@@ -93,13 +106,16 @@ TensorType Elements::infer(OperandTypes in) const {
   return type;
 }
 
-void gather_products(Graph& graph) {
+void gather_products(Graph& graph, const Backend& host) {
+  WeightFinder().run(graph);  // for weights that have only now been folded
   // A bias that is computed becomes the host's, and leaves the product to the device.
   rewrite_nodes(graph, [&](const Node& node) -> Values {
     if (!node.op.as<Linear>() || !node.inputs[1]->constant || !node.inputs[2] || node.inputs[2]->constant) return {};
     return {graph.add(Add{}, {graph.add(Linear{}, {node.inputs[0], node.inputs[1]}), node.inputs[2]})};
   });
-  const auto holds = [](const Value& weight) { return weight.constant && weight.constant->size() > 0; };
+  const auto holds = [&](const Value& weight) {
+    return weight.constant && weight.constant->size() > 0 && has_kernel_for(host, weight);
+  };
   fuse_linears(graph, {"pim", holds, is_plain_product});
   std::vector<Node*> nodes;
   for (Node& node : graph.nodes()) nodes.push_back(&node);
@@ -121,6 +137,8 @@ void gather_products(Graph& graph) {
 }
 
 void gather_elements(Graph& graph, const std::function<bool(const Elements&, const Values&, Value&)>& wants) {
+  rewrite_nodes(graph,
+                [&](const Node& node) { return function_in_any_type(node) ? computed_in_f32(graph, node) : Values{}; });
   std::unordered_set<const Node*> offered;
   std::vector<Node*> nodes;
   for (Node& node : graph.nodes()) nodes.push_back(&node);

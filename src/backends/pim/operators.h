@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/pim/codegen/formula.h"
-#include "ir/graph.h"
+#include "compiler/backend.h"
 
 // What may run on the device. Each launch decides whether it does, since that depends on its sizes and its numbers.
 
@@ -34,7 +34,8 @@ struct Elements {
 };
 
 /// Turns each Linear with fixed weights into a member of some Products, which comes as early as its inputs allow.
-void gather_products(Graph& graph);
+/// Any launch may fall to the `host`, so that must have a kernel for the weights.
+void gather_products(Graph& graph, const Backend& host);
 
 /// Offers `wants` each tree of sums, products and ReLUs, with the value that it makes, and makes Elements of those it
 /// takes.

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "compiler/program.h"
 #include "ops/control_flow.h"
+#include "ops/movement.h"
 
 namespace planish {
 namespace {
@@ -23,7 +24,7 @@ void collect_constants(const Graph& graph, std::set<Constant>& all) {
 }
 
 // A kernel counts its own bytes, but those of floats as they are here.
-pim::HostWork host_work_of(const Kernel& kernel, const KernelCall& call) {
+pim::HostWork host_work_of(const Launch& launch, const KernelCall& call) {
   const auto in_halves = [](const TensorView& view) {
     return is_float(view.dtype) ? std::min<int64_t>(2 * view.size(), view.bytes()) : static_cast<int64_t>(view.bytes());
   };
@@ -37,9 +38,9 @@ pim::HostWork host_work_of(const Kernel& kernel, const KernelCall& call) {
   }
   int64_t written = 0;
   for (const TensorView& result : call.outputs) written += in_halves(result);
-  const Work work = kernel.work(call);
+  const Work work = launch.kernel->work(call);
   return {std::max<int64_t>(static_cast<int64_t>(work.bytes * halved / real) - written, 0), written,
-          work.float_operations + work.integer_operations};
+          work.float_operations + work.integer_operations, launch.is_product};
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ void PimBackend::start_timeline() { machine_->timeline.start_recording(); }
 PimReport PimBackend::report() const { return machine_->timeline.report(); }
 
 void PimBackend::claim(Graph& graph) const {
-  pim::gather_products(graph);
+  pim::gather_products(graph, machine_->host);
   pim::gather_elements(graph, [&](const pim::Elements& op, const Values& operands, Value& result) {
     if (machine_->offload != pim::Offload::gainful || may_gain(*machine_, op, operands, result)) return true;
     if (result.name.empty()) result.name = "elements";
@@ -107,9 +108,11 @@ void PimBackend::has_run(const Launch& launch, const KernelCall& call) {
   machine_->timeline.await(call.inputs);
   // The simulated host has no second memory to copy to.
   if (launch.is_transfer) return;
-  machine_->timeline.run_on_host({launch.label, launch.kernel->name(),
-                                  declined_.contains(launch.label) ? pim::reasons::kTransfers : pim::reasons::kNoCode,
-                                  host_work_of(*launch.kernel, call)});
+  // A Conv that has drawn in a formula, or the change of layout after it, ends up with the formula's name.
+  const std::string kernel = launch.kernel->name();
+  const bool is_formula = declined_.contains(launch.label) && !launch.is_product && kernel != Transpose::kName;
+  machine_->timeline.run_on_host({launch.label, kernel, is_formula ? pim::reasons::kTransfers : pim::reasons::kNoCode,
+                                  host_work_of(launch, call)});
 }
 
 void PimBackend::will_read(Views values) { machine_->timeline.await(values); }

@@ -12,7 +12,7 @@ Timeline::Timeline(Simulator& simulator)
     : simulator_(simulator), report_{simulator.device().name, simulator.device().cycle_ns} {}
 
 bool Timeline::is_cached(const HostWork& work) const {
-  return work.bytes_read + work.bytes_written <= simulator_.device().host_cached_bytes;
+  return !work.reads_weights && work.bytes_read + work.bytes_written <= simulator_.device().host_cached_bytes;
 }
 
 double Timeline::arithmetic_cycles(const HostWork& work) const {

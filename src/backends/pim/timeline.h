@@ -13,6 +13,8 @@ struct HostWork {
   int64_t bytes_read = 0;
   int64_t bytes_written = 0;
   double operations = 0;
+  /// A model's weights are too many to stay in a cache, however small one layer is.
+  bool reads_weights = false;
 };
 
 /// A layer's part in a launch.

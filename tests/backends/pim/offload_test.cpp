@@ -111,6 +111,43 @@ TEST(PimOffload, TheHostKeepsWhatIsFasterThereOrBeyondFp16) {
   EXPECT_EQ(reason_for(1024, 1, 1e-4F, 1e-3F), reasons::kMayUnderflow);
 }
 
+TEST(PimOffload, AStrongSiblingDoesNotHideAFaintOne) {
+  const Tensor x = random_tensor({1, 1024});
+  Graph graph;
+  const Term input = input_like(graph, x);
+  for (const float size : {0.03F, 1e-8F}) graph.add_output("y", times(input, random_tensor({1024, 1024}, size)).value);
+  EXPECT_EQ(simulate(graph, {x}, "auto").report.layers.at(0).reason, reasons::kMayUnderflow);
+}
+
+TEST(PimOffload, ASlowHostGivesUpFormulasThatFp16CanHold) {
+  const auto reason_for = [](float factor) {
+    const std::vector inputs{small_integers({64, 1024}), floats({1}, {factor})};
+    Graph graph;
+    const Term x = input_like(graph, inputs[0]);
+    graph.add_output("y", (x * input_like(graph, inputs[1]) + x).call("Relu").value);
+    const Simulated run = simulate(graph, inputs, "auto", {.host_operations_per_cycle = 16});
+    expect_as_defined(run, graph, inputs);
+    return run.report.layers.at(0).reason;
+  };
+  EXPECT_EQ(reason_for(2), reasons::kFaster);
+  EXPECT_EQ(reason_for(0x1p16F), reasons::kMayOverflow);
+}
+
+TEST(PimOffload, SmallWeightsComeFromMemoryToo) {
+  const Tensor x = small_integers({1, 64});
+  Graph graph;
+  graph.add_output("y", times(input_like(graph, x), small_integers({64, 64})).value);
+  EXPECT_GE(simulate(graph, {x}, "auto").report.host_only_picojoules, 64 * 64 * 16 * Hardware().picojoules_to_host);
+}
+
+TEST(PimOffload, TheCostModelKnowsShortQueuesAndLongRefreshes) {
+  const Tensor x = small_integers({1, 1024});
+  Graph graph;
+  graph.add_output("y", times(input_like(graph, x), small_integers({1024, 1024})).value);
+  expect_estimated(simulate(graph, {x}, "all", {.queue = 1}).report);
+  expect_estimated(simulate(graph, {x}, "all", {.timing = {.tRFC = 1900}}).report);
+}
+
 TEST(PimOffload, NeighboursShareTheirModeSwitches) {
   const std::vector inputs{small_integers({1, 512}), small_integers({1, 512})};
   const auto kernel_cycles = [&](size_t count) {

@@ -24,8 +24,12 @@ double ending(const Timing& t, bool writes) {
 class SweepModel {
  public:
   /// A sweep of one column takes `column_cycles`. Opening its banks one by one takes `opening_cycles` more.
-  SweepModel(const Timing& timing, double column_cycles, double opening_cycles, int fence)
-      : t_(timing), column_cycles_(column_cycles), opening_cycles_(opening_cycles), fence_(fence) {}
+  SweepModel(const Hardware& device, double column_cycles, double opening_cycles, int fence)
+      : t_(device.timing),
+        queue_(device.queue),
+        column_cycles_(column_cycles),
+        opening_cycles_(opening_cycles),
+        fence_(fence) {}
 
   void add(const Sweep& sweep, double interval) {
     const bool writes = sweep.first.kind == Request::Kind::write;
@@ -34,7 +38,8 @@ class SweepModel {
     Side& side = sides_[sweep.first.bank];
     double end = 0;
     if (side.row != sweep.first.row) {
-      const double opened = side.row ? std::max(side.may_close + t_.tRP, side.opened + t_.tRC) : 0;
+      const double seen = std::max(last_ - (queue_ - 1) * interval, 0.0);
+      const double opened = side.row ? std::max(std::max(side.may_close, seen) + t_.tRP, side.opened + t_.tRC) : seen;
       side = {sweep.first.row, opened, opened + t_.tRAS + opening_cycles_};
       start = std::max(start, opened + (writes ? t_.tRCD_write : t_.tRCD_read));
       end = opened + (writes ? t_.tRCD_write : t_.tRCD_read) + opening_cycles_ + (sweep.count - 1) * column_cycles_;
@@ -58,6 +63,7 @@ class SweepModel {
   };
 
   const Timing& t_;
+  int queue_;
   double column_cycles_;
   double opening_cycles_;
   double fence_;
@@ -69,7 +75,8 @@ class SweepModel {
 double transfer_cycles(const Hardware& device, const std::vector<Sweep>& sweeps) {
   const Timing& t = device.timing;
   const double interval = burst_interval(device);
-  SweepModel model(t, device.units() * interval, (device.units() - 1) * std::max<double>(t.tRRD_S, t.tFAW / 4.0), 0);
+  SweepModel model(device, device.units() * interval, (device.units() - 1) * std::max<double>(t.tRRD_S, t.tFAW / 4.0),
+                   0);
   for (const Sweep& sweep : sweeps) model.add(sweep, interval);
   return model.cycles();
 }
@@ -78,7 +85,7 @@ double transfer_cycles(const Hardware& device, const std::vector<Sweep>& sweeps)
 
 double estimate_launch(const Hardware& device, const Script& script) {
   const Timing& t = device.timing;
-  SweepModel kernel(t, t.tCCD_L, 0, t.fence);
+  SweepModel kernel(device, t.tCCD_L, 0, t.fence);
   for (const Sweep& sweep : script.kernel)
     if (sweep.first.kind != Request::Kind::switch_mode) kernel.add(sweep, t.tCCD_L);
   return with_refresh(t, transfer_cycles(device, script.upload) + 2 * t.tRC + kernel.cycles() +

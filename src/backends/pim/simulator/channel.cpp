@@ -10,7 +10,6 @@ namespace planish::pim {
 Channel::Channel(const Hardware& device)
     : device_(device),
       width_(device.units() * kLanes),
-      vectors_(size_t{2} * device.registers * width_),
       scalars_(size_t{2} * kLanes),
       program_(device.instructions),
       jumps_taken_(device.instructions),
@@ -27,6 +26,7 @@ Half* Channel::cells(int parity, int row, int column) {
 void Channel::execute(const Request& request, Half* burst) {
   if (request.kind == Request::Kind::switch_mode) {
     PLANISH_CHECK(mode_ != Mode::computing);
+    vectors_.resize(size_t{2} * device_.registers * width_);  // a channel that never computes needs none
     mode_ = request.row == device_.all_bank_row() ? Mode::all_bank : Mode::single_bank;
   } else if (mode_ == Mode::single_bank) {
     Half* stored = cells(request.bank % 2, request.row, request.column) + ptrdiff_t{kLanes} * (request.bank / 2);

@@ -43,7 +43,8 @@ Request streamed(const Hardware& device, Request::Kind kind, int64_t index) {
 
 int64_t Clock::checked_cycles(std::span<const Request> requests, double phase) {
   check_interrupt();
-  const Trace trace = schedule_commands(device_, requests, std::llround(phase * device_.timing.tREFI));
+  const Trace trace =
+      schedule_commands(device_, requests, std::llround(phase * (device_.timing.tREFI - device_.timing.tRFC)));
   if (const std::optional<std::string> rule = first_violation(device_, trace))
     fail("the simulated controller broke {}. That is a fault of planish's; please report it, with the device file.",
          *rule);
@@ -54,7 +55,9 @@ int64_t Clock::checked_cycles(std::span<const Request> requests, double phase) {
 Cost Clock::time(std::span<const Request> requests, int channels) {
   const auto [entry, is_new] = known_.try_emplace(timing_key(device_, requests), -1);
   if (entry->second < 0) {
-    const int phases = std::ssize(requests) * device_.timing.tCCD_S > 4 * int64_t{device_.timing.tREFI} ? 2 : 32;
+    // A long list meets its share of refreshes wherever it starts, and a short one from few starts.
+    const bool is_long = std::ssize(requests) * device_.timing.tCCD_S > 4 * int64_t{device_.timing.tREFI};
+    const int phases = is_long ? 2 : requests.size() > 256 ? 32 : 256;
     int64_t sum = 0;
     for (int phase = 0; phase < phases; ++phase) sum += checked_cycles(requests, (phase + 0.5) / phases);
     entry->second = (sum + phases / 2) / phases;

@@ -31,6 +31,7 @@ class Controller {
 
   Trace finish() {
     close_all();
+    if (std::max(data_end_, all_idle()) > refresh_due_) refresh();
     trace_.cycles = std::max(data_end_, all_idle());
     std::ranges::stable_sort(trace_.commands, {}, &Command::cycle);
     return std::move(trace_);
