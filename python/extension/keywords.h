@@ -66,9 +66,12 @@ class Keywords {
     read("trust_remote_code", runtime.trust_remote_code);
     read("task", runtime.task);
     read("base", runtime.base);
-    read("offload", runtime.pim.offload);
-    read("pim_device", runtime.pim.device);
-    read("pim_host", runtime.pim.host);
+  }
+
+  void read(PimOptions& pim) const {
+    read("offload", pim.offload);
+    read("pim_device", pim.device);
+    read("pim_host", pim.host);
   }
 
   void read_calibration(auto& options) const {

@@ -29,6 +29,7 @@ void put_scores(nb::dict& fields, const Scores& scores) {
 std::unique_ptr<Model> load_model(const nb::bytes& name, const Keywords& keywords) {
   LoadOptions options;
   keywords.read(options.runtime);
+  keywords.read(options.runtime.pim);
   keywords.read("context", options.context);
   keywords.read("draft", options.draft);
   keywords.read("skip_padding", options.skip_padding);
@@ -286,6 +287,7 @@ nb::dict evaluate_model(const nb::bytes& model, const nb::kwargs& values) {
   const Keywords keywords(values);
   EvaluateOptions options;
   keywords.read(options.runtime);
+  keywords.read(options.runtime.pim);
   keywords.read_precision(options.runtime);
   keywords.read("data", options.data);
   keywords.read("data_batches", options.data_batches);
