@@ -66,7 +66,8 @@ std::vector<Setting> settings_of(Hardware& device) {
 void assign(const Setting& setting, const Json& value) {
   const bool is_whole = setting.field.index() == 0;
   const double number = value.is_number() ? value.get<double>() : NAN;
-  if (!(number >= setting.least && number <= setting.most) || (is_whole && number != std::floor(number)))
+  const bool is_in_range = number >= setting.least && number <= setting.most;
+  if (!is_in_range || (is_whole && number != std::floor(number)))
     fail("{} is {}, but must be a {}number from {} to {}", setting.key, printable(json_text(value)),
          is_whole ? "whole " : "", setting.least, setting.most);
   std::visit([&]<class Number>(Number* field) { *field = static_cast<Number>(number); }, setting.field);

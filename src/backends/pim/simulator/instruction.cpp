@@ -20,7 +20,7 @@ bool is_vector(const Operand& operand) { return is_vector_register(operand) || o
 
 bool has_legal_operands(const Instruction& instruction) {
   const auto& [opcode, result, a, b, has_relu, width, distance, repeats] = instruction;
-  const bool computes = is_vector_register(result) && is_vector(a) && !(a.place == Place::bank && b.place == a.place);
+  const bool computes = is_vector_register(result) && is_vector(a) && (a.place != Place::bank || b.place != a.place);
   if (has_relu && opcode != Opcode::mov) return false;
   switch (opcode) {
     case Opcode::jump:
@@ -28,7 +28,7 @@ bool has_legal_operands(const Instruction& instruction) {
     case Opcode::fill:
       return is_vector_register(result) && a.place == Place::bank;
     case Opcode::mov:
-      return is_vector(result) && is_vector(a) && !(a.place == Place::bank && result.place == a.place);
+      return is_vector(result) && is_vector(a) && (a.place != Place::bank || result.place != a.place);
     case Opcode::add:
       return computes && (is_vector(b) || b.place == Place::srf_a);
     case Opcode::mul:
