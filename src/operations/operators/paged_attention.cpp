@@ -105,9 +105,9 @@ class PagedAttending {
     const auto among = [&](std::initializer_list<std::string_view> forms) {
       return MaskLayout(mask, forms, sequences, heads_.queries);
     };
-    const MaskLayout layout = param_.calc_type == Paged::CALC_TYPE_SPEC    ? among({"QK"})
-                              : param_.mask_type == Paged::MASK_TYPE_ALIBI ? among({"BH1K", "H1K"})
-                                                                           : among({"B1K", "1K"});
+    MaskLayout layout = param_.calc_type == Paged::CALC_TYPE_SPEC    ? among({"QK"})
+                        : param_.mask_type == Paged::MASK_TYPE_ALIBI ? among({"BH1K", "H1K"})
+                                                                     : among({"B1K", "1K"});
     attending_.set_mask(mask, layout);
     return layout;
   }

@@ -42,7 +42,7 @@ Term rounded_floats(const Operand& x) { return x.of_floats().stored().cast(DType
 
 std::span<const float> checked_row(const TensorView& probs, int64_t row, const std::string& label) {
   const std::span numbers(probs.as<float>() + row * probs.columns(), probs.columns());
-  if (const auto bad = std::ranges::find_if(numbers, [](float one) { return !(one >= 0 && one < INFINITY); });
+  if (const auto bad = std::ranges::find_if(numbers, [](float one) { return one < 0 || !std::isfinite(one); });
       bad != numbers.end())
     fail<UsageError>("{} holds {}, which is no probability. Apply Softmax first.", label, *bad);
   return numbers;

@@ -153,7 +153,7 @@ Definition define(const SelfAttentionParam& param) {
   check_modes(param);
   check_masks(param);
   const std::string mask = input_if(
-      param.mask_type != Self::MASK_TYPE_UNDEFINED && !(param.calc_type == Self::DECODER && param.window_size), "mask");
+      param.mask_type != Self::MASK_TYPE_UNDEFINED && (param.calc_type != Self::DECODER || !param.window_size), "mask");
   const std::string slopes = input_if(has_slopes(param), "slopes");
   const std::string logn = input_if(param.scale_type == Self::SCALE_TYPE_LOGN, "logn");
   if (param.calc_type == Self::PREFIX_ENCODER)

@@ -72,7 +72,7 @@ void reduce_among(ncclComm& ranks, const void* from, void* to, size_t count, siz
     for (int peer = 0; peer < ranks.size; ++peer) {
       ranks.receive(peer, part.data(), count * sizeof(T));
       std::ranges::transform(totals, part, totals.begin(), [&](Wide a, T element) {
-        const auto b = static_cast<Wide>(element);
+        const auto b = static_cast<Wide>(element);  // NOLINT(bugprone-signed-char-misuse): int8 is a number
         return peer == 0        ? b
                : op == ncclSum  ? a + b
                : op == ncclProd ? a * b
