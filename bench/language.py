@@ -49,11 +49,11 @@ def prepare(args: argparse.Namespace, shape: Shape) -> None:
         shape.peer_file(recipe, args.threads)
     if not args.peers_only:
         if cases & {"4-bit", "batch", "depth", "start"}:
-            _quantized(args, shape, "4-bit")
+            own_language_file(args, shape, "4-bit")
         if cases & {"int8", "start"}:
-            _quantized(args, shape, "int8")
+            own_language_file(args, shape, "int8")
         for kind in ("int4", *_CODEBOOKS) if has_codebooks else ():
-            _quantized(args, shape, kind)
+            own_language_file(args, shape, kind)
 
 
 def compare(args: argparse.Namespace, shape: Shape) -> list[dict[str, Any]]:
@@ -80,7 +80,7 @@ def compare(args: argparse.Namespace, shape: Shape) -> list[dict[str, Any]]:
     ]
 
 
-def _quantized(args: argparse.Namespace, shape: Shape, kind: str) -> Path:
+def own_language_file(args: argparse.Namespace, shape: Shape, kind: str) -> Path:
     # A named type has one encoding whatever the method. In 4 bits the method leaves the size as it is, but can move
     # bits between matrices, which only means something if the weights are real.
     calibrates = args.gptq and kind == "4-bit" and not shape.is_large
@@ -133,29 +133,31 @@ def _comparisons(args: argparse.Namespace, shape: Shape, screening: Screening) -
         return shape.peer_file(recipe, args.threads)
 
     if "4-bit" in args.case:
-        file = _quantized(args, shape, "4-bit")
+        file = own_language_file(args, shape, "4-bit")
         probe = (BandwidthProbe(args.bandwidth_probe),) if args.bandwidth_probe and shape.is_large else ()
         yield Comparison("bandwidth", "4-bit", whole(file), "decoding", probe, "bytes_per_s", _weight_facts(args, file))
         yield from both_phases("4-bit", file, None)
     if "batch" in args.case:
-        file = _quantized(args, shape, "4-bit")
+        file = own_language_file(args, shape, "4-bit")
         together = PlanishRun(file, 0, shape.new_tokens // 2, warm_up=True, batch=_SEQUENCES)
         yield Comparison("batch", f"{_SEQUENCES} sequences", together, "decoding", (whole(file),), "prompt")
     if "depth" in args.case:
-        deep = PlanishRun(_quantized(args, shape, "4-bit"), 0, shape.new_tokens, warm_up=False, depth=shape.depth)
+        deep = PlanishRun(
+            own_language_file(args, shape, "4-bit"), 0, shape.new_tokens, warm_up=False, depth=shape.depth
+        )
         yield Comparison("speed", f"4-bit, decoding at {shape.depth:,}", deep, "decoding", (screening.best_at_depth(),))
     for case, recipe in _SAME_FILE.items():
         if case in args.case:
             yield from both_phases(f"same {recipe}", peer_file(recipe), peer_file(recipe))
     if "int8" in args.case:
-        yield from both_phases("int8", _quantized(args, shape, "int8"), peer_file(Q8_0))
+        yield from both_phases("int8", own_language_file(args, shape, "int8"), peer_file(Q8_0))
     for kind in _CODEBOOKS if "codebooks" in args.case and shape.times_codebooks else ():
-        ours, grid = (whole(_quantized(args, shape, each)) for each in (kind, "int4"))
+        ours, grid = (whole(own_language_file(args, shape, each)) for each in (kind, "int4"))
         for phase in _PHASES:
             yield Comparison("codebooks", f"{kind}, {phase}", ours, phase, (grid,))
             if kind == "vq2":
                 yield Comparison("speed", f"{kind}, {phase}", ours, phase, (screening.best(phase, peer_file(IQ2_XXS)),))
     if "start" in args.case:
-        yield from starts("4-bit", _quantized(args, shape, "4-bit"), peer_file(PURE_Q4_0))
-        yield from starts("int8", _quantized(args, shape, "int8"), peer_file(Q8_0))
+        yield from starts("4-bit", own_language_file(args, shape, "4-bit"), peer_file(PURE_Q4_0))
+        yield from starts("int8", own_language_file(args, shape, "int8"), peer_file(Q8_0))
         yield from starts(f"same {Q4_0}", peer_file(Q4_0), peer_file(Q4_0))

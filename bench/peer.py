@@ -75,9 +75,9 @@ def _fetch(output: Path) -> None:
 
 def _build(tools: tuple[str, ...]) -> None:
     say(f"building {NAME}; this takes five to fifteen minutes on two cores")
-    unused = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("TESTS", "EXAMPLES", "SERVER")]
+    unused = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("TESTS", "EXAMPLES", "UI")] + ["-DLLAMA_USE_PREBUILT_UI=OFF"]
     ours = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).resolve().with_suffix('.cmake')}"
-    release = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
+    release = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_BUILD_SERVER=ON"]
     run("cmake", "-S", source(), "-B", _BUILD, "-G", "Ninja", *release, *unused, ours)
     run("cmake", "--build", _BUILD, "--parallel", len(os.sched_getaffinity(0)), "--target", *tools)
 

@@ -17,6 +17,11 @@ if(PLANISH_WITH_HUB)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 endif()
 
+if(PLANISH_WITH_SERVER)
+  find_path(PLANISH_BEAST boost/beast/http.hpp REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+endif()
+
 if(PLANISH_WITH_MEDIA)
   pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng)
   pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET sndfile)

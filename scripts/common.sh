@@ -8,7 +8,7 @@ venv=$cache/dev
 # "a|b" installs a unless either is there.
 build_packages=(
   g++ cmake ninja-build 'pkgconf|pkg-config' ca-certificates
-  libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libeigen3-dev libfmt-dev libhwy-dev libpcre2-dev
+  libboost-dev libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libeigen3-dev libfmt-dev libhwy-dev libpcre2-dev
   libopenmpi-dev libpng-dev libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev
   libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev openmpi-bin
 )

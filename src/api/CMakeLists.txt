@@ -1,4 +1,8 @@
 planish_folder(DEPENDS backends/cuda backends/pim compress convert quant sim)
+target_compile_definitions(planish_api PRIVATE PLANISH_WITH_SERVER=$<BOOL:${PLANISH_WITH_SERVER}>)
+if(PLANISH_WITH_SERVER)
+  target_link_libraries(planish_api PUBLIC planish_serve)
+endif()
 
 add_library(planish SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")

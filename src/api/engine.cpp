@@ -218,7 +218,7 @@ std::array<double, 3> Engine::memory_for(int64_t pages) {
   if (past_decoder_)
     return {0, static_cast<double>(pages * PagedAttention::kPageTokens) * past_decoder_->bytes_per_token(), 0};
   const Program& program = *paged_;
-  const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::host_bytes_per_page(program));
+  const double cache = static_cast<double>(pages) * static_cast<double>(KvCache::bytes_per_page(program, false));
   std::vector<int64_t> sizes(program.symbols.size(), 1);
   sizes[program.symbols.at(*program.inputs[kPagedTokens].type.shape[1].as_symbol())] = PagedDecoder::chunk_for(program);
   uint64_t scratch = 0;
@@ -230,6 +230,11 @@ std::array<double, 3> Engine::memory_for(int64_t pages) {
   for (const Constant& constant : program.constants) packed += constant->encoding().is_packed() ? constant->bytes() : 0;
   if (cuda_) packed -= std::min(packed, cuda_->weight_bytes());
   return {static_cast<double>(packed), cache, static_cast<double>(scratch)};
+}
+
+uint64_t Engine::bytes_per_page() {
+  prepare_generation();
+  return paged_ ? KvCache::bytes_per_page(*paged_, true) : static_cast<uint64_t>(memory_for(1)[1]);
 }
 
 uint64_t Engine::check_memory(int64_t pages, uint64_t taken) {
@@ -257,7 +262,7 @@ std::unique_ptr<Decoder> Engine::make_unchecked_decoder(int64_t pages) {
 
 std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
   const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
-  return std::make_unique<Generator>(make_unchecked_decoder(KvCache::pages_for(context)), text, context,
+  return std::make_unique<Generator>(make_unchecked_decoder(PageLedger::pages_for(context)), text, context,
                                      bundle_.facts.stop_tokens, length_boundary(bundle_.graph),
                                      row_cost_of(bundle_.graph));
 }

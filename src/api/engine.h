@@ -80,6 +80,8 @@ class Engine {
   /// For work whose length check_memory() will be told later.
   std::unique_ptr<Decoder> make_unchecked_decoder(int64_t pages);
   std::unique_ptr<Generator> make_generator(int64_t context);
+  /// Of the KV cache, on all sides.
+  uint64_t bytes_per_page();
   /// Throws unless the bytes that it returns fit beside another model's.
   uint64_t check_memory(int64_t pages, uint64_t taken = 0);
 

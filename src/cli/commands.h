@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/serve.h"
 #include "base/system.h"
 #include "planish/planish.h"
 
@@ -114,6 +115,11 @@ struct ReportArguments {
   std::vector<std::string> formats{"html", "markdown", "console"};
 };
 
+struct ServeArguments {
+  std::string model;
+  command_host::ServeOptions options;
+};
+
 struct InspectArguments {
   std::string model;
   std::string ir;
@@ -130,6 +136,7 @@ void eval_command(const Common& common, EvalArguments arguments);
 void export_command(const Common& common, const ExportArguments& arguments);
 void bench_command(const Common& common, BenchArguments arguments);
 void report_command(const Common& common, const ReportArguments& arguments);
+void serve_command(const Common& common, const ServeArguments& arguments);
 void inspect_command(const Common& common, const InspectArguments& arguments);
 
 }  // namespace planish::cli

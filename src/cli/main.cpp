@@ -47,6 +47,7 @@ class CommandLine {
     add_compress();
     add_run();
     add_chat();
+    add_serve();
     add_tokenize();
     add_eval();
     add_export();
@@ -101,8 +102,9 @@ class CommandLine {
                        "float or int8, for weights that another tool quantized; by default int8 for GGUF")
           ->group(group);
     }
-    if (std::ranges::count(std::array{"run", "chat", "eval", "inspect"}, command->get_name())) add_pim_options(command);
-    if (command->get_name() == "quantize" || command->get_name() == "run")
+    if (std::ranges::count(std::array{"run", "chat", "serve", "eval", "inspect"}, command->get_name()))
+      add_pim_options(command);
+    if (std::ranges::count(std::array{"quantize", "run", "serve"}, command->get_name()))
       command->add_flag("--no-split", is_on_its_own_, "Under mpirun, do a job of its own in each process")
           ->group(group);
     return finish_command(command, examples, action);
@@ -474,6 +476,42 @@ class CommandLine {
         ->add_option_function<std::string>("FILE", command_host::run_benchmark_job);
   }
 
+  void add_serve() {
+    CLI::App* command = add_command("serve", "Answer OpenAI's API over HTTP", serve_.model,
+                                    "  planish serve SmolLM2-135M-Instruct.planish\n"
+                                    "  PLANISH_API_KEY=secret planish serve model.planish --host 0.0.0.0 --memory 4GB",
+                                    [this] { serve_command(common_, serve_); });
+    command_host::ServeOptions& options = serve_.options;
+    const auto add_count = [&](const char* name, int64_t& value, int64_t most, const char* help) {
+      return command->add_option(name, value, help)->check(CLI::Range(int64_t{1}, most).description(""));
+    };
+    // An empty one is usually a variable that was not set.
+    const auto refuse_empty = [](const std::string& text) { return std::string(text.empty() ? "it is empty" : ""); };
+    command->add_option("--host", options.host, "The address to listen on")->check(refuse_empty)->capture_default_str();
+    command->add_option("--port", options.port, "0 takes any that is free")
+        ->check(CLI::Range(0, 65535).description(""))
+        ->capture_default_str();
+    command->add_option("--api-key", options.api_key, "What clients must send; by default $PLANISH_API_KEY")
+        ->check(refuse_empty);
+    command->add_option("--allow-origin", options.origins, "Let web pages of this origin call it; may be repeated")
+        ->type_name("URL")
+        ->allow_extra_args(false);
+    command->add_option("--name", options.name, "The model's name in the API; requests for any other are refused");
+    add_count("--context", options.context, INT32_MAX, "The most tokens of one text; by default the model's limit");
+    command
+        ->add_option_function<std::string>(
+            "--memory",
+            [&options](const std::string& size) { options.memory = std::max<uint64_t>(parse_bytes(size), 1); },
+            "For the KV cache of all texts together")
+        ->type_name("SIZE");
+    add_count("--batch", options.batch, 1024, "The most texts in one step")->capture_default_str();
+    add_count("--prompt-chunk", options.prompt_chunk, 8192, "Tokens of prompts in a step that also generates");
+    add_count("--queue", options.queue, 512, "The most requests that are open at once")->capture_default_str();
+    command->add_option("--client-timeout", options.client_timeout, "Seconds for a client to send or to read")
+        ->check(CLI::Range(0.1, 86400.0).description(""))
+        ->capture_default_str();
+  }
+
   void add_report() {
     CLI::App* command = app_.add_subcommand("report", "Turn saved results into a page, charts and a conclusion");
     command->add_option("RESULTS", report_.files, "JSON files from bench, eval or quantize")->required()->type_name("");
@@ -513,6 +551,7 @@ class CommandLine {
   BenchArguments bench_;
   ReportArguments report_;
   InspectArguments inspect_;
+  ServeArguments serve_;
 };
 
 int report(const char* message, int status) {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "base/error.h"
+#include "runtime/page_ledger.h"
 #include "runtime/runner.h"
 #include "runtime/sampler.h"
-#include "runtime/sequence.h"
 
 namespace planish {
 
@@ -29,6 +29,12 @@ class Decoder {
   virtual void attend_to(Views encoded) = 0;
   /// Forgets the tokens from `length` on.
   virtual void truncate(Sequence& sequence, int64_t length) = 0;
+  /// Starts the empty `to` with the first `length` tokens of `from`, at no arithmetic. They may then share pages, so
+  /// one that is cut into those must not be extended again.
+  virtual void copy_prefix(const Sequence& from, Sequence& to, int64_t length) = 0;
+  /// How many of the pages of such a prefix would be shared.
+  virtual int64_t shared_pages(int64_t length) const = 0;
+  virtual const PageLedger& ledger() = 0;
 
   /// If this throws, the sequences keep the tokens that they had.
   Logits step(std::span<const Extension> extensions, Delivery delivery = Delivery::to_host);
@@ -38,6 +44,12 @@ class Decoder {
   /// Any number of tokens, with logits for the last if they are wanted.
   Logits feed(Sequence& sequence, std::span<const TokenId> tokens, bool want_logits = true,
               Delivery delivery = Delivery::to_host);
+
+ protected:
+  /// For a Decoder that wraps another.
+  static Logits extend_with(Decoder& other, std::span<const Extension> extensions, Delivery delivery) {
+    return other.extend(extensions, delivery);
+  }
 
  private:
   /// Leaves the sequences' tokens as they are.

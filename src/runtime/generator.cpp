@@ -13,10 +13,9 @@ Generator::Generator(std::unique_ptr<Decoder> decoder, Tokenizer tokenizer, int6
       context_(context),
       boundary_(boundary),
       row_cost_(row_cost),
-      stop_tokens_(std::move(stop_tokens)) {
+      stop_tokens_(std::move(stop_tokens)),
+      padding_(padding_tokens(tokenizer_, decoder_->vocabulary())) {
   if (const std::optional<TokenId> end = tokenizer_.eos()) stop_tokens_.push_back(*end);
-  for (TokenId id = 0; id < decoder_->vocabulary(); ++id)
-    if (!tokenizer_.has_token(id)) padding_.push_back(id);
 }
 
 void Generator::attend_to(Views encoded, std::span<const TokenId> source) {

@@ -41,7 +41,7 @@ class Generator {
   DraftModel* draft_ = nullptr;
   std::vector<TokenId> source_;
   std::vector<int64_t> stop_tokens_;
-  std::vector<TokenId> padding_;  // rows of the model that stand for no token
+  std::vector<TokenId> padding_;
   Sequence sequence_;
 };
 

@@ -51,29 +51,40 @@ void KvCache::grow(int64_t pages) {
   pages_in_layers_ = pages;
 }
 
-int64_t KvCache::pages_for(int64_t tokens) { return ceil_div(tokens, PagedAttention::kPageTokens); }
-
-uint64_t KvCache::host_bytes_per_page(const Program& program) {
+uint64_t KvCache::bytes_per_page(const Program& program, bool counts_device) {
   uint64_t bytes = 0;
-  for (const Program::Port& port : pages_ports(program)) bytes += program.is_on_device(port) ? 0 : pages_bytes(port, 1);
+  for (const Program::Port& port : pages_ports(program))
+    if (counts_device || !program.is_on_device(port)) bytes += pages_bytes(port, 1);
   return bytes;
 }
 
-void KvCache::reserve(Sequence& sequence, int64_t length) {
-  while (std::ssize(sequence.pages) < pages_for(length)) {
-    if (returned_.empty() && never_used_ == capacity_)
-      fail("the KV cache is full at {} tokens. Give it a larger context.", capacity_ * PagedAttention::kPageTokens);
-    if (returned_.empty() && never_used_ == pages_in_layers_) grow(std::min(capacity_, never_used_ + never_used_ / 2));
-    if (returned_.empty()) returned_.push_back(never_used_++);
-    sequence.pages.push_back(returned_.back());
-    returned_.pop_back();
-  }
+void KvCache::make_room(int64_t further_pages) {
+  const int64_t needed = ledger_.in_use() + further_pages;
+  if (needed > capacity_)
+    fail("the KV cache is full at {} tokens. Give it a larger context.", capacity_ * PagedAttention::kPageTokens);
+  if (needed > pages_in_layers_) grow(std::clamp(pages_in_layers_ + pages_in_layers_ / 2, needed, capacity_));
 }
 
-void KvCache::truncate(Sequence& sequence, int64_t length) {
-  sequence.tokens.resize(std::min(length, sequence.length()));
-  for (; std::ssize(sequence.pages) > pages_for(sequence.length()); sequence.pages.pop_back())
-    returned_.push_back(sequence.pages.back());
+void KvCache::reserve(Sequence& sequence, int64_t length) {
+  make_room(PageLedger::pages_for(length) - std::ssize(sequence.pages));
+  ledger_.reserve(sequence, length);
+}
+
+void KvCache::copy_prefix(const Sequence& from, Sequence& to, int64_t length) {
+  const int64_t whole = length / PagedAttention::kPageTokens;
+  make_room(PageLedger::pages_for(length) - whole);
+  ledger_.copy(from, to, length, whole);
+  if (std::ssize(to.pages) == whole) return;
+  for (size_t index = 0; const Program::Port& port : pages_ports(program_)) {
+    const uint64_t bytes = pages_bytes(port, 1);
+    std::byte* const first = memory_[index++].get();
+    std::byte* const copy = first + to.pages[whole] * bytes;
+    const std::byte* const original = first + from.pages[whole] * bytes;
+    if (program_.is_on_device(port))
+      queue_->copy(Stream::compute, copy, original, bytes);
+    else
+      std::copy_n(original, bytes, copy);
+  }
 }
 
 }  // namespace planish

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "runtime/executor.h"
-#include "runtime/sequence.h"
+#include "runtime/page_ledger.h"
 
 namespace planish {
 
@@ -14,17 +14,18 @@ class KvCache {
   /// It must not outlast the executor.
   KvCache(const Executor& executor, int64_t pages);
 
-  static int64_t pages_for(int64_t tokens);
-  static uint64_t host_bytes_per_page(const Program& program);
+  static uint64_t bytes_per_page(const Program& program, bool counts_device);
 
   /// One for each attention node. A page has the same index in all of them. reserve() may replace them.
   const std::vector<Tensor>& layers() const { return layers_; }
   /// Gives the sequence pages for `length` tokens. Throws if there are too few.
   void reserve(Sequence& sequence, int64_t length);
-  /// Forgets the tokens from `length` on, and takes back the pages that this frees.
-  void truncate(Sequence& sequence, int64_t length);
+  /// As Decoder has it. Whole pages are shared, and the last is copied if it is not full.
+  void copy_prefix(const Sequence& from, Sequence& to, int64_t length);
+  PageLedger& ledger() { return ledger_; }
 
  private:
+  void make_room(int64_t further_pages);
   void grow(int64_t pages);
 
   const Program& program_;
@@ -33,8 +34,7 @@ class KvCache {
   std::vector<Tensor> layers_;
   int64_t capacity_;
   int64_t pages_in_layers_ = 0;
-  int64_t never_used_ = 0;
-  std::vector<int64_t> returned_;
+  PageLedger ledger_;
 };
 
 }  // namespace planish

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "compiler/paging.h"
+#include "ops/attention.h"
 #include "runtime/decoder.h"
 #include "runtime/executor.h"
 #include "runtime/kv_cache.h"
@@ -22,7 +23,12 @@ class PagedDecoder final : public Decoder {
   int64_t prompt_chunk() const override { return chunk_for(executor_.program()); }
   void profile_into(Profile* profile) override { executor_.profile_into(profile); }
   void attend_to(Views encoded) override;
-  void truncate(Sequence& sequence, int64_t length) override { cache_.truncate(sequence, length); }
+  void truncate(Sequence& sequence, int64_t length) override { cache_.ledger().truncate(sequence, length); }
+  void copy_prefix(const Sequence& from, Sequence& to, int64_t length) override {
+    cache_.copy_prefix(from, to, length);
+  }
+  int64_t shared_pages(int64_t length) const override { return length / PagedAttention::kPageTokens; }
+  const PageLedger& ledger() override { return cache_.ledger(); }
 
  private:
   Logits extend(std::span<const Extension> extensions, Delivery delivery) override;

@@ -45,8 +45,14 @@ double PastDecoder::bytes_per_token() const {
 }
 
 void PastDecoder::truncate(Sequence& sequence, int64_t length) {
-  sequence.tokens.resize(std::min(length, sequence.length()));
+  ledger_.truncate(sequence, length);
   if (sequence.tokens.empty()) sequence.present.reset();
+}
+
+void PastDecoder::copy_prefix(const Sequence& from, Sequence& to, int64_t length) {
+  ledger_.copy(from, to, length, 0);
+  to.present = from.present;
+  to.row = from.row;
 }
 
 Logits PastDecoder::extend(std::span<const Extension> extensions, Delivery) {
@@ -88,6 +94,7 @@ void PastDecoder::extend_together(std::span<const Extension> batch) {
     require_result((*results)[present], inputs[past].dtype(), shape);
   }
   for (int64_t row = 0; const Extension& one : batch) {
+    ledger_.reserve(*one.sequence, before + length);
     one.sequence->present = results;
     one.sequence->row = row++;
     const float* end = logits.values<float>().data() + row * rows * vocabulary();

@@ -20,6 +20,9 @@ class PastDecoder final : public Decoder {
   void profile_into(Profile* profile) override { runner_->profile_into(profile); }
   void attend_to(Views encoded) override { encoded_.assign(encoded.begin(), encoded.end()); }
   void truncate(Sequence& sequence, int64_t length) override;
+  void copy_prefix(const Sequence& from, Sequence& to, int64_t length) override;
+  int64_t shared_pages(int64_t) const override { return 0; }
+  const PageLedger& ledger() override { return ledger_; }
 
  private:
   Logits extend(std::span<const Extension> extensions, Delivery delivery) override;
@@ -29,6 +32,7 @@ class PastDecoder final : public Decoder {
   PastInterface ports_;
   std::vector<TensorView> encoded_;
   std::vector<float> logits_;
+  PageLedger ledger_;  // of no memory: it only measures the pasts
 };
 
 }  // namespace planish

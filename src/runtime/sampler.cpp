@@ -40,6 +40,13 @@ void penalize_repeats(std::span<const float> logits, std::span<const TokenId> hi
   for (const TokenId id : history) scores[id] = logits[id] < 0 ? logits[id] * factor : logits[id] / factor;
 }
 
+std::vector<TokenId> padding_tokens(const Tokenizer& tokenizer, int64_t vocabulary) {
+  std::vector<TokenId> padding;
+  for (TokenId id = 0; id < vocabulary; ++id)
+    if (!tokenizer.has_token(id)) padding.push_back(id);
+  return padding;
+}
+
 Sampler::Sampler(const Sampling& settings, std::vector<TokenId> banned)
     : settings_(settings),
       banned_(std::move(banned)),

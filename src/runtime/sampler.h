@@ -30,6 +30,9 @@ void require_finite(std::span<const float> logits);
 void penalize_repeats(std::span<const float> logits, std::span<const TokenId> history, double penalty,
                       std::vector<float>& scores);
 
+/// The rows of a model that stand for no token.
+std::vector<TokenId> padding_tokens(const Tokenizer& tokenizer, int64_t vocabulary);
+
 class Sampler {
  public:
   /// `banned` are never chosen. Throws UsageError for settings out of range.

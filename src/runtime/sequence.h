@@ -11,7 +11,7 @@ namespace planish {
 /// The tokens that a Decoder has read, and where their keys and values are.
 struct Sequence {
   std::vector<TokenId> tokens;
-  /// In a KvCache.
+  /// In a KvCache. A PageLedger gives them.
   std::vector<int64_t> pages;
   /// Or in one row of what a run gave as its present.
   std::shared_ptr<const std::vector<Tensor>> present;

@@ -55,7 +55,7 @@ class DecodeByteFallback {
  public:
   void operator()(TokenTexts& tokens, Hold hold) {
     for (std::string& token : std::exchange(tokens, {})) {
-      if (const std::optional<char> byte = byte_of(token)) {
+      if (const std::optional<char> byte = fallback_byte(token)) {
         add(*byte, tokens);
       } else {
         end_run(tokens);
@@ -70,13 +70,6 @@ class DecodeByteFallback {
   }
 
  private:
-  static std::optional<char> byte_of(std::string_view token) {
-    if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
-    uint8_t byte = 0;
-    if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
-    return static_cast<char>(byte);
-  }
-
   void add(char byte, TokenTexts& out) {
     run_ += byte;
     const Utf8Prefix::Kind last = utf8_prefix(std::string_view(run_).substr(valid_)).kind;
@@ -180,6 +173,13 @@ DecodingStep whole_token_step(const Spec& spec) {
 }
 
 }  // namespace
+
+std::optional<char> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
 
 TextDecoder::TextDecoder(const Spec& spec) {
   if (spec.is_null())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,9 @@ enum class Hold {
 
 /// Rewrites the next few tokens in place, and remembers what it holds back. A copy has its own memory.
 using DecodingStep = std::function<void(std::vector<std::string>& tokens, Hold hold)>;
+
+/// The byte that a token such as <0x0A> stands for.
+std::optional<char> fallback_byte(std::string_view token);
 
 /// The "decoder" of a tokenizer.json. It works a token at a time, so whole and streamed texts cannot differ.
 /// Each text needs a fresh copy. All text in and out is valid UTF-8.

@@ -156,6 +156,19 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
   return text += decoder.release(Hold::nothing);
 }
 
+std::string Tokenizer::bytes_of(TokenId id, bool skip_special_tokens) const {
+  const std::optional<std::string_view> token = parts_->token(id, skip_special_tokens);
+  if (!token) return "";
+  TextDecoder decoder = parts_->decoder;
+  decoder.push("a");  // a text's first token may lose a space
+  std::string text = decoder.push(*token);
+  text += decoder.release(Hold::nothing);
+  if (text.find(kReplacementCharacter) == std::string::npos || token->find(kReplacementCharacter) != std::string::npos)
+    return text;
+  const std::optional<char> byte = fallback_byte(*token);
+  return byte ? std::string(1, *byte) : unspell_bytes(*token);
+}
+
 int64_t Tokenizer::size() const { return std::max(parts_->model->vocabulary().id_limit(), parts_->added.id_limit()); }
 bool Tokenizer::has_token(TokenId id) const { return parts_->token(id, false).has_value(); }
 std::optional<TokenId> Tokenizer::find(std::string_view token) const { return parts_->find(token); }

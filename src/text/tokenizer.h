@@ -85,6 +85,8 @@ class Tokenizer {
   std::optional<int64_t> longest_input() const;
   /// Always valid UTF-8. Ids without a token are left out.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
+  /// What the token adds in the middle of a text, which may be part of a character.
+  std::string bytes_of(TokenId id, bool skip_special_tokens = false) const;
 
   /// The highest id plus one.
   int64_t size() const;

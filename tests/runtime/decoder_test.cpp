@@ -94,9 +94,9 @@ TEST_F(DecoderTest, ThreadsShareTheKeysOfALongContext) {
 
 TEST_F(DecoderTest, KeepsKeysAndValuesInInt8) {
   Graph model = tiny_language_model(1, 150);
-  const uint64_t float_bytes = KvCache::host_bytes_per_page(*compile(paged_for_generation(model), cpu));
+  const uint64_t float_bytes = KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu), true);
   keep_state_in(DType::i8, model);
-  EXPECT_LT(3 * KvCache::host_bytes_per_page(*compile(paged_for_generation(model), cpu)), float_bytes);
+  EXPECT_LT(3 * KvCache::bytes_per_page(*compile(paged_for_generation(model), cpu), true), float_bytes);
   ReferenceBackend reference;
   for (Backend* backend : std::array<Backend*, 2>{&cpu, &reference}) {
     PagedDecoder decoder = decoder_for(model, *backend, 4);

@@ -1,0 +1,1 @@
+planish_folder(DEPENDS text)
