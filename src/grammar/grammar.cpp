@@ -108,6 +108,14 @@ Grammar::Language Grammar::either(const std::vector<Language>& choices) {
   return all.parts.empty() ? kNothing : all.parts.size() == 1 ? all.parts[0] : intern(std::move(all));
 }
 
+Grammar::Language Grammar::both(Language first, Language second) {
+  const Term& one = terms_[first];
+  const Term& other = terms_[second];
+  Term term{Kind::both, one.may_be_empty && other.may_be_empty, one.first & other.first, {first, second}};
+  if (term.first.none()) return term.may_be_empty ? kEmptyText : kNothing;
+  return intern(std::move(term));
+}
+
 Grammar::Language Grammar::repeat(Language part, int32_t least, int32_t most) {
   if (least > most) return kNothing;
   if (most == 0 || part == kEmptyText) return kEmptyText;
@@ -135,6 +143,8 @@ Grammar::Language Grammar::derive(Language language, uint8_t byte, int depth) {
       return kEmptyText;
     case Kind::rule:
       return of(term.parts[0]);
+    case Kind::both:
+      return both(of(term.parts[0]), of(term.parts[1]));
     case Kind::repeat:
       return sequence(of(term.parts[0]), repeat(term.parts[0], std::max(term.least - 1, 0),
                                                 term.most == kUnbounded ? kUnbounded : term.most - 1));

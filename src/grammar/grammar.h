@@ -27,6 +27,8 @@ class Grammar {
   Language sequence(Language first, Language second);
   Language sequence(std::initializer_list<Language> parts);
   Language either(const std::vector<Language>& choices);
+  /// The texts that are in both. The start of one may turn out to have no end.
+  Language both(Language first, Language second);
   Language optional(Language part) { return either({kEmptyText, part}); }
   Language repeat(Language part, int32_t least = 0, int32_t most = kUnbounded);
   /// Stands for what define() is given later. That must not start with the rule itself.
@@ -39,7 +41,7 @@ class Grammar {
   bool matches(Language language, std::string_view text) { return may_end(after(language, text)); }
 
  private:
-  enum class Kind : uint8_t { bytes, sequence, either, repeat, rule };
+  enum class Kind : uint8_t { bytes, sequence, either, both, repeat, rule };
   struct Term {
     Kind kind;
     bool may_be_empty = false;

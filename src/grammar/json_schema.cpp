@@ -5,39 +5,10 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "grammar/json_text.h"
+#include "grammar/schema_keywords.h"
 
 namespace planish {
 namespace {
-
-constexpr std::string_view kEnforcedKeywords[] = {"$ref",
-                                                  "additionalProperties",
-                                                  "allOf",
-                                                  "anyOf",
-                                                  "const",
-                                                  "enum",
-                                                  "exclusiveMaximum",
-                                                  "exclusiveMinimum",
-                                                  "format",
-                                                  "items",
-                                                  "maxItems",
-                                                  "maxLength",
-                                                  "maximum",
-                                                  "minItems",
-                                                  "minLength",
-                                                  "minimum",
-                                                  "oneOf",
-                                                  "pattern",
-                                                  "prefixItems",
-                                                  "properties",
-                                                  "required",
-                                                  "type"};
-// Any other key is an annotation, as the standard has it.
-constexpr std::string_view kRefusedKeywords[] = {
-    "$dynamicRef",       "$recursiveRef",     "additionalItems",  "contains",
-    "dependencies",      "dependentRequired", "dependentSchemas", "if",
-    "maxProperties",     "minProperties",     "multipleOf",       "not",
-    "patternProperties", "propertyNames",     "unevaluatedItems", "unevaluatedProperties",
-    "uniqueItems"};
 
 std::string pattern_of_format(const std::string& format) {
   const std::string date =
@@ -76,7 +47,7 @@ class SchemaReader {
       fail("the schema has more than {} parts, or is nested more than {} deep. Simplify it.", kMostSchemaParts,
            kDeepestSchema);
     ++depth_;
-    const Language language = by_keywords(essentials(given));
+    const Language language = by_keywords(enforced_keywords(given));
     --depth_;
     return language;
   }
@@ -84,36 +55,6 @@ class SchemaReader {
  private:
   static constexpr int kDeepestSchema = 128;
   static constexpr int kMostSchemaParts = 20'000;
-
-  static Schema essentials(const Schema& schema) {
-    if (!schema.is_object()) fail("a schema must be an object, true or false, but one is {}.", schema.type_name());
-    Schema kept = Schema::object();
-    for (const auto& [key, value] : schema.items()) {
-      if (std::ranges::count(kRefusedKeywords, key) && !(key == "uniqueItems" && value == false))
-        fail("the schema's keyword '{}' cannot be enforced. Leave it out, and check the answer yourself.", key);
-      if (std::ranges::count(kEnforcedKeywords, key)) kept[key] = value;
-    }
-    return kept;
-  }
-
-  /// One schema that asks what both do.
-  static Schema merged(const Schema& rest, const Schema& other) {
-    if (other.is_boolean()) return other.get<bool>() ? rest : other;
-    Schema all = essentials(other);
-    // Each of a pair changes what the other means.
-    for (const auto& [one, two] : {std::pair{"properties", "additionalProperties"}, {"items", "prefixItems"}})
-      if ((rest.contains(one) && all.contains(two)) || (rest.contains(two) && all.contains(one)))
-        fail("the schema combines '{}' and '{}' from two places. Write them in one.", one, two);
-    for (const auto& [key, value] : rest.items()) {
-      if (!all.contains(key) || all[key] == value)
-        all[key] = value;
-      else if (key == "required")
-        all[key].insert(all[key].end(), value.begin(), value.end());
-      else
-        fail("the schema gives '{}' in two places for one value. Write it in one.", key);
-    }
-    return all;
-  }
 
   static Schema take(Schema& schema, const char* key) {
     Schema value = std::move(schema[key]);
@@ -138,12 +79,25 @@ class SchemaReader {
     fail("the schema refers to '{}', which it does not hold. Put that under $defs.", printable(reference));
   }
 
-  Language referred_to(const std::string& reference) {
-    if (const auto known = references_.find(reference); known != references_.end()) return known->second;
-    const Language rule = references_[reference] = g_.rule();
-    const Language body = language_of(target_of(reference));
+  Language referred_to(Schema schema) {
+    const std::string name = json_text(schema);
+    if (const auto known = references_.find(name); known != references_.end()) return known->second;
+    const Language rule = references_[name] = g_.rule();
+    const Schema& target = target_of(take(schema, "$ref"));
+    const Language body = language_of(merged_schema(schema, target));
     g_.define(rule, body);
-    return references_[reference] = body;
+    return references_[name] = body;
+  }
+
+  // The grammar is narrower than the schema, so it can vouch for a value but not rule one out.
+  bool allows_listed(const Schema& schema, const Schema& value) {
+    if (!is_within_bounds(schema, value)) return false;
+    const bool has_form = value.is_string() ? schema.contains("pattern") || schema.contains("format")
+                                            : value.is_structured() && schema.size() > schema.count("type");
+    if (has_form && !g_.matches(of_type(value.type_name(), schema), json_text(value)))
+      fail("the schema lists {}, which may not meet the keywords beside it. Leave those out.",
+           printable(json_text(value)));
+    return true;
   }
 
   /// A value's type or, for an object, the constants among its required properties.
@@ -179,13 +133,10 @@ class SchemaReader {
 
   Language by_keywords(Schema schema) {
     if (schema.empty()) return anything();
-    if (schema.contains("$ref")) {
-      const std::string reference = take(schema, "$ref");
-      return schema.empty() ? referred_to(reference) : language_of(merged(schema, target_of(reference)));
-    }
+    if (schema.contains("$ref")) return referred_to(schema);
     if (schema.contains("allOf")) {
       for (const Schema& part : take_list(schema, "allOf"))
-        if (schema.is_object()) schema = merged(schema, part);
+        if (schema.is_object()) schema = merged_schema(schema, part);
       return language_of(schema);
     }
     std::vector<Language> choices;
@@ -193,13 +144,14 @@ class SchemaReader {
       const bool takes_one = schema.contains("oneOf");
       const Schema parts = take_list(schema, takes_one ? "oneOf" : "anyOf");
       if (takes_one) require_disjoint(parts);
-      for (const Schema& part : parts) choices.push_back(language_of(merged(schema, part)));
+      for (const Schema& part : parts) choices.push_back(language_of(merged_schema(schema, part)));
     } else if (schema.contains("const") || schema.contains("enum")) {
-      const Schema values =
-          schema.contains("const") ? Schema::array({take(schema, "const")}) : take_list(schema, "enum");
-      const Language allowed = language_of(schema);
-      for (const Schema& value : values)
-        if (const std::string text = json_text(value); g_.matches(allowed, text)) choices.push_back(g_.literal(text));
+      if (schema.contains("const")) {
+        const Schema listed = {{"enum", Schema::array({take(schema, "const")})}};
+        schema = merged_schema(schema, listed);
+      }
+      for (const Schema& value : take_list(schema, "enum"))
+        if (allows_listed(schema, value)) choices.push_back(g_.literal(json_text(value)));
     } else {
       for (const Schema& type : types_of(schema)) choices.push_back(of_type(type, schema));
     }
@@ -211,6 +163,10 @@ class SchemaReader {
     if (schema.contains("type")) return schema["type"].is_array() ? schema["type"] : Schema::array({schema["type"]});
     if (schema.contains("properties") || schema.contains("required")) return Schema::array({"object"});
     if (schema.contains("items") || schema.contains("prefixItems")) return Schema::array({"array"});
+    for (const char* key : {"pattern", "format", "minLength", "maxLength"})
+      if (schema.contains(key)) return Schema::array({"string"});
+    for (const char* key : {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"})
+      if (schema.contains(key)) return Schema::array({"number"});
     return Schema::array({"object", "array", "string", "number", "boolean", "null"});
   }
 
@@ -243,15 +199,17 @@ class SchemaReader {
   }
 
   Language string(const Schema& schema) {
-    const int patterns = static_cast<int>(schema.count("pattern") + schema.count("format"));
-    if (patterns + (schema.contains("minLength") || schema.contains("maxLength")) > 1)
-      fail("a string of the schema has more than one of pattern, format and lengths. Say it all in the pattern.");
-    const Language inside = patterns
-                                ? json_pattern(g_, schema.contains("format") ? pattern_of_format(schema["format"])
-                                                                             : schema["pattern"].get<std::string>())
-                                : g_.repeat(character_, count_in(schema, "minLength", 0),
-                                            count_in(schema, "maxLength", Grammar::kUnbounded));
-    return g_.literal("\"", g_.sequence(inside, g_.literal("\"")));
+    std::optional<Language> all;
+    const auto require = [&](Language inside) {
+      const Language closed = g_.sequence(inside, g_.literal("\""));
+      all = all ? g_.both(*all, closed) : closed;
+    };
+    if (schema.contains("format")) require(json_pattern(g_, pattern_of_format(schema["format"])));
+    if (schema.contains("pattern")) require(json_pattern(g_, schema["pattern"].get<std::string>()));
+    if (!all || schema.contains("minLength") || schema.contains("maxLength"))
+      require(
+          g_.repeat(character_, count_in(schema, "minLength", 0), count_in(schema, "maxLength", Grammar::kUnbounded)));
+    return g_.literal("\"", *all);
   }
 
   Language after_comma(Language part) { return g_.literal(",", g_.sequence(space_, part)); }

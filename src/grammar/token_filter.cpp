@@ -12,6 +12,8 @@ constexpr Grammar::Language kNotYetDerived = -1;
 // A counted string never comes back to a state, so the memory of them is bounded.
 constexpr size_t kMostKnownStates = 2048;
 constexpr size_t kMostKnownMasks = 64;
+// For one token. All other texts wait meanwhile.
+constexpr size_t kMostStatesAtOnce = 16384;
 
 }  // namespace
 
@@ -29,6 +31,7 @@ SortedTokens::SortedTokens(const Tokenizer& tokenizer, int64_t vocabulary, std::
 
 TokenFilter::Transitions& TokenFilter::transitions_of(Grammar::Language state) {
   const auto [entry, is_new] = transitions_.try_emplace(state);
+  if (transitions_.size() > kMostStatesAtOnce) fail("the schema is too ambiguous to follow. Simplify its patterns.");
   if (is_new) entry->second.fill(kNotYetDerived);
   return entry->second;
 }

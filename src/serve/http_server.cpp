@@ -32,6 +32,7 @@ constexpr size_t kMostConnections = 512;
 // Further ones are told so, up to here. The usual limit of open files is 1,024.
 constexpr size_t kMostSockets = 900;
 constexpr size_t kMostBytesAhead = 65'536;
+constexpr size_t kMostUnreadBytes = 64'000'000;
 constexpr double kLingerSeconds = 2;
 constexpr std::chrono::milliseconds kTick(50);
 
@@ -102,6 +103,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void send(const ResponsePart& part) {
     if (!socket_.is_open()) return;
+    if (queued_.size() > kMostUnreadBytes) return close();
     const bool is_chunked = part.is_stream && parser_->get().version() != 10;
     if (part.is_stream && !is_chunked) keeps_alive_ = false;
     if (!std::exchange(has_begun_, true)) queued_ += header_for(part, is_chunked);

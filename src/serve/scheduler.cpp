@@ -10,6 +10,13 @@ constexpr int64_t kShortestPrefix = 16;
 // Each has a row of logits.
 constexpr int64_t kMostScoredInStep = 256;
 
+// Its present is then far larger than its pages say.
+bool holds_whole_batch(const Sequence& sequence) {
+  return sequence.present && std::ranges::any_of(*sequence.present, [](const Tensor& output) {
+           return output.shape().size() == 4 && output.shape()[0] > 1;
+         });
+}
+
 }  // namespace
 
 Scheduler::Scheduler(Decoder& decoder, ThreadPool& threads, const SchedulerLimits& limits, Metrics& metrics)
@@ -40,21 +47,22 @@ int64_t Scheduler::promised_pages() const {
 
 Scheduler::Prefix Scheduler::best_prefix(const Task& task) const {
   Prefix best;
-  if (!task.completion->settings().shares_prefixes) return best;
+  if (!task.shares()) return best;
   const auto consider = [&](const Sequence& sequence) {
     const int64_t length = std::min(cache_.overlap(sequence, task.tokens()), task.completion->next_row());
     if (length >= kShortestPrefix && length >= best.length) best = {&sequence, length};
   };
   for (const std::unique_ptr<Sequence>& sequence : cache_.sequences()) consider(*sequence);
-  for (const Task& other : running_) consider(*other.sequence);
+  for (const Task& other : running_)
+    if (other.shares()) consider(*other.sequence);
   return best;
 }
 
 // Whether a running text is about to compute what this one would.
 bool Scheduler::gains_by_waiting(const Task& task, const Prefix& prefix) const {
   const auto wanted = std::span(task.tokens()).first(task.completion->next_row());
-  return task.completion->settings().shares_prefixes && std::ranges::any_of(running_, [&](const Task& other) {
-           return cache_.are_alike(std::ssize(task.tokens()), std::ssize(other.tokens())) &&
+  return task.shares() && std::ranges::any_of(running_, [&](const Task& other) {
+           return other.shares() && cache_.are_alike(std::ssize(task.tokens()), std::ssize(other.tokens())) &&
                   std::ranges::mismatch(wanted, other.tokens()).in1 - wanted.begin() >=
                       std::max(prefix.length, other.sequence->length()) + kShortestPrefix;
          });
@@ -182,7 +190,7 @@ void Scheduler::deliver(Task& task) try {
 }
 
 void Scheduler::release(Task& task) {
-  if (task.error || !task.completion->settings().shares_prefixes || task.sequence->length() < kShortestPrefix)
+  if (task.error || !task.shares() || task.sequence->length() < kShortestPrefix || holds_whole_batch(*task.sequence))
     decoder_.truncate(*task.sequence, 0);
   else
     cache_.keep(std::move(task.sequence));

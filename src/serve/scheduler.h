@@ -64,6 +64,7 @@ class Scheduler {
     std::exception_ptr error;
 
     const std::vector<TokenId>& tokens() const { return completion->tokens(); }
+    bool shares() const { return completion->settings().shares_prefixes; }
     int64_t unread() const { return std::ssize(tokens()) - sequence->length(); }
   };
   struct Prefix {

@@ -9,8 +9,9 @@ namespace {
 
 constexpr int64_t kMostChoices = 256;
 constexpr int64_t kMostAlternatives = 20;
-// Of all the copies of a request's prompts, each alternative of an echoed one included.
+// Of all the choices of a request.
 constexpr int64_t kMostPromptTokens = 1 << 21;
+constexpr int64_t kMostScores = 1 << 22;
 constexpr size_t kMostStops = 64;
 constexpr size_t kMostStopBytes = 1024;
 constexpr size_t kMostSchemaBytes = 262'144;
@@ -84,8 +85,11 @@ TextRequest read_common(RequestFields& fields, int64_t vocabulary, int64_t usual
   read_response_format(fields, settings);
   request.choices = fields.integer("n", 1, kMostChoices).value_or(1);
   request.streams = fields.flag("stream");
-  if (std::optional<RequestFields> options = fields.object("stream_options"))
+  if (std::optional<RequestFields> options = fields.object("stream_options")) {
     request.streams_usage = options->flag("include_usage");
+    options->ignore({"include_obfuscation"});
+    options->refuse_the_rest();
+  }
   fields.ignore({"metadata", "prediction", "prompt_cache_key", "prompt_cache_retention", "safety_identifier",
                  "service_tier", "store"});
   return request;
@@ -98,18 +102,50 @@ void fit_prompts(RequestFields& fields, const char* key, int64_t context, TextRe
   if (settings.language && settings.ignores_end_of_text)
     fields.refuse("ignore_eos", "cannot go with a schema, which says where the text ends.");
   if (kept && request.echoes) fields.refuse("truncate_prompt_tokens", "cannot go with echo.");
-  const int64_t copies = request.choices * (settings.scores_prompt ? 1 + *settings.alternatives : 1);
+  const int64_t room = context - (settings.max_tokens > 0);
   int64_t total = 0;
+  int64_t scores = 0;
   for (auto& [ids, text] : request.prompts) {
-    const int64_t cut = std::max<int64_t>(std::ssize(ids) - kept.value_or(INT64_MAX), 0);
+    const int64_t cut = kept ? std::max<int64_t>(std::ssize(ids) - std::min(*kept, room), 0) : 0;
     ids.erase(ids.begin(), ids.begin() + cut);
     request.truncated_tokens += cut;
-    if (ids.empty()) fields.refuse(key, "is empty, and the model has no token to start from.");
-    if (std::ssize(ids) + (settings.max_tokens > 0) > context) refuse_length(key, std::ssize(ids), context);
-    if ((total += copies * std::ssize(ids)) > kMostPromptTokens)
-      fields.refuse(
-          key, fmt::format("comes to more than {} tokens with n and logprobs. Send less at once.", kMostPromptTokens));
+    const int64_t length = std::ssize(ids);
+    if (length == 0) fields.refuse(key, "is empty, and the model has no token to start from.");
+    if (length > room) refuse_length(key, length, context);
+    total += request.choices * length;
+    scores += request.choices * (std::min(settings.max_tokens, context - length) + (request.echoes ? length : 0));
   }
+  if (total > kMostPromptTokens)
+    fields.refuse(key, fmt::format("comes to more than {} tokens with n. Send less at once.", kMostPromptTokens));
+  if (settings.alternatives && scores * (1 + *settings.alternatives) > kMostScores)
+    fields.refuse("logprobs",
+                  fmt::format("could come to more than {} scores. Lower it, n or max_tokens.", kMostScores));
+}
+
+// Tokenizing megabytes takes seconds, so what cannot fit is refused before that.
+void check_text_size(const char* key, std::string_view text, int64_t context) {
+  constexpr int64_t kMostBytesInToken = 64;
+  const int64_t most = std::max<int64_t>(kMostBytesInToken * context, 1'000'000);
+  if (std::ssize(text) > most)
+    throw ApiError(400,
+                   fmt::format("'{}' has {} bytes, far more than the context of {} tokens holds. Shorten it.", key,
+                               text.size(), context),
+                   key, "context_length_exceeded");
+}
+
+// Refuses calls in the conversation that the model would not see.
+std::string rendered_chat(RequestFields& fields, const Tokenizer& tokenizer, OrderedJson variables) {
+  const auto render = [&] { return tokenizer.render_chat({}, {.variables_json = json_text(variables)}); };
+  std::string text = render();
+  size_t with_calls = 0;
+  for (OrderedJson& message : variables["messages"]) with_calls += message.erase("tool_calls");
+  try {
+    if (with_calls == 0 || render() != text) return text;
+  } catch (const Error&) {
+    return text;  // it misses them
+  }
+  fields.refuse("messages",
+                "has tool_calls, which this model's chat template does not show it. Put them in the content.");
 }
 
 Tool read_tool(RequestFields& entry) {
@@ -196,6 +232,7 @@ TextRequest read_completion_request(RequestFields& fields, const Lexicon& lexico
   const Tokenizer& tokenizer = lexicon.tokenizer;
   for (const OrderedJson* text : read_texts(fields, "prompt", kMostChoices / request.choices, lexicon.vocabulary)) {
     TextRequest::Prompt& prompt = request.prompts.emplace_back();
+    if (text->is_string()) check_text_size("prompt", text->get_ref<const std::string&>(), context);
     prompt.ids = text->is_string() ? tokenizer.encode(text->get<std::string>()) : text->get<std::vector<TokenId>>();
     prompt.text = text->is_string() ? text->get<std::string>() : tokenizer.decode(prompt.ids);
     if (prompt.ids.empty() && text->is_string() && tokenizer.bos()) prompt.ids.push_back(*tokenizer.bos());
@@ -220,7 +257,9 @@ TextRequest read_chat_request(RequestFields& fields, const Lexicon& lexicon, int
       fields.object("chat_template_kwargs") ? fields.require("chat_template_kwargs") : OrderedJson();
   variables["messages"] = read_chat_messages(fields);
   if (read_tools(fields, lexicon.tokenizer, request)) variables["tools"] = fields.require("tools");
-  request.prompts.push_back({lexicon.tokenizer.encode_chat({}, {.variables_json = json_text(variables)})});
+  const std::string text = rendered_chat(fields, lexicon.tokenizer, std::move(variables));
+  check_text_size("messages", text, context);
+  request.prompts.push_back({lexicon.tokenizer.encode(text, false)});
   fit_prompts(fields, "messages", context, request);
   return request;
 }

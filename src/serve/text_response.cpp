@@ -1,5 +1,7 @@
 #include "serve/text_response.h"
 
+#include <fmt/ranges.h>
+
 #include <ctime>
 
 #include "text/unicode.h"
@@ -39,7 +41,8 @@ TextResponse::TextResponse(TextRequest request, const Tokenizer& tokenizer, cons
     : request_(std::move(request)),
       tokenizer_(tokenizer),
       exchange_(std::move(exchange)),
-      written_(request_.prompts.size() * request_.choices) {
+      written_(request_.prompts.size() * request_.choices),
+      choices_(written_.size()) {
   const char* chat_object = request_.streams ? "chat.completion.chunk" : "chat.completion";
   head_ = {{"id", (request_.is_chat() ? "chatcmpl-" : "cmpl-") + random_id(24)},
            {"object", request_.is_chat() ? chat_object : "text_completion"},
@@ -142,9 +145,8 @@ OrderedJson TextResponse::completion_piece(size_t index, const Completion& compl
           {"finish_reason", finish_reason(completion, false)}};
 }
 
-OrderedJson TextResponse::envelope(OrderedJson choices, bool has_usage) const {
+std::string TextResponse::envelope(std::span<const std::string> choices, bool has_usage) const {
   OrderedJson all = head_;
-  all["choices"] = std::move(choices);
   if (request_.streams_usage) all["usage"] = nullptr;
   if (has_usage)
     all["usage"] = {{"prompt_tokens", prompt_tokens_},
@@ -152,11 +154,11 @@ OrderedJson TextResponse::envelope(OrderedJson choices, bool has_usage) const {
                     {"total_tokens", prompt_tokens_ + generated_tokens_},
                     {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
   if (request_.truncated_tokens) all["truncated_tokens"] = request_.truncated_tokens;
-  return all;
+  return fmt::format(R"({{"choices":[{}],{})", fmt::join(choices, ","), json_text(all).substr(1));
 }
 
-void TextResponse::send_piece(OrderedJson piece) {
-  exchange_->send_event(json_text(envelope(OrderedJson::array({std::move(piece)}), false)));
+void TextResponse::send_piece(const OrderedJson& piece) {
+  exchange_->send_event(envelope(std::array{json_text(piece)}, false));
 }
 
 void TextResponse::hear(size_t index, const Completion& completion, int64_t cached) {
@@ -169,13 +171,13 @@ void TextResponse::hear(size_t index, const Completion& completion, int64_t cach
                 {"delta", {{"role", "assistant"}, {"content", ""}}},
                 {"logprobs", nullptr},
                 {"finish_reason", nullptr}});
-  OrderedJson piece = request_.is_chat() ? chat_piece(index, completion) : completion_piece(index, completion);
+  const OrderedJson piece = request_.is_chat() ? chat_piece(index, completion) : completion_piece(index, completion);
   written.has_begun = true;
   written.tokens = std::ssize(completion.tokens());
   if (!request_.streams)
-    choices_[index] = std::move(piece);
+    choices_[index] = json_text(piece);
   else if (!piece.is_null())
-    send_piece(std::move(piece));
+    send_piece(piece);
   if (!completion.stop_reason()) return;
 
   generated_tokens_ += completion.generated();
@@ -184,8 +186,8 @@ void TextResponse::hear(size_t index, const Completion& completion, int64_t cach
     cached_tokens_ += cached;
   }
   if (++finished_ < written_.size()) return;
-  if (!request_.streams) return exchange_->answer(json_text(envelope(std::move(choices_), true)));
-  if (request_.streams_usage) exchange_->send_event(json_text(envelope(OrderedJson::array(), true)));
+  if (!request_.streams) return exchange_->answer(envelope(choices_, true));
+  if (request_.streams_usage) exchange_->send_event(envelope({}, true));
   exchange_->send_event("[DONE]", true);
 }
 

@@ -32,15 +32,15 @@ class TextResponse final : public Listener {
   OrderedJson completion_scores(size_t index, const Completion& completion);
   OrderedJson chat_piece(size_t index, const Completion& completion);
   OrderedJson completion_piece(size_t index, const Completion& completion);
-  OrderedJson envelope(OrderedJson choices, bool has_usage) const;
-  void send_piece(OrderedJson piece);
+  std::string envelope(std::span<const std::string> choices, bool has_usage) const;
+  void send_piece(const OrderedJson& piece);
 
   TextRequest request_;
   const Tokenizer& tokenizer_;
   std::shared_ptr<Exchange> exchange_;
   OrderedJson head_;
   std::vector<Written> written_;
-  OrderedJson choices_ = OrderedJson::array();
+  std::vector<std::string> choices_;  // as text, which takes a tenth of the memory
   size_t finished_ = 0;
   int64_t prompt_tokens_ = 0;
   int64_t cached_tokens_ = 0;

@@ -19,6 +19,7 @@ from tiny_models import CONTEXT, END, random_ids, reference_logits, reference_mo
 GREEDY = {"temperature": 0, "extra_body": {"ignore_eos": True}}
 # f32 rounding through two layers.
 LOGIT_GAP = 1e-4
+CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +129,7 @@ def test_a_long_prompt_is_refused_unless_it_may_be_cut(server):
     assert refusal.value.code == "context_length_exceeded"
     cut = server.complete("a" * 490 + "0123456789", seed=1, extra_body={"truncate_prompt_tokens": 10})
     assert cut.truncated_tokens == 490 and cut.choices[0].text == server.complete("0123456789", seed=1).choices[0].text
+    assert "far more than the context" in server.refusal("/v1/completions", {"prompt": "a" * 2_000_000})["message"]
     full = server.complete("a" * (CONTEXT - 3), max_tokens=100, **GREEDY)
     assert (full.usage.total_tokens, full.choices[0].finish_reason) == (CONTEXT, "length")
 
@@ -157,6 +159,8 @@ def test_a_long_prompt_is_refused_unless_it_may_be_cut(server):
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             "messages[0].content[0].type",
         ),
+        ("chat/completions", {"messages": [{"role": "assistant", "tool_calls": [CALL]}]}, "messages"),
+        ("chat/completions", {"stream_options": {"other": True}}, "stream_options.other"),
         ("chat/completions", {"top_logprobs": 2}, "top_logprobs"),
         ("chat/completions", {"functions": [{"name": "f"}]}, "functions"),
         ("chat/completions", {"reasoning_effort": "high"}, "reasoning_effort"),

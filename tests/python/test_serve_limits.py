@@ -42,9 +42,10 @@ def server(planish, long_model):
         (b"[" * 1_000_000, 400, "nested more than 64"),
         (json.dumps({str(key): 0 for key in range(2000)}).encode(), 400, "1024 keys"),
         (json.dumps({"prompt": ["a"] * 3, "n": 100}).encode(), 400, "at most 2"),
+        (json.dumps(ENDLESS | {"logprobs": 20}).encode(), 400, "scores"),
         (b" " * 8_000_001, 413, "more than 8000000 bytes"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_body_is_refused(server, body, status, cause):
     assert cause in server.refusal(PATH, body, status)["message"]
@@ -86,7 +87,7 @@ def test_slow_clients_are_sent_away_and_hold_up_nobody(server):
 
 def test_a_client_that_reads_nothing_is_dropped(server):
     before = server.metrics()["abandoned_requests_total"]
-    with server.begin(**ENDLESS, stream=True, logprobs=20, n=2):
+    with server.begin(**ENDLESS | {"max_tokens": 90_000}, stream=True, logprobs=20, n=2):
         server.wait_for(abandoned_requests_total=before + 1)
         server.wait_until_idle()
 
@@ -105,6 +106,14 @@ def test_clients_that_leave_are_cancelled_and_too_many_are_refused(server):
     server.wait_for(sequences_running=1)
     assert server.send(PATH, SHORT).status == 200  # it passes the long prompt
     reading.close()
+    server.wait_until_idle()
+
+
+def test_a_private_prompt_is_lent_to_nobody(server):
+    secret = "the quick brown fox jumps over the lazy dog"
+    with server.begin(**ENDLESS | {"prompt": secret, "cache_prompt": False, "stream": True}) as private:
+        private.recv(1)
+        assert server.complete(secret, max_tokens=1).usage.prompt_tokens_details.cached_tokens == 0
     server.wait_until_idle()
 
 

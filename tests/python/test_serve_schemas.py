@@ -38,6 +38,16 @@ SCHEMAS = [
     {"type": "object", "additionalProperties": {"type": "boolean"}},
     {"type": "integer", "anyOf": [{"maximum": -5}, {"minimum": 5}]},
     {"allOf": [{"type": "integer"}, {"minimum": 3}, {"maximum": 4}]},
+    {"format": "uri", "minLength": 1, "maxLength": 2083},
+    {"pattern": "^[a-c]+$", "minLength": 2, "maxLength": 3},
+    {"type": ["string", "null", "number"], "anyOf": [{"type": "integer"}, {"type": "null"}]},
+    {
+        "allOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}],
+        "$defs": {
+            "a": {"properties": {"x": {"minimum": 1}, "y": {"type": "null"}}, "required": ["x"]},
+            "b": {"properties": {"x": {"minimum": 3, "maximum": 4}, "z": {"$ref": "#", "type": "object"}}},
+        },
+    },
     record(next={"anyOf": [{"$ref": "#"}, {"type": "null"}]}),
 ]
 
@@ -97,6 +107,12 @@ def test_answers_meet_the_schema(server, hurried, schema):
     assert len({choice.message.content for choice in choices}) > (schema != SCHEMAS[7])
 
 
+def test_every_listed_value_within_bounds_can_come(server, hurried):
+    schema = {"type": "number", "minimum": 0, "enum": [1e-5, 0.5, -1, "a"]}
+    choices = server.chat("Go", n=32, response_format=format_of(schema), **hurried).choices
+    assert {json.loads(choice.message.content) for choice in choices} == {1e-5, 0.5}
+
+
 def test_json_mode_and_the_clients_own_parsing(server, hurried):
     for choice in server.chat("Go", n=16, response_format={"type": "json_object"}, **hurried).choices:
         assert isinstance(json.loads(choice.message.content), dict)
@@ -112,7 +128,8 @@ def test_json_mode_and_the_clients_own_parsing(server, hurried):
         ({"type": "text"}, "no type"),
         ({"type": "string", "format": "password"}, "'password' is not supported"),
         ({"type": "string", "pattern": "(?=a)b"}, "look-around"),
-        ({"type": "string", "pattern": "a", "maxLength": 3}, "more than one of"),
+        ({"pattern": r"^\S+$", "enum": ["café", "tea"]}, "may not meet"),
+        ({"allOf": [record(a={}), record(b={})]}, "from two places"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "allows no value"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "Use anyOf"),
         ({"$ref": "other.json"}, "does not hold"),
