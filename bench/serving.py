@@ -77,8 +77,7 @@ def under_load(port: int, workload: str, args: argparse.Namespace, checks: bool)
     with ThreadPoolExecutor(args.clients) as pool:
         answers = [answer for own in pool.map(client, range(args.clients)) for answer in own]
     rate = len(answers) * tokens / (time.perf_counter() - start)
-    # Random weights leave many near ties, and past 256 tokens the order of attention's sums depends on the batch.
-    if checks and length + tokens <= 256:
+    if checks:
         alone = complete(port, random_prompt((workload, 0, 0), length), tokens, cached=False)
         if alone.text != answers[0].text:
             raise BenchError("planish gave another text under load than alone.")

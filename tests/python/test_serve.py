@@ -187,6 +187,21 @@ def test_a_seed_gives_one_text_from_a_cold_or_a_warm_cache(planish, tiny_file):
     assert cold.choices == afresh.choices and cold.choices[0].text == warm.choices[0].text
 
 
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_integer_weights_give_the_same_bits_in_any_batch(planish, tmp_path, weights):
+    sizes = {"hidden_size": 288, "intermediate_size": 544, "max_position_embeddings": 1024, "sliding_window": 400}
+    folder, model = save_tiny_model(tmp_path / "m", "mistral", **sizes), tmp_path / "m.planish"
+    planish("quantize", folder, "--weights", weights, "--method", "rtn", "--effort", "quick", "-o", model)
+    text = random_ids(1, 800)[0].tolist()
+    prompts = [text[:length] + [length % 200] for length in (3, 250, 510, 790, 20, 21, 22, 300)]
+    fields = {"max_tokens": 20, "seed": 1, "logprobs": 0}
+    with serving(planish, model, "--prompt-chunk", 23) as server:
+        alone = [server.complete(one, **fields, extra_body={"cache_prompt": False}).choices[0] for one in prompts]
+        for _ in "cold", "warm":
+            together = server.complete(prompts, **fields).choices
+            assert [choice.logprobs for choice in together] == [choice.logprobs for choice in alone]
+
+
 def check_answers_under_load(planish, server, model, *flags, **options):
     """Its cache must be too small for the batch."""
     rng = random.Random(0)

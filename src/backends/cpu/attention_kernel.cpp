@@ -2,7 +2,6 @@
 // In a page the keys of a head are panels of 16 tokens, [head size][16], and its values are rows, one a token.
 // In int8, the scales of the tokens follow each.
 
-#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -19,10 +18,10 @@ constexpr int64_t kPageTokens = PagedAttention::kPageTokens;
 constexpr int64_t kKeysPerStep = 4 * kPageTokens;
 constexpr int64_t kScoreStride = kKeysPerStep + kPanelWidth;
 constexpr int64_t kQueriesPerTile = 24;
-// So few tokens leave threads idle, unless they share each one's keys. Parts lie at fixed places, so a token's result
-// depends neither on the threads nor on the tokens that are proposed with it.
+// So few tokens leave threads idle, unless they share each one's keys. Each step of keys is weighed on its own and then
+// merged in order, so a token's result depends neither on that nor on the other tokens of a call.
 constexpr int64_t kMaxSplitTokens = 16;
-constexpr int64_t kMaxParts = 32;
+constexpr int64_t kMaxSplitSteps = 1024;
 
 struct TokenPlaces {
   const int64_t* positions;
@@ -62,14 +61,28 @@ class AttentionKernel final : public Kernel {
       return Tile{first, (job.tile_starts[index % tiles + 1] - first) * group_, index / tiles};
     };
     const int64_t parts = parts_for(tokens, job.places.blocks);
+    if (parts == 1)
+      return call.threads.for_each(tiles * spec_.kv_heads, [&](int64_t task, int thread) {
+        const Tile tile = tile_at(task);
+        const auto [first, end] = steps_of(job, tile);
+        for (int64_t step = first; step < end; ++step) {
+          attend(job, tile, step, 2 * thread + (step > first), thread);
+          if (step > first) merge(job, tile, 2 * thread, 2 * thread + 1);
+        }
+        write_out(job, tile, 2 * thread);
+      });
     call.threads.for_each(tiles * spec_.kv_heads * parts, [&](int64_t task, int thread) {
-      const int slot = parts > 1 ? static_cast<int>(task) : thread;
-      attend(job, tile_at(task / parts), task % parts, parts, slot, thread);
-      if (parts == 1) join_parts(job, tile_at(task), slot, 1);
+      const Tile tile = tile_at(task / parts);
+      if (const auto [first, end] = steps_of(job, tile); task % parts >= first && task % parts < end)
+        attend(job, tile, task % parts, static_cast<int>(task), thread);
     });
-    if (parts == 1) return;
-    for_each_row(call.threads, tiles * spec_.kv_heads, parts * group_ * size_,
-                 [&](int64_t index, int) { join_parts(job, tile_at(index), static_cast<int>(index * parts), parts); });
+    for_each_row(call.threads, tiles * spec_.kv_heads, parts * group_ * size_, [&](int64_t index, int) {
+      const Tile tile = tile_at(index);
+      const auto [first, end] = steps_of(job, tile);
+      const auto slot = static_cast<int>(index * parts + first);
+      for (int later = 1; later < end - first; ++later) merge(job, tile, slot, slot + later);
+      write_out(job, tile, slot);
+    });
   }
 
   Work work(const KernelCall& call) const override {
@@ -106,8 +119,8 @@ class AttentionKernel final : public Kernel {
   };
 
   int64_t parts_for(int64_t tokens, int64_t pages) const {
-    return is_paged_ && tokens <= kMaxSplitTokens ? std::min(ceil_div(pages * kPageTokens, kKeysPerStep), kMaxParts)
-                                                  : 1;
+    const int64_t steps = ceil_div(pages * kPageTokens, kKeysPerStep);
+    return is_paged_ && tokens <= kMaxSplitTokens && tokens * steps <= kMaxSplitSteps ? steps : 1;
   }
 
   int64_t part_bytes() const { return PagedAttention::page_part_size(size_, spec_.state) * element_bytes_; }
@@ -118,7 +131,7 @@ class AttentionKernel final : public Kernel {
     const int64_t queries = std::min(tile_tokens_, tokens) * group_;
     // Sums in the making belong to a thread or, where keys are split, to a task.
     const int64_t parts = is_paged_ ? parts_for(tokens, call.inputs[PagedAttention::kBlockTable].columns()) : 1;
-    const int slots = parts > 1 ? static_cast<int>(tokens * spec_.kv_heads * parts) : threads;
+    const int slots = parts > 1 ? static_cast<int>(tokens * spec_.kv_heads * parts) : 2 * threads;
     Job job{.call = &call,
             .tile_starts = scratch.take<int64_t>(tokens + 1),
             .queries = scratch.take_each<float>(threads, queries * size_),
@@ -221,46 +234,52 @@ class AttentionKernel final : public Kernel {
     return ((tile.token + row / group_) * spec_.heads + tile.head * group_ + row % group_) * size_;
   }
 
-  void attend(const Job& job, const Tile& tile, int64_t index, int64_t parts, int slot, int thread) const {
-    const float scale = spec_.score_cap > 0 ? spec_.scale / spec_.score_cap : spec_.scale;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      isa_.scale_by(job.call->inputs[0].as<float>() + offset_of(tile, row), scale, nullptr, size_,
-                    job.queries[thread] + row * size_);
-      job.states[slot][row] = {-FLT_MAX, 0};
-    }
-    std::fill_n(job.mixed[slot], tile.rows * padded_size_, 0.0F);
-
-    const int64_t position = job.places.positions[tile.token];
-    const int64_t first_key = spec_.first_visible(position) / kPanelWidth * kPanelWidth;
-    const int64_t end_key = position + tile.rows / group_;
-    // The parts take the steps in turn.
-    for (int64_t step = first_key / kKeysPerStep; step * kKeysPerStep < end_key; ++step)
-      if (step % parts == index)
-        attend_step(job, tile, std::max(first_key, step * kKeysPerStep), std::min(end_key, (step + 1) * kKeysPerStep),
-                    slot, thread);
+  int64_t first_key_of(const Job& job, const Tile& tile) const {
+    return spec_.first_visible(job.places.positions[tile.token]) / kPanelWidth * kPanelWidth;
+  }
+  int64_t end_key_of(const Job& job, const Tile& tile) const {
+    return job.places.positions[tile.token] + tile.rows / group_;
+  }
+  std::pair<int64_t, int64_t> steps_of(const Job& job, const Tile& tile) const {
+    return {first_key_of(job, tile) / kKeysPerStep, ceil_div(end_key_of(job, tile), kKeysPerStep)};
   }
 
-  void join_parts(const Job& job, const Tile& tile, int first_slot, int64_t parts) const {
+  void attend(const Job& job, const Tile& tile, int64_t step, int slot, int thread) const {
+    const float scale = spec_.score_cap > 0 ? spec_.scale / spec_.score_cap : spec_.scale;
+    for (int64_t row = 0; row < tile.rows; ++row)
+      isa_.scale_by(job.call->inputs[0].as<float>() + offset_of(tile, row), scale, nullptr, size_,
+                    job.queries[thread] + row * size_);
+    std::fill_n(job.mixed[slot], tile.rows * padded_size_, 0.0F);
+    attend_step(job, tile, std::max(first_key_of(job, tile), step * kKeysPerStep),
+                std::min(end_key_of(job, tile), (step + 1) * kKeysPerStep), slot, thread);
+  }
+
+  void merge(const Job& job, const Tile& tile, int slot, int other) const {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      const auto state = [&](int index) { return job.states[first_slot + index][row]; };
-      float peak = -FLT_MAX;
-      for (int index = 0; index < parts; ++index) peak = std::max(peak, state(index).peak);
-      std::array<float, kMaxParts> shares;
-      float total = 0;
-      for (int index = 0; index < parts; ++index) {
-        shares[index] = parts == 1 ? 1 : std::exp(state(index).peak - peak);
-        total += shares[index] * state(index).total;
+      SoftmaxState& own = job.states[slot][row];
+      SoftmaxState lower = job.states[other][row];
+      float* const merged = job.mixed[slot] + row * padded_size_;
+      const float* of_higher = merged;
+      const float* of_lower = job.mixed[other] + row * padded_size_;
+      if (lower.peak > own.peak) {
+        std::swap(own, lower);
+        std::swap(of_higher, of_lower);
       }
-      float* out = job.call->outputs[0].as<float>() + offset_of(tile, row);
-      for (int index = 0; index < parts; ++index)
-        isa_.scale_by(job.mixed[first_slot + index] + row * padded_size_, shares[index] / total,
-                      index > 0 ? out : nullptr, size_, out);
+      const float share = std::exp(lower.peak - own.peak);
+      own.total += share * lower.total;
+      isa_.scale_by(of_lower, share, of_higher, padded_size_, merged);
     }
+  }
+
+  void write_out(const Job& job, const Tile& tile, int slot) const {
+    for (int64_t row = 0; row < tile.rows; ++row)
+      isa_.scale_by(job.mixed[slot] + row * padded_size_, 1 / job.states[slot][row].total, nullptr, size_,
+                    job.call->outputs[0].as<float>() + offset_of(tile, row));
   }
 
   // The keys or the values of the page that holds `key`, if the tile sees it.
   Lookahead page_of(const Job& job, const Tile& tile, int64_t key, int which) const {
-    if (key >= job.places.positions[tile.token] + tile.rows / group_) return {};
+    if (key >= end_key_of(job, tile)) return {};
     return {reinterpret_cast<const uint8_t*>(part(job.places, tile.token, key, tile.head, which)), part_bytes()};
   }
 
@@ -297,7 +316,7 @@ class AttentionKernel final : public Kernel {
       }
       std::fill_n(scores.row(row), column(spec_.first_visible(position)), -INFINITY);
       std::fill(scores.row(row) + column(position + 1), scores.row(row) + count, -INFINITY);
-      isa_.softmax_step(scores.row(row), count, job.states[slot][row], mixed.row(row), padded_size_);
+      job.states[slot][row] = isa_.softmax_step(scores.row(row), count);
     }
     apply_scales(job, tile, first_key, end_key, 1, scores);
 

@@ -8,7 +8,7 @@
 
 namespace planish::cpu {
 
-/// The running state of one query's softmax.
+/// Of some of a query's scores: the highest, and the sum of their weights.
 struct SoftmaxState {
   float peak;
   float total;
@@ -183,9 +183,9 @@ struct Isa {
   void (*rotate)(float* x, int64_t n, int64_t block);
   void (*rope)(const float* x, const float* table, int64_t head_size, int64_t n, float* y);
   void (*to_half)(const float* x, int64_t n, Half* y);
-  /// Turns further scores into weights in place, and rescales the values mixed so far to match. Both lengths are
-  /// multiples of 16, and a hidden score is minus infinity.
-  void (*softmax_step)(float* scores, int64_t n, SoftmaxState& state, float* mixed, int64_t mixed_size);
+  /// Turns scores into weights in place, the highest into 1. `n` is a multiple of 16, and a hidden score is minus
+  /// infinity.
+  SoftmaxState (*softmax_step)(float* scores, int64_t n);
 
   int raise_for(BlockForm form) const { return form == BlockForm::bytes ? integers.byte_raise : 0; }
 };

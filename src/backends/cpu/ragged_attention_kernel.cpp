@@ -1,8 +1,6 @@
 // Attention over keys and values in the caller's rows. A task holds all the scores of some queries that share a KV
 // head.
 
-#include <cfloat>
-
 #include "backends/cpu/kernels.h"
 #include "base/scratch.h"
 #include "ops/ragged_attention.h"
@@ -163,8 +161,7 @@ class RaggedKernel final : public Kernel {
     add_biases(job, tile, line, {scores + first, scores + end}, tile.first_key + first);
     std::fill_n(scores, first, -INFINITY);
     std::fill(scores + end, scores + padded, -INFINITY);
-    SoftmaxState state{-FLT_MAX, 0};
-    isa_.softmax_step(scores, padded, state, nullptr, 0);
+    const SoftmaxState state = isa_.softmax_step(scores, padded);
     if (const float* steps = job.in[RaggedAttention::kWeightSteps].as<float>())
       isa_.round_to_grid(scores, {127, false, steps[head_of(tile, line)], 0}, padded, scores);
     return state.total;

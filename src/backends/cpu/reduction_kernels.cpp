@@ -1,6 +1,5 @@
 // Reduce over any axes, running sums, and Softmax along rows.
 
-#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -205,8 +204,7 @@ bool is_along_rows(const Node& node) {
 bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights) {
   const int64_t padded = round_up(count, kPanelWidth);
   std::fill(scores + count, scores + padded, -INFINITY);
-  SoftmaxState state{-FLT_MAX, 0};
-  isa.softmax_step(scores, padded, state, nullptr, 0);
+  const SoftmaxState state = isa.softmax_step(scores, padded);
   isa.scale_by(scores, 1 / state.total, nullptr, count, weights);
   return state.total > 0;
 }

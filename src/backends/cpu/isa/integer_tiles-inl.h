@@ -186,6 +186,8 @@ HWY_INLINE void start_run(const Corner& at, int64_t group, int first_step, Ints 
 }
 
 HWY_INLINE Reals to_reals(Ints integers) { return __builtin_convertvector(integers, Reals); }
+/// Left alone, GCC fuses this with the sum that follows in some rows of a tile, and a row's bits depend on its batch.
+HWY_INLINE Reals rounded(Reals product) { return as<Reals>(pinned(as<Ints>(product))); }
 template <class Float>
 HWY_INLINE Float* place_in(StridedRows<Float> rows, const Corner& at, int r, int v) {
   return rows.row(at.row + r) + (at.vector + v) * kIntLanes;
@@ -230,7 +232,8 @@ struct IntegerTiles {
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int r = i / kVectors;
       const int v = i % kVectors;
-      store(to_reals(totals[r][v]) * at.x[r].scales[0] + addend(p.to.start, at, r, v), place_in(p.to.c, at, r, v));
+      store(rounded(to_reals(totals[r][v]) * at.x[r].scales[0]) + addend(p.to.start, at, r, v),
+            place_in(p.to.c, at, r, v));
     }
   }
 };

@@ -270,9 +270,9 @@ void to_half(const float* x, int64_t n, Half* y) {
   for (; i < n; ++i) y[i] = Half(x[i]);
 }
 
-void softmax_step(float* scores, int64_t n, SoftmaxState& state, float* mixed, int64_t mixed_size) {
+SoftmaxState softmax_step(float* scores, int64_t n) {
   const Floats d;
-  FloatVector peaks = hn::Set(d, state.peak);
+  FloatVector peaks = hn::Set(d, std::numeric_limits<float>::lowest());
   for (int64_t i = 0; i < n; i += kLanes) peaks = hn::Max(peaks, hn::LoadU(d, scores + i));
   peaks = hn::MaxOfLanes(d, peaks);
   const auto weight_of = [=](FloatVector score) HWY_ATTR {
@@ -288,9 +288,7 @@ void softmax_step(float* scores, int64_t n, SoftmaxState& state, float* mixed, i
     hn::StoreU(weights, d, scores + i);
     totals += weights;
   }
-  const FloatVector decay = weight_of(hn::Set(d, state.peak));
-  for (int64_t i = 0; i < mixed_size; i += kLanes) hn::StoreU(hn::LoadU(d, mixed + i) * decay, d, mixed + i);
-  state = {hn::GetLane(peaks), state.total * hn::GetLane(decay) + lane_sum(d, totals)};
+  return {hn::GetLane(peaks), lane_sum(d, totals)};
 }
 
 }  // namespace
