@@ -26,11 +26,13 @@ Grammar::Grammar() {
 }
 
 void Grammar::spend(size_t work) {
-  if ((work_ += work) > kMostGrammarWork) fail_too_complex();
+  work_ += work;
+  if (work_ > kMostGrammarWork) fail_too_complex();
 }
 
 Grammar::Language Grammar::add(Term term) {
-  if (terms_.size() == kMostGrammarTerms || (parts_held_ += term.parts.size()) > kMostGrammarParts) fail_too_complex();
+  parts_held_ += term.parts.size();
+  if (terms_.size() == kMostGrammarTerms || parts_held_ > kMostGrammarParts) fail_too_complex();
   terms_.push_back(std::move(term));
   return static_cast<Language>(terms_.size() - 1);
 }

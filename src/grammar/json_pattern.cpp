@@ -53,9 +53,11 @@ class PatternReader {
 
   std::optional<int32_t> number(int base = 10, size_t digits = 9) {
     uint32_t value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(digits, rest_.size()), value, base);
-    if (base == 16 && end != rest_.data() + digits) refuse("an escape with too few digits");
-    rest_.remove_prefix(end - rest_.data());
+    const std::string_view text = rest_.substr(0, digits);
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+    const size_t length = end - text.data();
+    if (base == 16 && length != digits) refuse("an escape with too few digits");
+    rest_.remove_prefix(length);
     return error == std::errc() ? std::optional<int32_t>(value) : std::nullopt;
   }
 

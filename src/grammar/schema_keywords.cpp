@@ -109,7 +109,7 @@ bool is_within_bounds(const OrderedJson& schema, const OrderedJson& value) {
   const double number = value.is_number() ? value.get<double>() : NAN;
   const OrderedJson types = as_list(schema.value("type", OrderedJson(value.type_name())));
   const auto allows = [&](const char* type) { return std::ranges::count(types, OrderedJson(type)) > 0; };
-  if (!allows(value.type_name()) && !(allows("integer") && number == std::trunc(number))) return false;
+  if (!allows(value.type_name()) && (!allows("integer") || number != std::trunc(number))) return false;
   const auto bound = [&](const char* key, double otherwise) { return schema.value(key, otherwise); };
   if (value.is_number())
     return number >= bound("minimum", number) && number <= bound("maximum", number) &&

@@ -90,8 +90,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(State& server, tcp::socket socket) : server_(server), socket_(std::move(socket)) {
     ErrorCode ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
-    socket_.non_blocking(true, ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.non_blocking(true, ignored);
   }
 
   void start() {
@@ -120,7 +120,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     const bool is_late = deadline_ && waited_.seconds() > *deadline_;
     if (is_late && phase_ == Phase::reading && !is_idle) {
       ErrorCode ignored;
-      socket_.cancel(ignored);
+      std::ignore = socket_.cancel(ignored);
       refuse_and_close(
           {408, fmt::format("the request did not arrive within {:g} seconds. Send it in one go.", *deadline_)});
     } else if (is_late || (is_idle && is_draining && !has_input())) {
@@ -130,7 +130,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     ErrorCode ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     if (is_over_ && !is_over_->exchange(true)) ++server_.metrics.abandoned;
     server_.connections.erase(shared_from_this());
     server_.metrics.connections = std::ssize(server_.connections);
@@ -295,7 +295,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     socket_.async_write_some(asio::buffer(writing_) + written_,
                              [this, self = shared_from_this()](const ErrorCode& error, size_t bytes) {
                                if (error) return close();
-                               if ((written_ += bytes) < writing_.size()) return write_some();
+                               written_ += bytes;
+                               if (written_ < writing_.size()) return write_some();
                                std::string().swap(writing_);
                                allow({});
                                if (!queued_.empty()) return write();
@@ -310,7 +311,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     }
     // Closing on unread input would reset the connection, and the client might lose the response.
     ErrorCode ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     enter(Phase::closing, kLingerSeconds);
     watch();
   }
@@ -445,7 +446,7 @@ bool HttpServer::is_local() const { return state_->endpoint.address().is_loopbac
 
 void HttpServer::listen() {
   ErrorCode error;
-  state_->acceptor.listen(tcp::acceptor::max_listen_connections, error);
+  std::ignore = state_->acceptor.listen(tcp::acceptor::max_listen_connections, error);
   if (error) fail("cannot listen on {}: {}. Choose another --port.", url(), error.message());
 }
 

@@ -106,8 +106,8 @@ Grammar::Language ToolFormat::calls_language(Grammar& g, std::span<const Tool> t
 
 Grammar::Language ToolFormat::text_or(Grammar& g, Grammar::Language calls) const {
   // One rule for each length of the trigger's start that the text may end with.
-  std::vector<Grammar::Language> states;
-  for (size_t length = 0; length < trigger_.size(); ++length) states.push_back(g.rule(true));
+  std::vector<Grammar::Language> states(trigger_.size());
+  std::ranges::generate(states, [&] { return g.rule(true); });
   states.push_back(g.after(calls, trigger_));
   for (size_t length = 0; length < trigger_.size(); ++length) {
     std::vector<Grammar::Bytes> leads_to(states.size());
@@ -116,8 +116,9 @@ Grammar::Language ToolFormat::text_or(Grammar& g, Grammar::Language calls) const
       while (!trigger_.starts_with(seen)) seen.erase(0, 1);
       leads_to[seen.size()].set(byte);
     }
-    std::vector<Grammar::Language> choices;
-    for (const Grammar::Bytes& bytes : leads_to) choices.push_back(g.sequence(g.one_of(bytes), states[choices.size()]));
+    std::vector<Grammar::Language> choices(states.size());
+    for (size_t next = 0; next < states.size(); ++next)
+      choices[next] = g.sequence(g.one_of(leads_to[next]), states[next]);
     g.define(states[length], g.either(choices));
   }
   return states[0];

@@ -41,7 +41,7 @@ TEST(JsonSchema, BoundsTakeExactlyTheNumbersBetweenThem) {
       const std::string text = fmt::format("{:.{}f}", near, random() % 4);
       const double x = std::stod(text);
       const bool is_inside = (low.is_exclusive ? x > low.value : x >= low.value) &&
-                             (high.is_exclusive ? x < high.value : x <= high.value) && !(x == 0 && text[0] == '-');
+                             (high.is_exclusive ? x < high.value : x <= high.value) && (x != 0 || text[0] != '-');
       EXPECT_EQ(grammar.matches(numbers, text), is_inside) << text << " in " << low.value << ", " << high.value;
     }
   }
