@@ -156,14 +156,13 @@ Tool read_tool(RequestFields& entry) {
           function.flag("strict")};
 }
 
-/// Says whether the template is to show the tools.
-bool read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& request) {
+void read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& request) {
   for (RequestFields& entry : fields.objects("tools")) request.tools.push_back(read_tool(entry));
   const bool may_be_many = fields.flag("parallel_tool_calls", true);
   const OrderedJson* given = fields.find("tool_choice");
   const OrderedJson choice = given ? *given : "auto";
   if (choice == "none") request.tools.clear();
-  if (request.tools.empty() && (choice == "none" || choice == "auto")) return false;
+  if (request.tools.empty() && (choice == "none" || choice == "auto")) return;
   if (choice.is_object()) {
     RequestFields named(choice, "tool_choice");
     std::erase_if(request.tools, [name = read_tool(named).name](const Tool& tool) { return tool.name != name; });
@@ -178,8 +177,7 @@ bool read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& 
     request.settings->markers = format.special_tokens();
     Grammar& grammar = request.settings->grammar;
     std::optional<Grammar::Language>& language = request.settings->language;
-    if (choice == "auto" && may_be_many && !language && std::ranges::none_of(request.tools, &Tool::is_strict))
-      return true;
+    if (choice == "auto" && may_be_many && !language && std::ranges::none_of(request.tools, &Tool::is_strict)) return;
     const Grammar::Language calls = format.calls_language(grammar, request.tools, may_be_many && !choice.is_object());
     language = choice != "auto" ? calls
                : language       ? grammar.either({*language, calls})
@@ -187,7 +185,6 @@ bool read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& 
   } catch (const Error& error) {
     throw ApiError(400, error.what(), "tools");
   }
-  return true;
 }
 
 }  // namespace
@@ -256,7 +253,8 @@ TextRequest read_chat_request(RequestFields& fields, const Lexicon& lexicon, int
   OrderedJson variables =
       fields.object("chat_template_kwargs") ? fields.require("chat_template_kwargs") : OrderedJson();
   variables["messages"] = read_chat_messages(fields);
-  if (read_tools(fields, lexicon.tokenizer, request)) variables["tools"] = fields.require("tools");
+  read_tools(fields, lexicon.tokenizer, request);
+  if (request.tool_format) variables["tools"] = fields.require("tools");
   const std::string text = rendered_chat(fields, lexicon.tokenizer, std::move(variables));
   check_text_size("messages", text, context);
   request.prompts.push_back({lexicon.tokenizer.encode(text, false)});
