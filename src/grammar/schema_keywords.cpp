@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "text/unicode.h"
+#include "base/plain_text.h"
 
 namespace planish {
 namespace {
@@ -116,7 +116,7 @@ bool is_within_bounds(const OrderedJson& schema, const OrderedJson& value) {
            number > bound("exclusiveMinimum", -INFINITY) && number < bound("exclusiveMaximum", INFINITY);
   if (!value.is_string()) return true;
   const auto& text = value.get_ref<const std::string&>();
-  const auto length = static_cast<double>(std::ssize(text) - std::ranges::count_if(text, is_continuation_byte));
+  const auto length = static_cast<double>(character_count(text));
   return length >= bound("minLength", 0) && length <= bound("maxLength", length);
 }
 

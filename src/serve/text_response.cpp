@@ -4,6 +4,7 @@
 
 #include <ctime>
 
+#include "base/plain_text.h"
 #include "text/unicode.h"
 
 namespace planish::serve {
@@ -23,10 +24,6 @@ std::string token_text(const std::string& bytes) {
   std::string text = "bytes:";
   for (const char byte : bytes) text += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
   return text;
-}
-
-int64_t characters_in(std::string_view bytes) {
-  return std::ssize(bytes) - std::ranges::count_if(bytes, is_continuation_byte);
 }
 
 OrderedJson finish_reason(const Completion& completion, bool has_calls) {
@@ -76,7 +73,7 @@ OrderedJson TextResponse::completion_scores(size_t index, const Completion& comp
   std::string_view unmatched = prompt;
   OrderedJson::array_t tokens, own, others, offsets;
   for (int64_t position = written.tokens; position < std::ssize(completion.tokens()); ++position) {
-    if (position == completion.prompt_length()) written.characters = characters_in(prompt);
+    if (position == completion.prompt_length()) written.characters = character_count(prompt);
     const std::string bytes = tokenizer_.bytes_of(completion.tokens()[position]);
     tokens.emplace_back(token_text(bytes));
     offsets.emplace_back(written.characters);
@@ -87,7 +84,7 @@ OrderedJson TextResponse::completion_scores(size_t index, const Completion& comp
       if (!unmatched.starts_with(spelled)) spelled = "";
       unmatched.remove_prefix(spelled.size());
     }
-    written.characters += characters_in(spelled);
+    written.characters += character_count(spelled);
     const TokenScore* score = completion.score_of(position);
     own.push_back(score ? OrderedJson(score->log_probability) : OrderedJson());
     OrderedJson& top = others.emplace_back();
