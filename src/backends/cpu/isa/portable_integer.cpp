@@ -13,9 +13,11 @@ HWY_INLINE Ints pinned(Ints vector) { return vector; }
 HWY_INLINE Shorts even_bytes(Ints bytes) { return as<Shorts>(as<WrappingShorts>(bytes) << 8) >> 8; }
 HWY_INLINE Ints low_shorts(Ints shorts) { return as<Ints>(as<Quads>(shorts) << 16) >> 16; }
 
-// The sum of two products reaches 2^15, where all four bytes are -128. Less 1, it always fits 16 bits.
+// The sum of two products reaches 2^15, where all four bytes are -128. Less 1, it always fits 16 bits. The compiler may
+// add in any order, so the sum is made to wrap.
 HWY_INLINE Ints add_dots(Ints sums, Ints a, Ints b) {
-  const auto pairs = as<Ints>(even_bytes(a) * even_bytes(b) - 1 + (as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8));
+  const auto even = as<WrappingShorts>(even_bytes(a) * even_bytes(b));
+  const auto pairs = as<Ints>(even - 1 + as<WrappingShorts>((as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8)));
   return sums + low_shorts(pairs) + (pairs >> 16) + 2;
 }
 
