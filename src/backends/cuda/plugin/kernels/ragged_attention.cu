@@ -86,7 +86,8 @@ PLANISH_DEVICE void attend_line(const RaggedLine& at) {
     out[column] /= total;
 }
 
-PLANISH_KERNEL(kRaggedThreads) attend_ragged(RaggedJob job) {
+// Asking for few blocks at once keeps every architecture from spilling registers.
+PLANISH_KERNEL(kRaggedThreads, 4) attend_ragged(RaggedJob job) {
   for (int64_t line = blockIdx.x; line < job.queries * job.heads; line += gridDim.x) {
     int64_t query = line;
     const int64_t head = take_coordinate(query, job.heads);
