@@ -4,7 +4,8 @@
 
 #include "backends/pim/hardware.h"
 
-#if defined(__x86_64__) && !defined(__clang__)
+// The code that picks a clone runs before ThreadSanitizer is ready for it.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define PLANISH_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define PLANISH_WIDEST_VECTORS
