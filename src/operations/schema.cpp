@@ -1,5 +1,6 @@
 #include "operations/schema.h"
 
+#include <charconv>
 #include <sstream>
 
 #include "base/error.h"
@@ -110,14 +111,22 @@ OrderedJson describe(const Field::Record& record) {
   return {{"name", record.names.type}, {"fields", fields}};
 }
 
+// Unlike strtod(), this ignores the locale, which the user's program may have set.
+double real_in(const Json& json) {
+  const std::string_view text = json.get_ref<const std::string&>();
+  double real = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), real);
+  PLANISH_CHECK(error == std::errc() && end == text.end());
+  return real;
+}
+
 void read(const Field::Record& record, const Json& json) {
-  const auto number = [](const Json& text) { return std::strtod(text.get_ref<const std::string&>().c_str(), nullptr); };
   using Name = const std::string&;
   for_each_field(
       record, [&](Name name, auto* value) { json.at(name).get_to(*value); },
-      [&](Name name, double* value) { *value = number(json.at(name)); },
+      [&](Name name, double* value) { *value = real_in(json.at(name)); },
       [&](Name name, std::vector<double>* list) {
-        std::ranges::transform(json.at(name), std::back_inserter(*list), number);
+        std::ranges::transform(json.at(name), std::back_inserter(*list), real_in);
       },
       [&](Name name, void** handle) { *handle = json.at(name).is_null() ? nullptr : static_cast<void*>(handle); },
       [&](Name name, const Field::Choice& choice) { choice.set(json.at(name).get<int64_t>()); },

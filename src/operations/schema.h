@@ -23,7 +23,7 @@ void check_fields(const Param& param);
 /// JSON that lists the shared enums, and each Param with its fields, their defaults, and the types that it holds.
 PLANISH_API std::string schema_of_params();
 
-/// `fields` is a JSON object with all of them, in which enums are numbers and floats are strings.
+/// `fields` is a JSON object with all of them, in which enums are numbers and floats are decimal strings.
 PLANISH_API Param param_from_json(const std::string& type, const std::string& fields);
 
 }  // namespace planish::ops

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import locale
 import pickle
 import subprocess
 import sys
@@ -35,6 +36,31 @@ def test_params_are_values():
     assert softmax.axes == [1]
     name, text = repr(ops.LinearParam(has_bias=False)).split(": ", 1)
     assert name == "LinearParam" and json.loads(text)["has_bias"] is False
+
+
+@pytest.fixture
+def decimal_comma(tmp_path, monkeypatch):
+    """Few machines have such a locale installed, so this makes one."""
+    characters = "".join(f"<U{code:04X}> \\x{code:02x}\n" for code in range(128))
+    (tmp_path / "map").write_text(f"<code_set_name> ANSI_X3.4-1968\nCHARMAP\n{characters}END CHARMAP\n")
+    (tmp_path / "rules").write_text('LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n')
+    # Its status tells of the categories that are left out.
+    subprocess.run(["localedef", "-c", "-f", "./map", "-i", "./rules", "./comma"], cwd=tmp_path, check=False)
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    before = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "comma")
+    assert locale.localeconv()["decimal_point"] == ","
+    yield
+    monkeypatch.undo()
+    locale.setlocale(locale.LC_NUMERIC, before)
+
+
+@pytest.mark.usefixtures("decimal_comma")
+@pytest.mark.parametrize("factor", [0.375, -(2**-20), np.inf])
+def test_floats_keep_their_values_in_any_locale(factor):
+    param = ops.ElewiseParam(ops.ElewiseParam.ElewiseType.ELEWISE_MULS)
+    param.muls_param.var_attr = factor
+    assert ops.Operation(param).forward([torch.ones(1)])[0].item() == factor
 
 
 def test_names_and_numbers_are_those_of_torch_atb():

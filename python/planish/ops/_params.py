@@ -131,7 +131,7 @@ class Param(Record):
 def native_operation(param: Param) -> _native.Operation:
     # JSON has no infinity, so floats go as text.
     return _native.Operation(
-        next(c for c in type(param).__mro__ if Param in c.__bases__).__name__, json.dumps(param._plain(float.hex))
+        next(c for c in type(param).__mro__ if Param in c.__bases__).__name__, json.dumps(param._plain(repr))
     )
 
 
