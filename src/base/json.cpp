@@ -19,8 +19,7 @@ Json parse_json(std::string_view text, std::string_view origin) {
   try {
     value = Json::parse(text);
   } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    fail("{} is not valid JSON: {}. Repair it or fetch it again.", origin, cause.substr(cause.find(' ') + 1, 300));
+    fail("{} is not valid JSON: {}. Repair it or fetch it again.", origin, cause_of(error));
   }
   if (nested_too_deeply(value, 0))
     fail("{} is nested more than {} levels deep. Check that it is the right file.", origin, kMaxJsonDepth);
@@ -28,5 +27,10 @@ Json parse_json(std::string_view text, std::string_view origin) {
 }
 
 Json read_json(const Path& path) { return parse_json(read_file(path, kMaxJsonBytes), path.string()); }
+
+std::string_view cause_of(const Json::exception& error) {
+  const std::string_view message = error.what();
+  return message.substr(message.find(' ') + 1, 300);
+}
 
 }  // namespace planish

@@ -19,6 +19,9 @@ inline constexpr uint64_t kMaxJsonBytes = 256'000'000;
 Json parse_json(std::string_view text, std::string_view origin);
 Json read_json(const Path& path);
 
+/// Without the library's prefix, and cut short, since it quotes the text.
+std::string_view cause_of(const Json::exception& error);
+
 /// Always valid JSON: bytes that are not UTF-8 become U+FFFD.
 template <class AnyJson>
 std::string json_text(const AnyJson& value, int indent = -1) {

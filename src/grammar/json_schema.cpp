@@ -287,8 +287,7 @@ Grammar::Language json_schema_language(Grammar& grammar, const OrderedJson& sche
   if (starts == 0) fail("the schema allows no value. Check its bounds and its enums.");
   return language;
 } catch (const OrderedJson::exception& error) {
-  const std::string_view cause = error.what();
-  fail("the schema is malformed: {}.", printable(cause.substr(cause.find(' ') + 1)));
+  fail("the schema is malformed: {}.", printable(cause_of(error)));
 }
 
 }  // namespace planish

@@ -38,8 +38,7 @@ OrderedJson parse_bounded_json(std::string_view text, std::string_view what) try
   json_extent(text);
   return OrderedJson::parse(text);
 } catch (const OrderedJson::exception& error) {
-  const std::string_view cause = error.what();
-  fail("{} is not valid JSON: {}.", what, cause.substr(cause.find(' ') + 1, 200));
+  fail("{} is not valid JSON: {}.", what, cause_of(error).substr(0, 200));
 }
 
 RequestFields::RequestFields(const OrderedJson& object, std::string path) : object_(&object), path_(std::move(path)) {

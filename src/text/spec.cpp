@@ -79,8 +79,7 @@ class TokenizerJsonReader final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view cause = error.what();
-    fail("{} is not valid JSON: {}. Repair it or fetch it again.", file_, cause.substr(cause.find(' ') + 1, 300));
+    fail("{} is not valid JSON: {}. Repair it or fetch it again.", file_, cause_of(error));
   }
 
  private:

@@ -40,8 +40,7 @@ class ValueReader final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view cause = error.what();
-    fail("{} is not valid JSON: {}", what_, cause.substr(cause.find(' ') + 1, 300));
+    fail("{} is not valid JSON: {}", what_, cause_of(error));
   }
 
  private:
