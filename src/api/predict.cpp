@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "api/findings.h"
+#include "base/plain_text.h"
 #include "base/progress.h"
 #include "calib/sample_files.h"
 #include "eval/embedding.h"

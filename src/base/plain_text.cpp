@@ -22,7 +22,7 @@ std::string grouped(int64_t number) {
 }
 
 size_t character_count(std::string_view text) {
-  return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+  return std::ranges::count_if(text, [](char c) { return !is_continuation_byte(c); });
 }
 
 std::string sparkline(const std::vector<double>& shares) {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "base/progress.h"
 #include "base/strings.h"
 #include "calib/sample_files.h"
@@ -167,7 +168,7 @@ BatchList list_lines(const TextData& data, const Graph& model, const Tokenizer& 
     while (!rest.empty()) {
       size_t end = std::min(rest.substr(0, kLongestLineBytes).find('\n'), rest.size());
       if (end > kLongestLineBytes) end = std::min(rest.rfind(' ', kLongestLineBytes), kLongestLineBytes);
-      while (end > 0 && end < rest.size() && (rest[end] & 0xc0) == 0x80) --end;  // within a character
+      while (end > 0 && end < rest.size() && is_continuation_byte(rest[end])) --end;
       if (!trimmed(rest.substr(0, end)).empty()) lines.push_back({.text = std::string(trimmed(rest.substr(0, end)))});
       rest.remove_prefix(std::max<size_t>(end, 1));
     }

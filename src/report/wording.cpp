@@ -21,7 +21,7 @@ int decimals_for(double value, int digits) {
 
 size_t offset_of_character(std::string_view text, size_t index) {
   for (size_t offset = 0; offset < text.size(); ++offset)
-    if ((text[offset] & 0xc0) != 0x80 && index-- == 0) return offset;
+    if (!is_continuation_byte(text[offset]) && index-- == 0) return offset;
   return text.size();
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/plain_text.h"
 #include "text/unicode.h"
 
 namespace planish {

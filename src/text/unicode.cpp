@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 
 namespace planish {
 namespace {

@@ -21,7 +21,6 @@ void require_utf8(std::string_view bytes, std::string_view what);
 
 // The rest takes valid UTF-8.
 
-constexpr bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
 /// Each removes a character from `text`, which must have one, and returns it.
 std::string_view take_first_character(std::string_view& text);
 std::string_view take_last_character(std::string_view& text);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "text/unicode.h"
 
 namespace planish {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "text/unicode.h"
 
 namespace planish {
@@ -40,7 +41,7 @@ bool WordPiece::append_pieces(std::string_view word, std::vector<TokenId>& ids) 
 
 void WordPiece::encode(std::string_view word, std::vector<TokenId>& ids) const {
   const size_t before = ids.size();
-  const int64_t characters = std::ssize(word) - std::ranges::count_if(word, is_continuation_byte);
+  const auto characters = static_cast<int64_t>(character_count(word));
   if (characters <= max_characters_ && append_pieces(word, ids)) return;
   ids.resize(before);
   ids.push_back(unknown_);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/plain_text.h"
 #include "base/progress.h"
 #include "base/strings.h"
 #include "convert/gguf/word_splitting.h"

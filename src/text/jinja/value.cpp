@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "text/jinja/format.h"
 #include "text/jinja/limits.h"
 #include "text/unicode.h"
@@ -57,7 +58,7 @@ struct Value::TextData {
 
   int64_t characters() const {
     spend_bytes(text.size());
-    return static_cast<int64_t>(text.size()) - std::ranges::count_if(text, is_continuation_byte);
+    return static_cast<int64_t>(character_count(text));
   }
 
   std::string text;
