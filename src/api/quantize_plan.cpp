@@ -6,14 +6,10 @@
 #include "base/strings.h"
 #include "base/units.h"
 #include "ops/attention.h"
+#include "text/unicode.h"
 
 namespace planish {
 namespace {
-
-void fill_in(std::string& name, std::string_view field, const std::string& text) {
-  for (size_t at = name.find(field); at != std::string::npos; at = name.find(field, at))
-    name.replace(at, field.size(), text);
-}
 
 void require_apart(const Path& work_dir, const Path& output) {
   const Path way = absolute(work_dir).lexically_normal().lexically_relative(absolute(output).lexically_normal());
@@ -39,9 +35,10 @@ Path output_path(const Bundle& source, const QuantizeSettings& settings, const S
   while (settings.checkpoint && name.size() > 1 && name.ends_with('/')) name.pop_back();
   const auto parameters = static_cast<double>(std::max<int64_t>(source.facts.parameters, 1));
   if (const double bytes = budget.size ? static_cast<double>(budget.size) : budget.bits * parameters / 8; bytes > 0) {
-    fill_in(name, "{bits}",
-            budget.size ? fmt::format("{:.2f}", 8 * bytes / parameters) : fmt::format("{}", budget.bits));
-    fill_in(name, "{size}", fmt::format("{:.4g}{}", bytes / (bytes < 1e9 ? 1e6 : 1e9), bytes < 1e9 ? "MB" : "GB"));
+    name = replace_all(name, "{bits}",
+                       budget.size ? fmt::format("{:.2f}", 8 * bytes / parameters) : fmt::format("{}", budget.bits));
+    name = replace_all(name, "{size}",
+                       fmt::format("{:.4g}{}", bytes / (bytes < 1e9 ? 1e6 : 1e9), bytes < 1e9 ? "MB" : "GB"));
   }
   if (name.find("{bits}") != std::string::npos || name.find("{size}") != std::string::npos)
     fail<UsageError>("only --bits and --size fill in the name {}. Choose a plain one.", name);

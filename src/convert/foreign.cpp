@@ -10,6 +10,7 @@
 #include "base/file_lock.h"
 #include "base/process.h"
 #include "base/progress.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "base/user_cache.h"
 #include "convert/onnx/import.h"
@@ -40,11 +41,7 @@ std::vector<std::string> converter_command() {
   return {};
 }
 
-std::string lower_extension(const Path& path) {
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
-  return extension;
-}
+std::string lower_extension(const Path& path) { return lower_case(path.extension().string()); }
 
 bool is_saved_model(const Path& path) {
   std::error_code absent;

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/system.h"
 
 namespace planish {
@@ -18,8 +19,7 @@ std::optional<std::string> first_variable(std::initializer_list<const char*> nam
 }
 
 bool flag_variable(std::initializer_list<const char*> names) {
-  std::string value = first_variable(names).value_or("");
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  const std::string value = lower_case(first_variable(names).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

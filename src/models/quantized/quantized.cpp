@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace planish {
 
 std::string one_of(const Config& settings, const std::string& key, const std::vector<std::string>& known) {
-  std::string value = settings.text(key, known[0]);
-  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::string value = lower_case(settings.text(key, known[0]));
   if (!std::ranges::count(known, value))
     settings.refuse(
         key, fmt::format("planish reads only {}. Use such a checkpoint, or the float model", fmt::join(known, ", ")));
