@@ -1,9 +1,9 @@
 #include "planish/compress.h"
 
 #include <set>
-#include <sstream>
 
 #include "api/export.h"
+#include "api/quantize_methods.h"
 #include "api/quantize_report.h"
 #include "base/json.h"
 #include "base/strings.h"
@@ -34,9 +34,8 @@ compression::Settings compression_settings(const CompressOptions& options) {
   if (options.method.empty()) return settings;
   std::set<compression::Method> methods;
   const auto& names = compression::kMethodNames;
-  std::istringstream list(lower_case(options.method));
-  for (std::string name; std::getline(list, name, ',');) {
-    const auto* found = std::find(names.begin() + 1, names.end(), trimmed(name));
+  for (const std::string& name : listed_names(options.method)) {
+    const auto* found = std::find(names.begin() + 1, names.end(), name);
     if (found == names.end())
       fail<UsageError>("'{}' is no method of compression. Choose weight-svd, spatial-svd or channel-pruning.",
                        printable(name));

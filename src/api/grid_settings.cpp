@@ -2,9 +2,9 @@
 
 #include <fnmatch.h>
 #include <regex>
-#include <sstream>
 
 #include "api/export.h"
+#include "api/quantize_methods.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "base/system.h"
@@ -13,13 +13,6 @@
 
 namespace planish {
 namespace {
-
-std::vector<std::string> listed_names(const std::string& list) {
-  std::vector<std::string> names;
-  std::istringstream stream(lower_case(list));
-  for (std::string name; std::getline(stream, name, ',');) names.emplace_back(trimmed(name));
-  return names;
-}
 
 struct Granularity {
   /// Absent to leave it to the config.

@@ -1,6 +1,7 @@
 #include "api/quantize_methods.h"
 
 #include <ranges>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -48,6 +49,13 @@ std::string method_text(const Recipe& recipe) {
   if (recipe.rotation != Recipe::Rotation::at_run_time)
     text += fmt::format(",{}", kRotationNames.at(recipe.rotation == Recipe::Rotation::folded));
   return text;
+}
+
+std::vector<std::string> listed_names(const std::string& list) {
+  std::vector<std::string> names;
+  std::istringstream stream(lower_case(list));
+  for (std::string name; std::getline(stream, name, ',');) names.emplace_back(trimmed(name));
+  return names;
 }
 
 }  // namespace planish

@@ -19,4 +19,7 @@ struct Methods {
 /// The list that leads to the recipe's methods.
 std::string method_text(const Recipe& recipe);
 
+/// The names between commas, in small letters.
+std::vector<std::string> listed_names(const std::string& list);
+
 }  // namespace planish
