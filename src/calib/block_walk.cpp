@@ -7,8 +7,6 @@
 namespace planish {
 namespace {
 
-Term as_matrix(Term x) { return x.reshape({product({x.shape().begin(), x.shape().end() - 1}), x.width()}); }
-
 // Adds what gathers a tap's statistics to a graph, and adds up the results of its runs.
 class TapGatherer {
  public:

@@ -71,4 +71,6 @@ Term concat(const Terms& parts, int64_t axis) {
   return parts.size() == 1 ? parts[0] : parts.at(0).with(parts[0].graph->add(Concat{axis}, values));
 }
 
+Term as_matrix(Term x) { return x.reshape({product({x.shape().begin(), x.shape().end() - 1}), x.width()}); }
+
 }  // namespace planish

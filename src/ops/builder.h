@@ -78,6 +78,8 @@ struct Size {
 /// `first` to `end`, as a list of axes.
 Index axes_between(int64_t first, int64_t end);
 Term concat(const Terms& parts, int64_t axis);
+/// With all axes but the last as one.
+Term as_matrix(Term x);
 
 inline Term operator+(Term a, Term b) { return a.call("Add", b); }
 inline Term operator-(Term a, Term b) { return a.call("Sub", b); }

@@ -22,13 +22,6 @@ constexpr std::array<FloatType, 5> kFloatTypes{{{"float16", "f16", {16, DType::f
 
 float largest_of(DType dtype) { return static_cast<float>(range_of(dtype).second); }
 
-// Beside 1.5 * 2^23 no bits are left for a fraction. Unlike nearbyint(), this vectorizes everywhere.
-float nearest_between(float value, float lowest, float highest) {
-  value = value < lowest ? lowest : value;
-  value = value > highest ? highest : value;
-  return (value + 0x1.8p23F) - 0x1.8p23F;
-}
-
 Tensor codes_on(const Grid& grid, const Tensor& x) {
   Tensor codes(DType::f32, x.shape());
   grid.for_each_run(x.shape(), [&](int64_t first, int64_t count, int64_t entry) {
@@ -183,7 +176,7 @@ void Grid::fit(std::span<const float> lows, std::span<const float> highs, int64_
     const std::span row = std::span(scales).subspan(first, blocks);
     const auto most = static_cast<float>(1 << scale_bits);
     const float unit = row_scales.emplace_back(std::ranges::max(row) / most);
-    for (float& scale : row) scale = nearest_between(scale / unit, 1, most) * unit;
+    for (float& scale : row) scale = nearest_code(scale / unit, 1, most) * unit;
   }
 }
 
@@ -199,7 +192,7 @@ void Grid::find_codes(const float* x, int64_t count, size_t entry, float* codes)
   const float zero = zero_points[entry];
   const float lowest = lowest_code() - zero;
   const float highest = top_code() - zero;
-  for (int64_t i = 0; i < count; ++i) codes[i] = nearest_between(x[i] / scale, lowest, highest) + zero;
+  for (int64_t i = 0; i < count; ++i) codes[i] = nearest_code(x[i] / scale, lowest, highest) + zero;
 }
 
 void Grid::round(const float* x, int64_t count, size_t entry, float* y) const {

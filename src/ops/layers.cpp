@@ -7,8 +7,6 @@
 namespace planish {
 namespace {
 
-Term as_matrix(Term x) { return x.reshape({product({x.shape().begin(), x.shape().end() - 1}), x.width()}); }
-
 Term divided_by_rms(Term x, float epsilon) { return x / ((x * x).reduce("Mean", {-1}) + epsilon).call("Sqrt"); }
 
 Value* plus_optional(Term x, Value* bias) { return (bias ? x + x.with(bias) : x).value; }

@@ -4,6 +4,13 @@
 
 namespace planish {
 
+/// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
+inline float nearest_code(float value, float lowest, float highest) {
+  value = value < lowest ? lowest : value;
+  value = value > highest ? highest : value;
+  return (value + 0x1.8p23F) - 0x1.8p23F;
+}
+
 /// (x, optional scale, optional zero point) rounds an activation to an encoding with one level of f32 scales. Ties
 /// round to even. Signed codes lie as far below zero as above; natural and fp8 ones use their whole range. With a
 /// scale, the code is x / scale + zero point, saturated; both broadcast against x. Without one, the codes span each

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ops/quantization.h"
 #include "quant/correction.h"
 
 namespace planish {
@@ -23,14 +24,7 @@ struct GroupProblem {
   int thread = 0;
 };
 
-/// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint(), this vectorizes everywhere.
-inline float nearest_code(float value, float lowest, float highest) {
-  value = value < lowest ? lowest : value;
-  value = value > highest ? highest : value;
-  return (value + 0x1.8p23F) - 0x1.8p23F;
-}
-
-/// The same for a positive float that keeps `fraction_bits`, and has fewer below `least_normal`.
+/// As nearest_code(), for a positive float that keeps `fraction_bits`, and has fewer below `least_normal`.
 inline float nearest_float(float size, int fraction_bits, float least_normal) {
   const float power = std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(size) & 0x7f800000U), least_normal);
   const float large = power * static_cast<float>(1 << (23 - fraction_bits));
