@@ -25,8 +25,7 @@ Term Call::list(size_t input, std::string_view attribute) {
 
 const AttributeProto* Call::find(std::string_view name) {
   asked_.insert(name);
-  const auto found = std::ranges::find(node_.attributes, name, &AttributeProto::name);
-  return found == node_.attributes.end() ? nullptr : &*found;
+  return node_.attribute(name);
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {

@@ -18,13 +18,8 @@ std::string weight_type_name(DType dtype) {
   return fmt::format("int{}", stored_bits(dtype));
 }
 
-const AttributeProto* find_attribute(const NodeProto& node, std::string_view name) {
-  const auto found = std::ranges::find(node.attributes, name, &AttributeProto::name);
-  return found == node.attributes.end() ? nullptr : &*found;
-}
-
 int64_t integer_attribute(const NodeProto& node, std::string_view name, int64_t fallback) {
-  const AttributeProto* attribute = find_attribute(node, name);
+  const AttributeProto* attribute = node.attribute(name);
   return attribute && !attribute->integers.empty() ? attribute->integers[0] : fallback;
 }
 
@@ -46,10 +41,10 @@ void Survey::add_nodes(const std::vector<NodeProto>& nodes, TensorReader& tensor
   for (const NodeProto& node : nodes) {
     has_fixed_ranges |= node.type == "QuantizeLinear";
     if (node.type == "MatMulNBits") packed_bits_ = std::clamp<int64_t>(integer_attribute(node, "bits", 4), 1, 8);
-    if (const AttributeProto* place = find_attribute(node, "ep_cache_context"); place && !place->texts.empty())
+    if (const AttributeProto* place = node.attribute("ep_cache_context"); place && !place->texts.empty())
       engine = integer_attribute(node, "embed_mode", 1) ? "" : place->texts[0];
     // planish notes an engine's precision there.
-    if (const AttributeProto* notes = engine ? find_attribute(node, "notes") : nullptr; notes && !notes->texts.empty())
+    if (const AttributeProto* notes = engine ? node.attribute("notes") : nullptr; notes && !notes->texts.empty())
       weights[std::string(notes->texts[0])] = 1;
     for (const AttributeProto& attribute : node.attributes) {
       if (attribute.name == "sparse_value") fail("planish lacks sparse constants. Export the model without them.");
