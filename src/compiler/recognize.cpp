@@ -58,13 +58,6 @@ void apply_throughout(Graph& graph, const Pass& pass) {
   });
 }
 
-void find_shared_constants(const Graph& graph, std::set<const EncodedTensor*>& seen, std::set<Constant>& shared) {
-  for (const Value* value : graph.constants())
-    if (!seen.insert(value->constant.get()).second) shared.insert(value->constant);
-  for (const Node& node : graph.nodes())
-    for (const Subgraph& body : bodies_of(node.op)) find_shared_constants(*body, seen, shared);
-}
-
 }  // namespace
 
 void recognize_layers(Graph& graph) {
@@ -74,7 +67,8 @@ void recognize_layers(Graph& graph) {
   }
   std::set<const EncodedTensor*> seen;
   std::set<Constant> shared;
-  find_shared_constants(graph, seen, shared);
+  for (const Value* value : constants_within(graph))
+    if (!seen.insert(value->constant.get()).second) shared.insert(value->constant);
   std::vector<Rule> rules = spelling_rules();
   std::ranges::move(channel_rules(shared), std::back_inserter(rules));
   apply_throughout(graph, [&](Graph& part) { rewrite(part, rules); });

@@ -77,6 +77,13 @@ std::vector<Subgraph> bodies_of(const Op& op) {
   return {};
 }
 
+Values constants_within(const Graph& graph) {
+  Values all = graph.constants();
+  for (const Node& node : graph.nodes())
+    for (const Subgraph& body : bodies_of(node.op)) std::ranges::copy(constants_within(*body), std::back_inserter(all));
+  return all;
+}
+
 Value* Body::capture(Value* outer) {
   Value*& inner = inner_[outer];
   if (inner) return inner;

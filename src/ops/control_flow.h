@@ -45,6 +45,8 @@ struct Loop {
 
 /// Empty unless the operator is one of these.
 std::vector<Subgraph> bodies_of(const Op& op);
+/// Those of the graph, and then of its bodies at any depth.
+Values constants_within(const Graph& graph);
 
 /// A Subgraph under construction.
 class Body {

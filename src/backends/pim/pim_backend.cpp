@@ -17,12 +17,6 @@ pim::Offload offload_named(const std::string& name) {
   return pim::Offload::unsplit;
 }
 
-void collect_constants(const Graph& graph, std::set<Constant>& all) {
-  for (const Value* value : graph.constants()) all.insert(value->constant);
-  for (const Node& node : graph.nodes())
-    for (const Subgraph& body : bodies_of(node.op)) collect_constants(*body, all);
-}
-
 // A kernel counts its own bytes, but those of floats as they are here.
 pim::HostWork host_work_of(const Launch& launch, const KernelCall& call) {
   const auto in_halves = [](const TensorView& view) {
@@ -66,7 +60,7 @@ pim::Hardware PimBackend::checked_device(const PimOptions& options) {
 
 void PimBackend::require_room(const Graph& model, const std::string& name) const {
   std::set<Constant> constants;
-  collect_constants(model, constants);
+  for (const Value* value : constants_within(model)) constants.insert(value->constant);
   uint64_t bytes = 0;
   for (const Constant& constant : constants) bytes += pim::bytes_on_host(*constant);
   const pim::Hardware& device = machine_->simulator.device();

@@ -88,14 +88,14 @@ void add_inputs(const onnx::GraphProto& proto, Graph& graph) {
   }
 }
 
-void add_weights_of(const Graph& graph, std::set<Constant>& weights) {
-  for (const Value* value : graph.constants()) {
+std::set<Constant> distinct_weights(const Graph& graph) {
+  std::set<Constant> weights;
+  for (const Value* value : constants_within(graph)) {
     const DType dtype = value->type.dtype;
     const bool holds_codes = size_of(dtype) == 1 && dtype != DType::boolean;
     if ((is_float(dtype) || holds_codes) && value->constant->size() > 1) weights.insert(value->constant);
   }
-  for (const Node& node : graph.nodes())
-    for (const Subgraph& body : bodies_of(node.op)) add_weights_of(*body, weights);
+  return weights;
 }
 
 void read_model(onnx::TensorReader& tensors, Contents contents, Bundle& bundle) {
@@ -119,9 +119,7 @@ void read_model(onnx::TensorReader& tensors, Contents contents, Bundle& bundle) 
     onnx::Importer importer(model, tensors);
     bundle.graph = importer.import(proto);
     bundle.is_quantized = importer.is_quantized();
-    std::set<Constant> weights;
-    add_weights_of(bundle.graph, weights);
-    for (const Constant& weight : weights) bundle.facts.parameters += weight->size();
+    for (const Constant& weight : distinct_weights(bundle.graph)) bundle.facts.parameters += weight->size();
   }
   bundle.files = tensors.files();
   for (const Path& file : bundle.files) bundle.bytes += file_size(file);
