@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/tensor.h"
+#include "formats/strided.h"
 #include "formats/zip_reader.h"
 #include "formats/zip_writer.h"
 
@@ -87,19 +88,9 @@ NpyLayout parse_npy_header(std::string_view text, const Path& path) {
 
 void copy_from_fortran_order(std::string_view from, const Tensor& to) {
   const std::vector<int64_t>& shape = to.shape();
-  const size_t width = size_of(to.dtype());
   std::vector<int64_t> strides(shape.size(), 1);
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
-  std::vector<int64_t> index(shape.size());
-  for (int64_t element = 0, source = 0; element < to.size(); ++element) {
-    std::memcpy(static_cast<char*>(to.data()) + element * width, &from[source * width], width);
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      source += strides[axis];
-      if (++index[axis] < shape[axis]) break;
-      source -= strides[axis] * shape[axis];
-      index[axis] = 0;
-    }
-  }
+  gather_strided(reinterpret_cast<const std::byte*>(from.data()), strides, to);
 }
 
 std::string npy_header(const Tensor& tensor) {

@@ -8,6 +8,7 @@
 #include "base/tensor.h"
 #include "base/units.h"
 #include "formats/pickle.h"
+#include "formats/strided.h"
 #include "formats/zip_reader.h"
 
 namespace planish {
@@ -84,23 +85,6 @@ const Pickled& state_dict_in(const Pickled& root, const std::string& file) {
 }
 
 std::string_view record_name(std::string_view entry) { return entry.substr(entry.find('/') + 1); }
-
-void copy_strided(const std::byte* from, std::span<const int64_t> strides, const Tensor& to) {
-  const size_t width = size_of(to.dtype());
-  std::vector<int64_t> index(strides.size());
-  int64_t at = 0;
-  for (int64_t element = 0; element < to.size(); ++element) {
-    std::memcpy(static_cast<std::byte*>(to.data()) + element * width, from + at * width, width);
-    for (size_t axis = strides.size(); axis-- > 0;) {
-      if (++index[axis] < to.shape()[axis]) {
-        at += strides[axis];
-        break;
-      }
-      at -= strides[axis] * (to.shape()[axis] - 1);
-      index[axis] = 0;
-    }
-  }
-}
 
 class TorchReader {
  public:
@@ -233,7 +217,7 @@ class TorchReader {
     if (is_dense)
       std::memcpy(copy->second.data(), data, copy->second.bytes());
     else
-      copy_strided(data, strides, copy->second);
+      gather_strided(data, strides, copy->second);
     release_mapped(data, (last + 1 - offset) * size_of(dtype));
     return copy->second;
   }
