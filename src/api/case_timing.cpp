@@ -96,13 +96,6 @@ void time_network(Engine& engine, const BenchmarkJob& job, const std::vector<Ten
   write_npz(job.outputs, outputs);
 }
 
-std::vector<Tensor> inputs_of(const Graph& graph, const NamedTensors& given) {
-  std::vector<Tensor> inputs;
-  for (const Value* input : graph.inputs())
-    inputs.push_back(as_input_type(given.at(input->name), input->type.dtype, input->name));
-  return inputs;
-}
-
 // So that a TensorRT engine is tuned for the case.
 std::map<std::string, AxisRange> sizes_of(const Engine& engine, const Workload& workload,
                                           const std::vector<Tensor>& inputs) {
@@ -134,7 +127,7 @@ BenchmarkReply time_case(const BenchmarkJob& job) {
   bundle.name = job.name;
   Engine engine(std::move(bundle), threads, job.runtime, job.workload.longest_sequence() * job.workload.batch);
   const std::vector<Tensor> inputs =
-      engine.is_language_model() ? std::vector<Tensor>() : inputs_of(engine.bundle().graph, given);
+      engine.is_language_model() ? std::vector<Tensor>() : ordered_inputs(engine.bundle().graph, given);
   engine.tune_other_runtime(sizes_of(engine, job.workload, inputs));
   if (engine.is_language_model()) {
     engine.check_length(job.workload.longest_sequence(), "the sequence to time");

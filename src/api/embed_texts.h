@@ -4,8 +4,6 @@
 
 namespace planish {
 
-using RunNamed = std::function<NamedTensors(const NamedTensors&)>;
-
 /// As predict() gives them. They share a run if the model takes batches and a mask.
 std::vector<std::vector<float>> embed_texts(const Graph& model, std::span<const EncodedText> texts,
                                             const RunNamed& run);

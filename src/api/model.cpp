@@ -14,12 +14,6 @@
 namespace planish {
 namespace {
 
-Tensor checked_input(const Value& input, const std::map<std::string, Tensor>& inputs) {
-  const auto found = inputs.find(input.name);
-  if (found == inputs.end()) fail("the model needs the input '{}', which is {}.", input.name, input.type.text());
-  return as_input_type(found->second, input.type.dtype, input.name);
-}
-
 // A language model takes tokens alone, even one whose graph wants a past too.
 NamedTensors with_empty_past(const Engine& engine, NamedTensors inputs) {
   const auto ids = inputs.find("input_ids");
@@ -170,9 +164,7 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
   Engine& engine = state_->engine;
   const Values& ports = engine.bundle().graph.inputs();
   const NamedTensors complete = with_empty_past(engine, with_usual_inputs(engine.bundle(), inputs));
-  std::vector<Tensor> ordered;
-  ordered.reserve(ports.size());
-  for (const Value* port : ports) ordered.push_back(checked_input(*port, complete));
+  const std::vector<Tensor> ordered = ordered_inputs(engine.bundle().graph, complete);
   for (const auto& [name, tensor] : inputs)
     if (!std::ranges::count(ports, name, &Value::name))
       fail("{} has no input called '{}'. `planish inspect --ir graph` lists its inputs.", engine.bundle().name, name);
@@ -189,11 +181,8 @@ std::map<std::string, Tensor> Model::run(const std::map<std::string, Tensor>& in
   if (state_->ranks) require_same_inputs(*state_->ranks, ordered);
   engine.runner().profile_into(state_->profile.get());
   const std::vector<Tensor> results = engine.runner().run_and_keep(views_of(ordered));
-  std::map<std::string, Tensor> outputs;
-  for (size_t index = 0; const Output& output : engine.bundle().graph.outputs())
-    outputs[output.name] = results[index++];
   if (engine.is_language_model()) require_finite(converted(results[0], DType::f32).values<float>());
-  return outputs;
+  return named_outputs(engine.bundle().graph, results);
 }
 
 uint64_t Model::save(const std::string& path, const SaveOptions& options) const {

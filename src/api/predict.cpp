@@ -26,7 +26,7 @@ void place_in_characters(std::vector<Finding>& findings, std::string_view text) 
 
 class Predictor {
  public:
-  Predictor(const Engine& engine, const TaskInput& input, const std::function<NamedTensors(const NamedTensors&)>& run)
+  Predictor(const Engine& engine, const TaskInput& input, const RunNamed& run)
       : engine_(engine), bundle_(engine.bundle()), head_(bundle_.facts.head), input_(input), run_(run) {}
 
   TaskResult predict() {
@@ -218,14 +218,13 @@ class Predictor {
   const Bundle& bundle_;
   const HeadFacts& head_;
   const TaskInput& input_;
-  const std::function<NamedTensors(const NamedTensors&)>& run_;
+  const RunNamed& run_;
   NamedTensors outputs_;
 };
 
 }  // namespace
 
-TaskResult predict_with(const Engine& engine, const TaskInput& input,
-                        const std::function<NamedTensors(const NamedTensors&)>& run) {
+TaskResult predict_with(const Engine& engine, const TaskInput& input, const RunNamed& run) {
   return Predictor(engine, input, run).predict();
 }
 

@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "compiler/paging.h"
 #include "ops/attention.h"
+#include "runtime/inputs.h"
 #include "serve/leading_decoder.h"
 #include "serve/routes.h"
 
@@ -151,13 +152,9 @@ class ModelServer {
     Runner& runner = engine_.runner();
     if (!http_) return follow([&](const std::vector<Tensor>& inputs) { runner.run(views_of(inputs)); });
     const RunNamed run = [&](const NamedTensors& named) {
-      std::vector<Tensor> inputs;
-      for (const Value* input : graph.inputs()) inputs.push_back(named.at(input->name));
+      const std::vector<Tensor> inputs = ordered_inputs(graph, named);
       if (ranks_) ranks_->share(inputs);
-      const std::vector<Tensor> results = runner.run_and_keep(views_of(inputs));
-      NamedTensors outputs;
-      for (size_t index = 0; const Output& output : graph.outputs()) outputs[output.name] = results[index++];
-      return outputs;
+      return named_outputs(graph, runner.run_and_keep(views_of(inputs)));
     };
     const auto embed = [&](std::span<const EncodedText> texts) { return embed_texts(graph, texts, run); };
     const Tokenizer& tokenizer = engine_.tokenizer();

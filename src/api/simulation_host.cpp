@@ -60,12 +60,10 @@ struct Simulation::State {
     for (const auto& entry : batch)
       if (!std::ranges::count(ports, entry.first, &Value::name))
         fail("the model has no input called '{}'.", printable(entry.first));
-    Sample sample;
-    for (const Value* port : ports) {
-      if (!batch.contains(port->name))
-        fail("the model needs the input '{}', which is {}.", port->name, port->type.text());
-      const Tensor& tensor = sample.emplace_back(as_input_type(batch.at(port->name), port->type.dtype, port->name));
-      if (!calibrates) continue;
+    Sample sample = ordered_inputs(source.bundle().graph, batch);
+    if (!calibrates) return sample;
+    for (size_t index = 0; const Value* port : ports) {
+      const Tensor& tensor = sample[index++];
       try {
         check_sample(tensor, *port, false);
         if (!tensor.shape().empty() && tensor.shape()[0] == 0) fail("'{}' is empty", port->name);
