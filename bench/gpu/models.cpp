@@ -60,8 +60,7 @@ Graph llama_shaped(Machine& machine, int layers, bool rounds_activations) {
 }
 
 PagedDecoder make_decoder(Machine& machine, const Graph& model, Backend& backend, int64_t tokens) {
-  return {compile(paged_for_generation(model), backend, kPagedResidence), machine.threads,
-          PageLedger::pages_for(tokens)};
+  return {compile(paged_for_generation(model), backend, kPagedResidence), machine.threads, pages_for(tokens)};
 }
 
 /// The largest over a prompt and then some steps of decoding.

@@ -16,7 +16,7 @@ Tensor logits_along(Engine& engine, std::span<const TokenId> tokens, int64_t bat
   const int64_t length = std::ssize(tokens);
   const int64_t steps = length / 8;
   const int64_t rows = length / 2;
-  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch * PageLedger::pages_for(length));
+  const std::unique_ptr<Decoder> decoder = engine.make_decoder(batch * pages_for(length));
   Tensor all(DType::f32, {1, rows, engine.vocabulary()});
   float* next = all.values<float>().data();
   std::vector<Sequence> sequences(batch);

@@ -61,13 +61,13 @@ Draft::Draft(const std::string& name, const RuntimeOptions& runtime, Engine& tar
 }
 
 DraftModel& Draft::model_for(int64_t tokens, uint64_t taken) {
-  engine_.check_memory(PageLedger::pages_for(std::min(tokens, context_)), taken);
+  engine_.check_memory(pages_for(std::min(tokens, context_)), taken);
   if (model_) return *model_;
   if (cost_ > kCostliestDraft)
     warn(fmt::format("the draft {} is {:.0f}% of the size of {}, and will slow it down. A tenth is usual.",
                      engine_.bundle().name, 100 * cost_, target_.bundle().name));
   const int64_t vocabulary = std::min(target_.vocabulary(), target_.tokenizer().size());
-  return model_.emplace(engine_.make_unchecked_decoder(PageLedger::pages_for(context_)), context_, vocabulary,
+  return model_.emplace(engine_.make_unchecked_decoder(pages_for(context_)), context_, vocabulary,
                         std::min(cost_, kCostliestDraft));
 }
 

@@ -262,7 +262,7 @@ std::unique_ptr<Decoder> Engine::make_unchecked_decoder(int64_t pages) {
 
 std::unique_ptr<Generator> Engine::make_generator(int64_t context) {
   const Tokenizer& text = tokenizer();  // first, so that its passing needs are gone before the weights are packed
-  return std::make_unique<Generator>(make_unchecked_decoder(PageLedger::pages_for(context)), text, context,
+  return std::make_unique<Generator>(make_unchecked_decoder(pages_for(context)), text, context,
                                      bundle_.facts.stop_tokens, length_boundary(bundle_.graph),
                                      row_cost_of(bundle_.graph));
 }

@@ -50,7 +50,7 @@ Evaluation evaluate_on_text(Engines& engines, const TextData& data, const Evalua
           "{} and {} have different vocabularies or cut {} into different tokens, so their scores cannot be compared. "
           "Evaluate each alone.",
           first.bundle().name, engine.bundle().name, data.name);
-    decoders.push_back(owned.emplace_back(engine.make_decoder(PageLedger::pages_for(context))).get());
+    decoders.push_back(owned.emplace_back(engine.make_decoder(pages_for(context))).get());
   }
   return {data.name, context, std::ssize(windows),
           score_windows(std::span(decoders).first(engines.size() - has_reference),

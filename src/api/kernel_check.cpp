@@ -41,7 +41,7 @@ double output_error(Engine& engine, const Workload& workload, ThreadPool& thread
   constexpr int64_t kShortPrompt = 8;
   const std::vector<TokenId> tokens = random_tokens(workload.longest_sequence(), engine.vocabulary());
   const std::span<const TokenId> start = std::span(tokens).first(std::min(kShortPrompt, std::ssize(tokens)));
-  const std::unique_ptr<Decoder> timed = engine.make_decoder(PageLedger::pages_for(std::ssize(tokens)));
+  const std::unique_ptr<Decoder> timed = engine.make_decoder(pages_for(std::ssize(tokens)));
   CpuBackend other(threads, engine.device_name().empty() ? cpu::available_isas().back() : cpu::chosen_isa());
   PagedDecoder plain(compile(paged_for_generation(engine.bundle().graph), other), threads, 1);
   return std::max({relative_difference(final_logits(*timed, start, true), final_logits(plain, start, false)),

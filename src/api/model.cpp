@@ -54,7 +54,7 @@ struct Model::State {
     if (engine.is_encoder_decoder()) return encoder_decoder().answer(std::move(prompt), options);
     if (!generator) generator = engine.make_generator(context);
     const int64_t longest = std::min(context, std::ssize(prompt) + std::min(context, options.max_tokens));
-    const uint64_t taken = engine.check_memory(PageLedger::pages_for(longest));
+    const uint64_t taken = engine.check_memory(pages_for(longest));
     if (draft && options.speculate) {
       DraftModel& small = draft->model_for(longest, taken);
       small.decoder().profile_into(profile.get());

@@ -63,7 +63,7 @@ uint64_t state_bytes(const Graph& model, int64_t tokens) {
   for (const Node& node : model.nodes())
     if (const Attention* attention = node.op.as<Attention>())
       bytes +=
-          PageLedger::pages_for(tokens) * 2 * attention->kv_heads * size_of(attention->state) *
+          pages_for(tokens) * 2 * attention->kv_heads * size_of(attention->state) *
           PagedAttention::page_part_size(*node.inputs[0]->shape().back().known() / attention->heads, attention->state);
   return bytes;
 }

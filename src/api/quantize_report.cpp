@@ -55,7 +55,7 @@ void write_sample(Engine& engine, QuantizeReport& report, QuantizeReport::Side& 
 void score_language_model(Engine& result, Engine& source, const JudgedData& data, QuantizeReport& report) {
   report.verdict = "not measured: the model has no tokenizer, so only methods that need no data were used";
   if (data.windows.empty()) return;
-  const int64_t pages = PageLedger::pages_for(std::ssize(data.windows[0]));
+  const int64_t pages = pages_for(std::ssize(data.windows[0]));
   result.prepare_generation();  // first, since a GPU may not hold both
   report.scores = score_windows(std::array{result.make_decoder(pages).get()}, source.make_decoder(pages).get(),
                                 data.windows, 0, source.threads())[0];

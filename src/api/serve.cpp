@@ -30,7 +30,7 @@ CachePlan plan_cache(Engine& engine, const ServeOptions& options) {
   constexpr uint64_t kUsuallyKeptBytes = 512'000'000;
   if (options.context) engine.check_length(options.context, "the context asked for");
   const int64_t context = options.context ? options.context : engine.bundle().facts.context;
-  const int64_t for_one = PageLedger::pages_for(context);
+  const int64_t for_one = pages_for(context);
   const uint64_t page = std::max<uint64_t>(engine.bytes_per_page(), 1);
   const auto pages_in = [&](uint64_t bytes) { return static_cast<int64_t>(std::min<uint64_t>(bytes / page, 1 << 24)); };
   int64_t pages = pages_in(options.memory);
@@ -38,7 +38,7 @@ CachePlan plan_cache(Engine& engine, const ServeOptions& options) {
     // A GPU has set room aside for so many.
     const int64_t room = engine.device_name().empty()
                              ? pages_in((memory_limit() - engine.check_memory(0)) / 2 / launched_rank().local_size)
-                             : PageLedger::pages_for(CudaSettings().context);
+                             : pages_for(CudaSettings().context);
     pages = std::clamp(room, options.context ? for_one : 1, for_one * std::max<int64_t>(options.batch, 4));
   }
   if (pages < (options.context ? for_one : 1))

@@ -13,7 +13,7 @@ struct Workload {
   int64_t depth = 0;
 
   int64_t longest_sequence() const { return depth + std::max(prompt_tokens, new_tokens); }
-  int64_t pages() const { return batch * PageLedger::pages_for(longest_sequence()); }
+  int64_t pages() const { return batch * pages_for(longest_sequence()); }
 };
 
 /// Seeded tokens, for work whose speed does not depend on them.

@@ -66,13 +66,13 @@ void KvCache::make_room(int64_t further_pages) {
 }
 
 void KvCache::reserve(Sequence& sequence, int64_t length) {
-  make_room(PageLedger::pages_for(length) - std::ssize(sequence.pages));
+  make_room(pages_for(length) - std::ssize(sequence.pages));
   ledger_.reserve(sequence, length);
 }
 
 void KvCache::copy_prefix(const Sequence& from, Sequence& to, int64_t length) {
   const int64_t whole = length / PagedAttention::kPageTokens;
-  make_room(PageLedger::pages_for(length) - whole);
+  make_room(pages_for(length) - whole);
   ledger_.copy(from, to, length, whole);
   if (std::ssize(to.pages) == whole) return;
   for (size_t index = 0; const Program::Port& port : pages_ports(program_)) {

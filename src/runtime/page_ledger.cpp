@@ -4,7 +4,7 @@
 
 namespace planish {
 
-int64_t PageLedger::pages_for(int64_t tokens) { return ceil_div(tokens, PagedAttention::kPageTokens); }
+int64_t pages_for(int64_t tokens) { return ceil_div(tokens, PagedAttention::kPageTokens); }
 
 void PageLedger::reserve(Sequence& sequence, int64_t length) {
   while (std::ssize(sequence.pages) < pages_for(length)) {

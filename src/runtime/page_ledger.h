@@ -4,11 +4,11 @@
 
 namespace planish {
 
+int64_t pages_for(int64_t tokens);
+
 /// Hands out the numbers of a KV cache's pages, and counts the sequences that hold each.
 class PageLedger {
  public:
-  static int64_t pages_for(int64_t tokens);
-
   int64_t in_use() const { return ever_used() - std::ssize(returned_); }
   /// All pages have numbers below this.
   int64_t ever_used() const { return std::ssize(holders_); }

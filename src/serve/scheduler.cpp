@@ -40,8 +40,7 @@ std::vector<bool> Scheduler::active_pages() const {
 
 int64_t Scheduler::promised_pages() const {
   int64_t pages = 0;
-  for (const Task& task : running_)
-    pages += PageLedger::pages_for(std::ssize(task.tokens())) - std::ssize(task.sequence->pages);
+  for (const Task& task : running_) pages += pages_for(std::ssize(task.tokens())) - std::ssize(task.sequence->pages);
   return pages;
 }
 
@@ -71,8 +70,8 @@ bool Scheduler::gains_by_waiting(const Task& task, const Prefix& prefix) const {
 bool Scheduler::has_room(const Task& task, const Prefix& prefix) const {
   const std::vector<bool> active = active_pages();
   // A spare page for each running text, or the new one would soon be sent back.
-  int64_t needed = std::ranges::count(active, true) + promised_pages() + std::ssize(running_) +
-                   PageLedger::pages_for(std::ssize(task.tokens()));
+  int64_t needed =
+      std::ranges::count(active, true) + promised_pages() + std::ssize(running_) + pages_for(std::ssize(task.tokens()));
   for (int64_t page = 0; page < decoder_.shared_pages(prefix.length); ++page)
     needed -= active[prefix.source->pages[page]];
   return needed <= limits_.pages;
@@ -82,7 +81,7 @@ void Scheduler::start(Task& task, Prefix prefix) {
   task.sequence = std::make_unique<Sequence>(Sequence{.planned_length = std::ssize(task.tokens())});
   cache_.mark_used(prefix.source);
   const int64_t shared = decoder_.shared_pages(prefix.length);
-  if (!cache_.shrink_to(limits_.pages - (PageLedger::pages_for(prefix.length) - shared), prefix.source))
+  if (!cache_.shrink_to(limits_.pages - (pages_for(prefix.length) - shared), prefix.source))
     prefix.length = shared * PagedAttention::kPageTokens;
   try {
     if (prefix.length > 0) decoder_.copy_prefix(*prefix.source, *task.sequence, prefix.length);

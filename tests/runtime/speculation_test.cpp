@@ -56,7 +56,7 @@ struct SpeculationTest : testing::Test {
 
   // At a low cost nearly everything is proposed, so that much is rejected too.
   static std::unique_ptr<Decoder> decoder_for(std::shared_ptr<const Program> program) {
-    return std::make_unique<PagedDecoder>(std::move(program), test_threads(), PageLedger::pages_for(kContext));
+    return std::make_unique<PagedDecoder>(std::move(program), test_threads(), pages_for(kContext));
   }
   static Generator generator_for(std::shared_ptr<const Program> program, double row_cost = 0.02) {
     return {decoder_for(std::move(program)), letters(), kContext, {}, 0, row_cost};
