@@ -21,6 +21,13 @@ std::vector<float> as_floats(const Value& constant) {
   return {numbers.values<float>().begin(), numbers.values<float>().end()};
 }
 
+// Whether each element of its result is one of its first operand, which then lies on the same grid.
+bool picks_elements(const Node& node) {
+  const Op& op = node.op;
+  return op.traits().is_view || op.as<Transpose>() || op.as<Slice>() || op.as<Gather>() || op.as<Expand>() ||
+         (op.as<Pool>() && op.as<Pool>()->function == "max");
+}
+
 }  // namespace
 
 std::optional<Grid> grid_of_activation(const Value& value) {
@@ -81,12 +88,6 @@ bool may_pack(const Value& weight) {
 int64_t period_of(const Value& weight) {
   const Conv* conv = weight.users.empty() || weight.type.rank() != 2 ? nullptr : weight.users[0]->op.as<Conv>();
   return conv ? weight.shape()[1].known().value_or(0) / element_count(conv->window.kernel) : 0;
-}
-
-bool picks_elements(const Node& node) {
-  const Op& op = node.op;
-  return op.traits().is_view || op.as<Transpose>() || op.as<Slice>() || op.as<Gather>() || op.as<Expand>() ||
-         (op.as<Pool>() && op.as<Pool>()->function == "max");
 }
 
 std::vector<float> sum_scales(const Node& product) {

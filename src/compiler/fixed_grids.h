@@ -19,8 +19,6 @@ bool has_weight_and_bias(const Node& node);
 bool may_pack(const Value& weight);
 /// See Grid::period.
 int64_t period_of(const Value& weight);
-/// Whether each element of its result is one of its first operand, which then lies on the same grid.
-bool picks_elements(const Node& node);
 
 /// What one unit of each output's integer sum stands for. Empty unless the node is such a product, its input and its
 /// weight are on integer grids, and the weight has no blocks.

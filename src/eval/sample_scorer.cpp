@@ -59,6 +59,17 @@ std::optional<Estimate> estimate_if_any(const WindowedMean& mean) {
   return mean.is_empty() ? std::nullopt : std::optional(mean.estimate());
 }
 
+// Spearman's, with ties sharing their ranks. Nothing for fewer than four pairs, or if a list is constant.
+std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b) {
+  const std::vector<double> x = centred_ranks(a);
+  const std::vector<double> y = centred_ranks(b);
+  const auto dot = [](const auto& u, const auto& v) { return std::inner_product(u.begin(), u.end(), v.begin(), 0.0); };
+  if (x.size() < 4 || dot(x, x) == 0 || dot(y, y) == 0) return std::nullopt;
+  const double rho = dot(x, y) / std::sqrt(dot(x, x) * dot(y, y));
+  // Fieller, Hartley and Pearson's variance of atanh(rho).
+  return Estimate{rho, (1 - rho * rho) * std::sqrt(1.06 / static_cast<double>(x.size() - 3))};
+}
+
 }  // namespace
 
 double relative_distance(const Tensor& output, const Tensor& expected) {
@@ -76,16 +87,6 @@ double relative_distance(const Tensor& output, const Tensor& expected) {
     length += other * other;
   }
   return root_of_ratio(error, length);
-}
-
-std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b) {
-  const std::vector<double> x = centred_ranks(a);
-  const std::vector<double> y = centred_ranks(b);
-  const auto dot = [](const auto& u, const auto& v) { return std::inner_product(u.begin(), u.end(), v.begin(), 0.0); };
-  if (x.size() < 4 || dot(x, x) == 0 || dot(y, y) == 0) return std::nullopt;
-  const double rho = dot(x, y) / std::sqrt(dot(x, x) * dot(y, y));
-  // Fieller, Hartley and Pearson's variance of atanh(rho).
-  return Estimate{rho, (1 - rho * rho) * std::sqrt(1.06 / static_cast<double>(x.size() - 3))};
 }
 
 SampleScorer::SampleScorer(const std::vector<std::string>& output_names, int64_t named_classes)

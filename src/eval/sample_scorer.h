@@ -48,7 +48,4 @@ class SampleScorer {
 /// The length of the error over that of `expected`. Another shape, as when a detector keeps other boxes, gives 1.
 double relative_distance(const Tensor& output, const Tensor& expected);
 
-/// Spearman's, with ties sharing their ranks. Nothing for fewer than four pairs, or if a list is constant.
-std::optional<Estimate> rank_correlation(std::span<const double> a, std::span<const double> b);
-
 }  // namespace planish

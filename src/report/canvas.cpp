@@ -33,10 +33,11 @@ std::string tip_element(std::string_view tip) {
 
 }  // namespace
 
-double text_width(std::string_view text, double size) {
+double text_width(std::string_view text) {
+  constexpr double kPixelsInEm = 12;
   double ems = 0;
   for (const char c : text) ems += character_width(c);
-  return ems * size;
+  return ems * kPixelsInEm;
 }
 
 std::string fitted(std::string_view text, double width) {

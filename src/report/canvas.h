@@ -7,7 +7,7 @@
 namespace planish::report {
 
 /// In pixels. An SVG file cannot measure its text, so this errs on the wide side for any common font.
-double text_width(std::string_view text, double size = 12);
+double text_width(std::string_view text);
 /// Elided until it fits.
 std::string fitted(std::string_view text, double width);
 

@@ -23,7 +23,6 @@ class PackedWeight {
   /// 0 unless it has OverlapStrips.
   int density() const { return encoding_.density; }
   const StripFormat& format() const { return format_; }
-  int64_t strip_bytes() const { return strip_bytes_; }
   /// The groups from `first` to before `end` of a strip. For an IntegerStrip, `first` is even.
   GeneralStrip general_strip(int64_t index, int64_t first, int64_t end) const {
     return {format_, start_of(index), first, end};

@@ -67,6 +67,12 @@ std::optional<std::string> unedited_modelfile(const Path& path) {
   return text == signed_modelfile(text.substr(text.find('\n') + 1)) ? std::optional(text) : std::nullopt;
 }
 
+// NAME.Modelfile for NAME.gguf.
+Path modelfile_path(const Path& gguf) {
+  Path path = gguf;
+  return gguf.extension() == ".gguf" ? path.replace_extension(".Modelfile") : path += ".Modelfile";
+}
+
 }  // namespace
 
 std::string modelfile_template(const Tokenizer& tokenizer, std::string_view added_start) {
@@ -106,11 +112,6 @@ std::string modelfile_stops(const std::vector<std::string>& stops) {
     if (std::ranges::all_of(stop, [](unsigned char byte) { return is_plain_in_modelfile(byte); }))
       lines += fmt::format("PARAMETER stop \"{}\"\n", stop);
   return lines;
-}
-
-Path modelfile_path(const Path& gguf) {
-  Path path = gguf;
-  return gguf.extension() == ".gguf" ? path.replace_extension(".Modelfile") : path += ".Modelfile";
 }
 
 std::string modelfile_text(const Path& gguf, const std::string& lines) {

@@ -12,9 +12,6 @@ std::string modelfile_template(const Tokenizer& tokenizer, std::string_view adde
 
 std::string modelfile_stops(const std::vector<std::string>& stops);
 
-/// NAME.Modelfile for NAME.gguf.
-Path modelfile_path(const Path& gguf);
-
 /// The whole text, with `lines` after its FROM. Throws for a file name that it cannot hold.
 std::string modelfile_text(const Path& gguf, const std::string& lines);
 
