@@ -8,7 +8,8 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "base/tensor.h"
-#include "convert/low_rank.h"
+#include "convert/lora_base.h"
+#include "convert/lora_options.h"
 #include "formats/weight_files.h"
 #include "hub/hf_name.h"
 #include "models/families.h"
@@ -17,69 +18,7 @@
 namespace planish {
 namespace {
 
-using NamedTensors = std::map<std::string, Tensor>;
-
-constexpr const char* kMergeAdvice = "Merge it with peft's merge_and_unload(), and give planish the result";
 constexpr const char* kHeadWeight = "lm_head.weight";
-constexpr size_t kMaxAdapterKeys = 20'000;
-
-// Options that are honoured, or that only matter in training. Any other must be off.
-bool is_known_lora_option(const std::string& key) {
-  static const std::set<std::string> known{"alpha_pattern",
-                                           "astra_config",
-                                           "auto_mapping",
-                                           "base_model_name_or_path",
-                                           "bias",
-                                           "corda_config",
-                                           "ensure_weight_tying",
-                                           "eva_config",
-                                           "exclude_modules",
-                                           "fan_in_fan_out",
-                                           "inference_mode",
-                                           "init_lora_weights",
-                                           "layers_pattern",
-                                           "layers_to_transform",
-                                           "loftq_config",
-                                           "lora_alpha",
-                                           "lora_bias",
-                                           "lora_dropout",
-                                           "lora_ga_config",
-                                           "megatron_core",
-                                           "merge_weights",
-                                           "modules_to_save",
-                                           "peft_type",
-                                           "peft_version",
-                                           "qalora_group_size",
-                                           "r",
-                                           "rank_pattern",
-                                           "revision",
-                                           "runtime_config",
-                                           "target_modules",
-                                           "task_type",
-                                           "trainable_token_indices",
-                                           "use_dora",
-                                           "use_rslora"};
-  return known.contains(key);
-}
-
-void check_lora_options(const Config& config, const OrderedJson& options) {
-  if (config.text("peft_type", "LORA") != "LORA")
-    config.refuse("peft_type", fmt::format("planish merges only LORA. {}", kMergeAdvice));
-  for (const auto& [key, value] : options.items())
-    if (!is_known_lora_option(key) && !value.empty() && value != false)
-      config.refuse(key, fmt::format("planish cannot honour that. {}", kMergeAdvice));
-  // Others, such as pissa, olora and loftq, change the base's weights as well.
-  static const std::set<std::string> harmless{"gaussian", "eva", "orthogonal"};
-  if (const char* key = "init_lora_weights"; options.contains(key) && options[key].is_string())
-    if (!harmless.contains(lower_case(config.text(key))))
-      config.refuse(key, fmt::format("the adapter then needs a changed base. {}", kMergeAdvice));
-}
-
-OrderedJson read_lora_options(const Path& path) {
-  if (read_json(path).flatten().size() > kMaxAdapterKeys)
-    fail("{} has more than {} values. Check that it is an adapter's config.", path.string(), kMaxAdapterKeys);
-  return OrderedJson::parse(read_file(path, kMaxJsonBytes));
-}
 
 bool names_module(const std::string& module, const std::string& tail) {
   return module == tail || module.ends_with("." + tail);
@@ -95,101 +34,6 @@ bool pattern_fits(const std::string& pattern, const std::string& module) {
   bool fits = false;
   Regex::regex(R"((?:\A|\.)(?:)" + pattern + R"()\z)").for_each_match(module, [&](size_t, size_t) { fits = true; });
   return fits;
-}
-
-// A checkpoint may lack the outermost module of the class that was trained, or have one more.
-class BaseWeights {
- public:
-  BaseWeights(NamedTensors& weights, std::string adapter) : weights_(weights), adapter_(std::move(adapter)) {
-    for (const auto& [name, tensor] : weights)
-      by_inner_name_[inner(modern(name))] = by_name_[modern(name)] = &weights[name];
-  }
-
-  Tensor* find(const std::string& name) {
-    if (weights_.contains(name)) return &weights_[name];
-    if (by_name_.contains(name)) return by_name_[name];
-    if (by_name_.contains(inner(name))) return by_name_[inner(name)];
-    return by_inner_name_.contains(name) ? by_inner_name_[name] : nullptr;
-  }
-
-  Tensor& at(const std::string& name) {
-    Tensor* found = find(name);
-    if (!found) misfit(fmt::format("the base has no {}", printable(name)));
-    return *found;
-  }
-
-  void put(const std::string& name, const Tensor& tensor) { (find(name) ? *find(name) : weights_[name]) = tensor; }
-
-  [[noreturn]] void misfit(std::string_view how) const {
-    fail("{} does not fit its base: {}. Give the model that it was trained on with --base.", adapter_, how);
-  }
-
- private:
-  static std::string inner(const std::string& name) { return name.substr(name.find('.') + 1); }
-  // The name that transformers gives a stored tensor as it loads it, and so the one that peft saves.
-  static std::string modern(const std::string& name) {
-    for (const auto& [stored, loaded] :
-         {std::pair<std::string, std::string>{"language_model.model.", "model.language_model."},
-          {"language_model.lm_head.", "lm_head."},
-          {"vision_tower.vision_model.", "model.vision_tower."}})
-      if (name.starts_with(stored)) return loaded + name.substr(stored.size());
-    if (name.ends_with(".gamma")) return name.substr(0, name.size() - 5) + "weight";
-    return name.ends_with(".beta") ? name.substr(0, name.size() - 4) + "bias" : name;
-  }
-
-  NamedTensors& weights_;
-  std::string adapter_;
-  std::map<std::string, Tensor*> by_name_;
-  std::map<std::string, Tensor*> by_inner_name_;
-};
-
-Tensor with_rows(const Tensor& table, const std::vector<int64_t>& ids, const Tensor& rows, const BaseWeights& base) {
-  if (table.shape().size() != 2 || rows.shape() != std::vector{std::ssize(ids), table.shape()[1]} ||
-      std::ranges::any_of(ids, [&](int64_t id) { return id < 0 || id >= table.shape()[0]; }))
-    base.misfit("trainable_token_indices does not match the table of tokens");
-  Tensor result = TensorView(converted(table, DType::f32)).copy();
-  const Tensor numbers = converted(rows, DType::f32);
-  const int64_t width = table.shape()[1];
-  for (size_t row = 0; row < ids.size(); ++row)
-    std::ranges::copy(numbers.values<float>().subspan(row * width, width), &result.values<float>()[ids[row] * width]);
-  return result;
-}
-
-// A convolution's factors count as matrices.
-LowRankUpdate update_of(const std::string& module, const NamedTensors& parts, const Tensor& weight, bool is_conv1d,
-                        const BaseWeights& base) {
-  const bool is_table = parts.contains("lora_embedding_A");
-  const auto factor = [&](const char* name) {
-    const auto found = parts.find(name);
-    if (found == parts.end() || found->second.shape().size() < 2 || found->second.size() == 0)
-      base.misfit(fmt::format("{}.{} is missing or is no matrix", printable(module), name));
-    return converted(found->second, DType::f32)
-        .reshaped({found->second.shape()[0], found->second.size() / found->second.shape()[0]});
-  };
-  LowRankUpdate update{.up = factor(is_table ? "lora_embedding_B" : "lora_B.weight"),
-                       .down = factor(is_table ? "lora_embedding_A" : "lora_A.weight"),
-                       .transposed = is_table || is_conv1d};
-  for (const char* name : {"lora_magnitude_vector", "lora_magnitude_vector.weight"})
-    if (parts.contains(name)) update.magnitudes = converted(parts.at(name), DType::f32);
-  const int64_t outputs = update.up.shape()[0];
-  const int64_t inputs = update.down.shape()[1];
-  const int64_t rows = update.transposed ? inputs : outputs;
-  if (weight.shape().size() < 2 || weight.shape()[0] != rows ||
-      weight.size() / rows != (update.transposed ? outputs : inputs) ||
-      update.up.shape()[1] != update.down.shape()[0] ||
-      (update.magnitudes.size() != 0 && update.magnitudes.size() != outputs))
-    base.misfit(fmt::format("{} has the shape {}, and its factors {} and {}", printable(module),
-                            shape_text(weight.shape()), shape_text(update.up.shape()),
-                            shape_text(update.down.shape())));
-  return update;
-}
-
-Tensor with_bias_update(const Tensor& bias, const Tensor& update, float scale, const BaseWeights& base) {
-  if (bias.shape() != update.shape()) base.misfit("a lora_B.bias has another shape than the bias");
-  Tensor result = TensorView(converted(bias, DType::f32)).copy();
-  const Tensor numbers = converted(update, DType::f32);
-  for (int64_t at = 0; at < result.size(); ++at) result.values<float>()[at] += scale * numbers.values<float>()[at];
-  return result;
 }
 
 }  // namespace
@@ -325,7 +169,8 @@ bool LoraAdapter::saves_own_copy(const std::string& module) const {
                              [&](const auto& name) { return module.ends_with(name); });
 }
 
-void LoraAdapter::merge_into(NamedTensors& weights, const Config& base_config, ThreadPool& threads) const {
+void LoraAdapter::merge_into(std::map<std::string, Tensor>& weights, const Config& base_config,
+                             ThreadPool& threads) const {
   BaseWeights base(weights, location_.name);
   // In peft, a head that is tied to the table of tokens shares its stored numbers, but not its LoRA or its copy.
   const std::string table = base.find("wte.weight") ? "wte.weight" : "embed_tokens.weight";
