@@ -1,8 +1,5 @@
 #include "serve/http_server.h"
 
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
-
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -17,6 +14,7 @@
 
 #include "base/progress.h"
 #include "base/strings.h"
+#include "serve/access.h"
 
 namespace planish::serve {
 namespace {
@@ -35,16 +33,6 @@ constexpr size_t kMostBytesAhead = 65'536;
 constexpr size_t kMostUnreadBytes = 64'000'000;
 constexpr double kLingerSeconds = 2;
 constexpr std::chrono::milliseconds kTick(50);
-
-// Digests, so that the time shows neither the key's length nor how much of it was right.
-bool is_same_secret(std::string_view given, std::string_view expected) {
-  const auto digest = [](std::string_view text) {
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> bytes{};
-    SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data());
-    return bytes;
-  };
-  return CRYPTO_memcmp(digest(given).data(), digest(expected).data(), SHA256_DIGEST_LENGTH) == 0;
-}
 
 std::string percent_decoded(std::string text) {
   for (size_t at = 0; at + 2 < text.size(); ++at)
@@ -208,7 +196,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   const Route* screen() {
     const HttpSettings& settings = server_.settings;
     if (const std::string origin = field(http::field::origin); !origin.empty()) {
-      if (!std::ranges::count(settings.origins, origin) && !std::ranges::count(settings.origins, "*"))
+      if (!allows_origin(settings, origin))
         throw ApiError(403, "pages of this origin may not call the server. Start it with --allow-origin.");
       origin_ = origin;
       if (parser_->get().method() == http::verb::options) return nullptr;
@@ -217,9 +205,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
       return one.path.ends_with('/') ? path.starts_with(one.path) : path == one.path;
     });
     const bool is_known = route != server_.routes.end();
-    if (const std::string given = field(http::field::authorization);
-        !settings.api_key.empty() && (!is_known || route->needs_key) &&
-        !(lower_case(given).starts_with("bearer ") && is_same_secret(trimmed(given.substr(7)), settings.api_key)))
+    if ((!is_known || route->needs_key) && !is_authorized(settings, field(http::field::authorization)))
       throw ApiError(401, "the API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.", "",
                      "invalid_api_key");
     if (!is_known) throw ApiError(404, fmt::format("there is no route {}. The API is under /v1.", printable(path())));
