@@ -46,6 +46,11 @@ const SortedTokens& Lexicon::sorted() const {
   return *sorted_;
 }
 
+const ToolFormat& Lexicon::tool_format() const {
+  const std::lock_guard lock(probing_);
+  return tool_format_ ? *tool_format_ : tool_format_.emplace(tokenizer);
+}
+
 Completion::Completion(const Lexicon& lexicon, std::shared_ptr<const CompletionSettings> settings,
                        std::vector<TokenId> prompt, int64_t context, uint64_t variant)
     : lexicon_(lexicon),

@@ -4,6 +4,7 @@
 
 #include "grammar/token_filter.h"
 #include "runtime/sampler.h"
+#include "serve/tool_calls.h"
 #include "text/text_stream.h"
 
 namespace planish::serve {
@@ -15,6 +16,8 @@ class Lexicon {
 
   /// Sorted on the first call.
   const SortedTokens& sorted() const;
+  /// Learnt on the first call. Each throws if the chat template has none that planish can read.
+  const ToolFormat& tool_format() const;
 
   Tokenizer tokenizer;
   int64_t vocabulary;
@@ -24,6 +27,8 @@ class Lexicon {
  private:
   mutable std::once_flag sorting_;
   mutable std::optional<SortedTokens> sorted_;
+  mutable std::mutex probing_;
+  mutable std::optional<ToolFormat> tool_format_;
 };
 
 /// What the completions of one request share.

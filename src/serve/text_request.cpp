@@ -156,7 +156,7 @@ Tool read_tool(RequestFields& entry) {
           function.flag("strict")};
 }
 
-void read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& request) {
+void read_tools(RequestFields& fields, const Lexicon& lexicon, TextRequest& request) {
   for (RequestFields& entry : fields.objects("tools")) request.tools.push_back(read_tool(entry));
   const bool may_be_many = fields.flag("parallel_tool_calls", true);
   const OrderedJson* given = fields.find("tool_choice");
@@ -173,7 +173,8 @@ void read_tools(RequestFields& fields, const Tokenizer& tokenizer, TextRequest& 
   try {
     if (json_text(fields.require("tools")).size() > kMostSchemaBytes)
       fail("the tools have more than {} bytes.", kMostSchemaBytes);
-    const ToolFormat& format = request.tool_format.emplace(tokenizer);
+    const ToolFormat& format = lexicon.tool_format();
+    request.tool_format = &format;
     request.settings->markers = format.special_tokens();
     Grammar& grammar = request.settings->grammar;
     std::optional<Grammar::Language>& language = request.settings->language;
@@ -253,7 +254,7 @@ TextRequest read_chat_request(RequestFields& fields, const Lexicon& lexicon, int
   OrderedJson variables =
       fields.object("chat_template_kwargs") ? fields.require("chat_template_kwargs") : OrderedJson();
   variables["messages"] = read_chat_messages(fields);
-  read_tools(fields, lexicon.tokenizer, request);
+  read_tools(fields, lexicon, request);
   if (request.tool_format) variables["tools"] = fields.require("tools");
   const std::string text = rendered_chat(fields, lexicon.tokenizer, std::move(variables));
   check_text_size("messages", text, context);

@@ -25,7 +25,7 @@ struct TextRequest {
   bool echoes = false;
   /// Those that the model may call, and how it does.
   std::vector<Tool> tools;
-  std::optional<ToolFormat> tool_format;
+  const ToolFormat* tool_format = nullptr;
 };
 
 TextRequest read_completion_request(RequestFields& fields, const Lexicon& lexicon, int64_t context);

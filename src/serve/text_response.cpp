@@ -102,7 +102,7 @@ OrderedJson TextResponse::completion_scores(size_t index, const Completion& comp
 OrderedJson TextResponse::chat_piece(size_t index, const Completion& completion) {
   Written& written = written_[index];
   const std::string& text = completion.text();
-  const std::optional<ToolFormat>& format = request_.tool_format;
+  const ToolFormat* format = request_.tool_format;
   ParsedReply fresh;
   if (format && completion.stop_reason())
     fresh = format->parse(std::string_view(text).substr(written.bytes), request_.tools);
