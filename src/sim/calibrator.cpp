@@ -53,6 +53,33 @@ std::set<const TensorQuantizer*> Calibrator::masks() {
   return found;
 }
 
+// A detector joins its scores, from 0 to 1, to coordinates in pixels, and one grid for both has no steps for the
+// scores.
+void Calibrator::spare_scores(bool disables) {
+  constexpr float kFewestSteps = 16;
+  std::set<std::string> holding;
+  for (const Step& step : simulation_.model().outline.steps) {
+    const bool passes_on =
+        (step.type == "Concat" || step.keeps_grid()) &&
+        std::ranges::any_of(step.inputs, [&](const std::string& name) { return holding.contains(name); });
+    if (passes_on || step.type == "Sigmoid" || step.type == "Softmax")
+      holding.insert(step.outputs.begin(), step.outputs.end());
+  }
+  for (const std::string& name : holding) {
+    TensorQuantizer* one = simulation_.find(name);
+    if (!one || !one->is_enabled || one->is_frozen || one->grid.type.floats || one->grid.scales.empty()) continue;
+    const auto [least, most] = one->observed.extremes();
+    if (most - least < kFewestSteps || one->grid.scales[0] * kFewestSteps < 1) continue;
+    const std::string cause =
+        fmt::format("{} shares a grid between scores from 0 to 1 and far larger numbers", printable(name));
+    if (disables)
+      note(cause + ", so it stays in floats.");
+    else
+      warn(cause + ", which ruins the scores. Disable its quantizer");
+    one->is_enabled = !disables;
+  }
+}
+
 void Calibrator::finish(bool spares_masks) {
   if (runs_ == 0) fail("the model was not run, so there is nothing to calibrate on. Give it some samples.");
   const std::set<const TensorQuantizer*> hiding = masks();
@@ -78,6 +105,7 @@ void Calibrator::finish(bool spares_masks) {
     warn(fmt::format(
         "{} tensors hold an attention mask, beside which all scores round to 0: {} is one. Disable their quantizers",
         ruinous.size(), printable(ruinous[0])));
+  spare_scores(spares_masks);
   keep_biases_in_range();
 }
 

@@ -13,11 +13,12 @@ class Calibrator {
   /// Throws if an activation is NaN.
   Views run(Views inputs);
   /// Until then the activations' quantizers are as they were. A mask, whose range no grid can span, is disabled if
-  /// `spares_masks` or it is infinite; otherwise that is only said.
+  /// `spares_masks` or it is infinite; otherwise that is only said. So it is with scores beside far larger numbers.
   void finish(bool spares_masks);
 
  private:
   std::set<const TensorQuantizer*> masks();
+  void spare_scores(bool disables);
   void keep_biases_in_range();
 
   Simulation& simulation_;
