@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "convert/planish_file.h"
 #include "text/vocabulary_files.h"
 
@@ -24,8 +25,13 @@ TokenizerFiles CheckpointFolder::tokenizer(const TokenizerFiles& inherited) {
   // Settings of its own must not be mixed with another's.
   TokenizerFiles files = find("tokenizer_config.json") ? TokenizerFiles{} : inherited;
   files.origin = location_.name;
-  for (const auto& [name, member] : kTokenizerFiles)
-    if (const std::optional<Path> file = find(name)) files.*member = read_file(*file, kMaxAssetBytes);
+  for (const auto& [name, member] : kTokenizerFiles) {
+    const std::optional<Path> file = find(name);
+    if (!file) continue;
+    files.*member = read_file(*file, kMaxAssetBytes);
+    if ((files.*member).empty() && file->extension() == ".json")
+      fail("{} is empty. It was probably cut short; delete the file and fetch it again.", file->string());
+  }
   if (files.tokenizer_json.empty())
     files.tokenizer_json = tokenizer_json_of_vocabulary(files, [&](const std::string& name) { return find(name); });
   if (files.tokenizer_json.empty()) files.tokenizer_json = inherited.tokenizer_json;
