@@ -5,25 +5,32 @@
 namespace planish {
 namespace {
 
-// Copying and printing a value recurse. The parser's own callback could count depth, but makes it quadratic.
-bool nested_too_deeply(const Json& value, int depth) {
-  if (!value.is_structured()) return false;
-  if (depth == kMaxJsonDepth) return true;
-  return std::ranges::any_of(value, [&](const Json& item) { return nested_too_deeply(item, depth + 1); });
+// Copying and printing a value recurse, and each open bracket costs the parser 80 bytes. Its own callback could count
+// depth, but makes it quadratic.
+bool nested_too_deeply(std::string_view text) {
+  int depth = 0;
+  bool is_in_string = false;
+  for (size_t at = 0; at < text.size() && depth <= kMaxJsonDepth; ++at) {
+    const char byte = text[at];
+    if (byte == '"') is_in_string = !is_in_string;
+    if (is_in_string)
+      at += byte == '\\';
+    else
+      depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+  }
+  return depth > kMaxJsonDepth;
 }
 
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
-  Json value;
+  if (nested_too_deeply(text))
+    fail("{} is nested more than {} levels deep. Check that it is the right file.", origin, kMaxJsonDepth);
   try {
-    value = Json::parse(text);
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     fail("{} is not valid JSON: {}. Repair it or fetch it again.", origin, cause_of(error));
   }
-  if (nested_too_deeply(value, 0))
-    fail("{} is nested more than {} levels deep. Check that it is the right file.", origin, kMaxJsonDepth);
-  return value;
 }
 
 Json read_json(const Path& path) { return parse_json(read_file(path, kMaxJsonBytes), path.string()); }
