@@ -181,16 +181,20 @@ BatchList list_lines(const TextData& data, const Graph& model, const Tokenizer& 
     for (const ChatMessage& message : document.messages) add_lines(message.content);
   }
   const int64_t count = std::ssize(lines);
-  return {count, [lines = std::move(lines), &model, tokenizer, name = data.name](int64_t index) {
-            try {
-              const Document& line = lines[index];
-              Batch batch = text_batch(tokenizer, line.text, line.second_text, model);
-              if (line.label) batch[kLabelsKey] = make_tensor<double>(DType::f64, {1}, {*line.label});
-              return batch;
-            } catch (const Error& error) {
-              fail("a line of {}: {}", name, error.what());
-            }
-          }};
+  return {.count = count,
+          .at =
+              [lines = std::move(lines), &model, tokenizer, name = data.name,
+               has_labels = data.label_fault.empty()](int64_t index) {
+                try {
+                  const Document& line = lines[index];
+                  Batch batch = text_batch(tokenizer, line.text, line.second_text, model);
+                  if (has_labels && line.label) batch[kLabelsKey] = make_tensor<double>(DType::f64, {1}, {*line.label});
+                  return batch;
+                } catch (const Error& error) {
+                  fail("a line of {}: {}", name, error.what());
+                }
+              },
+          .label_fault = data.label_fault};
 }
 
 }  // namespace planish

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -33,6 +34,13 @@ bool starts_as_json_lines(std::string_view text) {
   }
 }
 
+std::optional<double> number_in(const Json* value) {
+  if (!value) return std::nullopt;
+  if (value->is_boolean()) return value->get<bool>() ? 1 : 0;
+  if (value->is_string()) return parse_number(trimmed(value->get_ref<const std::string&>()));
+  return value->is_number() ? std::optional(value->get<double>()) : std::nullopt;
+}
+
 Document parse_document(const Json& line, const std::string& where) {
   const auto string_in = [&](const Json& object, std::string_view name) {
     const Json* value = field(object, name);
@@ -54,10 +62,11 @@ Document parse_document(const Json& line, const std::string& where) {
   if (!messages || !messages->is_array()) {
     document.text = string_in(line, "text");
     if (field(line, "text_pair")) document.second_text = string_in(line, "text_pair");
-    if (const Json* label = field(line, "label"); label && label->is_number()) document.label = label->get<double>();
+    document.label = number_in(field(line, "label"));
     return document;
   }
-  for (const Json& message : *messages) document.messages.push_back({string_in(message, "role"), content_of(message)});
+  for (const Json& message : *messages)
+    document.messages.push_back({lower_case(trimmed(string_in(message, "role"))), content_of(message)});
   return document;
 }
 
@@ -87,13 +96,24 @@ std::vector<TokenId> tokenize_document(const Document& document, const Tokenizer
 
 TextData parse_json_lines(std::string_view lines, std::string name) {
   TextData data{std::move(name)};
+  bool has_labels = false;
+  const auto add = [&](const Json& entry, const std::string& where) {
+    data.documents.push_back(parse_document(entry, where));
+    has_labels |= field(entry, "label") != nullptr;
+    if (!data.documents.back().label && data.label_fault.empty())
+      data.label_fault = where + R"( has no number for its "label". Number the classes from 0.)";
+  };
+  if (const size_t start = lines.find_first_not_of(" \t\n"); start != std::string_view::npos && lines[start] == '[')
+    for (const Json& item : parse_json(std::exchange(lines, {}), data.name))
+      add(item, fmt::format("item {} of {}", data.documents.size() + 1, data.name));
   for (int64_t number = 1; !lines.empty(); ++number) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
     lines.remove_prefix(std::min(lines.size(), line.size() + 1));
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     const std::string where = fmt::format("line {} of {}", number, data.name);
-    data.documents.push_back(parse_document(parse_json(line, where), where));
+    add(parse_json(line, where), where);
   }
+  if (!has_labels) data.label_fault.clear();
   return data;
 }
 

@@ -26,6 +26,8 @@ struct TextData {
   std::vector<Document> documents;
   /// The user did not choose it, so a chat template that fails on it is no reason to stop.
   bool is_builtin = false;
+  /// Why the labels cannot be used though there are some, or empty.
+  std::string label_fault;
 };
 
 /// A UTF-8 text file or, by its extension or its first line, JSON Lines. Nothing for a table, an .npz file, a folder or
@@ -34,7 +36,8 @@ std::optional<TextData> read_if_text(const Path& path);
 /// The rows of input_ids, without what an attention_mask hides, from `batches` if they are set and otherwise from an
 /// .npz file. Stops after about `limit` tokens.
 TextData read_token_data(const Path& path, const BatchSource& batches, int64_t limit);
-/// Each line is {"text": ...} or {"messages": [{"role": ..., "content": ...}, ...]}.
+/// Each line is {"text": ...} or {"messages": [{"role": ..., "content": ...}, ...]}. One JSON list of these will do
+/// too.
 TextData parse_json_lines(std::string_view lines, std::string name);
 
 TextData builtin_calibration_text();
