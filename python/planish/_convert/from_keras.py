@@ -43,6 +43,8 @@ def _named_outputs(model: Any, outputs: Any) -> dict[str, Any]:
 
 
 def convert_keras(model: Any, example_inputs: Any, path: Path) -> None:
+    if keras.__version__.startswith("2."):
+        raise Error(f"this is Keras {keras.__version__}, and planish needs Keras 3. Upgrade, or give a SavedModel.")
     structure, inputs = _declared_inputs(model, example_inputs)
 
     def call(tensors: dict[str, Any]) -> dict[str, Any]:
