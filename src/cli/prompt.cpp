@@ -7,10 +7,18 @@ namespace planish::cli {
 namespace {
 
 constexpr uint64_t kMaxPromptBytes = 256'000'000;
+// An object that keeps its order is searched key by key.
+constexpr size_t kMostKeysInOrder = 1024;
+
+bool has_too_many_keys(const Json& value) {
+  return (value.is_object() && value.size() > kMostKeysInOrder) ||
+         (value.is_structured() && std::any_of(value.begin(), value.end(), has_too_many_keys));
+}
 
 // Templates print objects, so the order of keys matters.
 OrderedJson parse_in_order(const std::string& text, const std::string& origin) {
-  parse_json(text, origin);  // for its checks and its messages
+  if (has_too_many_keys(parse_json(text, origin)))
+    fail("{} has an object of more than {} keys. Check that it is the right one.", origin, kMostKeysInOrder);
   return OrderedJson::parse(text);
 }
 
@@ -34,6 +42,12 @@ Conversation conversation_of(const PromptArguments& arguments) {
       !std::ranges::all_of(messages, [](const OrderedJson& message) { return message.contains("role"); }))
     fail(R"({} is not a list of messages. It must be like [{{"role": "user", "content": "Hello"}}].)",
          arguments.messages_file);
+  for (size_t number = 1; const OrderedJson& message : messages) {
+    // A template would print "None". An assistant's turn may hold only calls of tools.
+    if (message["role"] != "assistant" && (!message.contains("content") || message["content"].is_null()))
+      fail(R"(message {} of {} has no "content". Give it one, or remove it.)", number, arguments.messages_file);
+    ++number;
+  }
   if (arguments.system)
     messages.insert(messages.begin(), OrderedJson{{"role", "system"}, {"content", *arguments.system}});
   OrderedJson variables =
