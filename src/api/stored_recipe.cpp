@@ -78,7 +78,11 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     const auto read = [&](const char* key, auto& field) {
       if (json.contains(key) && json[key].is_number() && json[key] < 0)
         fail("the recipe {} has a negative '{}'. Correct or remove it.", path, key);
-      field = json.value(key, field);
+      try {
+        field = json.value(key, field);
+      } catch (const Json::exception&) {
+        fail("the recipe {} has a malformed '{}'. Compare it with what `planish inspect --json` shows.", path, key);
+      }
     };
     if (!json.value("assumed_patches", false) || json["method"] != "rtn") read("method", options.method);
     if (json.value("weights", "mixed") != "mixed") read("weights", options.weights);

@@ -128,8 +128,12 @@ Preprocess Preprocess::parse(const std::string& text) {
 }
 
 Preprocess Preprocess::from_argument(const std::string& argument) {
-  std::error_code absent;
-  return parse(exists(Path(argument), absent) ? read_text_file(argument, kMaxSettingsBytes) : argument);
+  if (std::error_code absent; !exists(Path(argument), absent)) return parse(argument);
+  try {
+    return parse(read_text_file(argument, kMaxSettingsBytes));
+  } catch (const UsageError& error) {
+    fail<UsageError>("{}: {}", argument, error.what());
+  }
 }
 
 std::string Preprocess::text() const {
