@@ -36,11 +36,11 @@ Batch text_batch(const Tokenizer& tokenizer, std::string_view first, std::option
 
 // All but the label and those that only number the rows.
 std::vector<size_t> input_columns(const Table& table) {
+  const std::optional<size_t> label = table.label_column();
   std::vector<size_t> columns;
   for (size_t column = 0; column < table.header().size(); ++column) {
     const std::string name = lower_case(table.header()[column]);
-    if (column != table.label_column() && !name.empty() && name != "id" && name != "idx" && name != "index")
-      columns.push_back(column);
+    if (column != label && !name.empty() && name != "id" && name != "idx" && name != "index") columns.push_back(column);
   }
   return columns;
 }
