@@ -7,7 +7,7 @@ import time
 
 import pytest
 from test_quantize import QUICK, weight_types, write_numbers
-from tiny_models import save_tiny_model
+from tiny_models import edit_weights, save_tiny_model
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_an_edited_recipe_is_followed_or_refused(planish, tiny_model, tiny_file,
     assert weight_types(planish, out)["lm_head.weight"] == "vq2"
     assert "lm_head.weight the type" in planish.error(*with_changes(types=recipe["types"] | {"lm_head.weight": "x"}))
     assert "'colour'" in planish.error(*with_changes(colour=1))
-    assert "malformed" in planish.error(*with_changes(exclude=3))
+    assert "malformed 'exclude'" in planish.error(*with_changes(exclude=3))
     assert "settles" in planish.error(*with_changes(), "--bits", 4, status=2)
 
 
@@ -130,3 +130,20 @@ def test_a_killed_run_goes_on_to_the_same_bytes(planish, tmp_path, out):
         first.wait()
     second.communicate()
     assert out.read_bytes() == (tmp_path / "whole.planish").read_bytes() and steps[1].stat().st_ino == kept
+
+
+def test_kept_work_is_not_used_for_other_inputs(planish, editable_model, tmp_path, out):
+    calib = write_numbers(tmp_path / "calib.txt", 0, 50)
+    flags = "quantize", editable_model, "--weights", "int4", "--calib", calib, *QUICK, "-o", out
+
+    def check():
+        planish(*flags, "--work-dir", tmp_path / "work")
+        resumed = out.read_bytes()
+        planish(*flags)
+        assert out.read_bytes() == resumed
+
+    planish(*flags, "--work-dir", tmp_path / "work")
+    edit_weights(editable_model, lambda tensors: tensors["model.layers.0.mlp.up_proj.weight"][50].mul_(2))
+    check()
+    write_numbers(calib, 1, 50)
+    check()

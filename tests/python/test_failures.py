@@ -1,5 +1,6 @@
 """Bad input and mishaps give a clear error, and leave nothing half-written."""
 
+import json
 import os
 import random
 import resource
@@ -87,6 +88,11 @@ def test_a_tokenizer_that_cannot_be_used_stops_only_text(planish, editable_model
         assert "Abacus" in planish.error(*command, editable_model)
 
 
+def test_an_empty_tokenizer_config_does_not_pass_for_none(planish, editable_model):
+    (editable_model / "tokenizer_config.json").write_text("")
+    assert "tokenizer_config.json is empty" in planish.error("run", editable_model, "-p", "Hi")
+
+
 def test_a_wrong_name(planish, tmp_path):
     assert "missing.planish" in planish.error("run", tmp_path / "missing.planish", "-p", "Hi")
     assert "no config.json" in planish.error("quantize", tmp_path)
@@ -165,6 +171,23 @@ def test_a_full_disk_keeps_the_old_output(planish, tiny_model, tmp_path):
     message = planish.error("quantize", tiny_model, "--method", "rtn", "-o", out, preexec_fn=limit_file_size)
     assert "out.planish" in message and "Free some space" in message
     assert (os.listdir(tmp_path), out.read_text()) == ([out.name], "old")
+
+
+def test_a_lack_of_room_is_found_before_the_work(planish, tmp_path):
+    rows = 2**30
+    weights = save_tiny_model(tmp_path / "model", "gpt2", n_embd=256, n_layer=1) / "model.safetensors"
+    edit_json(weights.parent / "config.json", vocab_size=rows)
+    data = weights.read_bytes()
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    table = header["transformer.wte.weight"]  # the last in the file
+    table["shape"][0], table["data_offsets"][1] = rows, table["data_offsets"][0] + rows * 256 * 4
+    text = json.dumps(header).encode()
+    weights.write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate(weights, 8 + len(text) + table["data_offsets"][1])  # a hole of 1 TB
+    result = planish("quantize", weights.parent, "-o", tmp_path / "out.planish", check=False)
+    weights.unlink()
+    assert result.returncode == 1 and "GB" in result.stderr and "Quantizing" not in result.stderr, result.stderr
+    assert os.listdir(tmp_path) == ["model"]
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])

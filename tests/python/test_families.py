@@ -163,7 +163,6 @@ def test_quantize(planish, tmp_path, name):
 
 @pytest.mark.parametrize("flags", [["--bits", 9], ["--activations", "int8-static", "--weights", "int8"]])
 def test_experts_that_calibration_never_reaches(planish, tmp_path, flags):
-    """Pitfall 40."""
     save_tiny_model(tmp_path, "qwen3_moe", **EXPERTS)
     # With equal scores, the first three always win.
     edit_weights(tmp_path, lambda tensors: tensors["model.layers.1.mlp.gate.weight"].zero_())

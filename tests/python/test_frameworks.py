@@ -203,6 +203,14 @@ def test_keras_on_its_torch_back_end(kind, monkeypatch):
         assert_close(model.run(*arrays)["scores"], original(arrays if len(arrays) > 1 else arrays[0]))
 
 
+def test_keras_2_is_refused_by_name(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    original = keras_model("cnn")
+    monkeypatch.setattr("keras.__version__", "2.15.0")
+    with pytest.raises(planish.Error, match=r"Keras 2\.15\.0.*SavedModel"):
+        planish.compile(original)
+
+
 @pytest.fixture
 def compile_with_planish():
     from planish._torch_backend import compile_graph

@@ -50,6 +50,23 @@ def test_any_end_token_stops_the_text_and_is_kept_in_the_file(planish, editable_
         assert (result["ids"], result["stop_reason"]) == (ids[: ids.index(ids[5]) + 1], "end_of_text")
 
 
+def test_the_tokenizers_own_end_token_stops_the_text_too(planish, editable_model, tmp_path):
+    ids = planish.greedy(editable_model, "Hello", 20)["ids"]
+    token = Tokenizer.from_file(str(editable_model / "tokenizer.json")).id_to_token(ids[5])
+    edit_json(editable_model / "tokenizer_config.json", eos_token=token)
+    for name in "m.planish", "m.gguf":
+        planish("export", editable_model, "-o", tmp_path / name)
+    for model in editable_model, tmp_path / "m.planish", tmp_path / "m.gguf":
+        assert planish.greedy(model, "Hello", 20)["ids"] == ids[: ids.index(ids[5]) + 1]
+
+
+@pytest.mark.parametrize("output", [["m.planish"], ["m.gguf"], ["m.onnx"], ["m", "--format", "compressed-tensors"]])
+def test_the_template_in_a_file_of_its_own_is_exported(planish, editable_model, tmp_path, output):
+    (editable_model / "chat_template.jinja").write_text("<{{ messages[0].content }}>")
+    planish("quantize", editable_model, "--method", "rtn", "--effort", "quick", "-o", *output, cwd=tmp_path)
+    assert planish.json("tokenize", tmp_path / output[0], "--chat", "-p", "Hi")["text"] == "<Hi>"
+
+
 def test_padding_rows_are_never_generated(planish, tmp_path):
     save_tiny_model(tmp_path, "llama", vocab_size=2000)
     assert max(planish.json("run", tmp_path, "-p", "Hi", "-n", 100, "--ignore-eos")["ids"]) <= END
@@ -74,6 +91,34 @@ def test_chat_equals_runs_on_the_whole_conversation(planish, tiny_file, tmp_path
     assert messages[3] == {"role": "assistant", "content": reply}
 
 
+@pytest.mark.parametrize("message", [{"content": None}, {"Content": "Hi"}])
+def test_a_message_with_no_content_is_refused(planish, tiny_model, tmp_path, message):
+    path = tmp_path / "messages.json"
+    path.write_text(json.dumps([{"role": "assistant", "tool_calls": []}, {"role": "user"} | message]))
+    assert f'message 2 of {path} has no "content"' in planish.error("tokenize", tiny_model, "--messages", path)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda chats: "\n".join(map(json.dumps, chats)),
+        lambda chats: "\n".join(map(json.dumps, chats)).replace("user", "User "),
+        lambda chats: json.dumps(chats, indent=2),
+    ],
+    ids=["lines", "roles in capitals", "one list"],
+)
+def test_chats_in_data_go_through_the_template(planish, editable_model, tmp_path, save):
+    (editable_model / "chat_template.jinja").write_text(
+        "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+    )
+    (tmp_path / "chats.json").write_text(save([{"messages": [{"role": "user", "content": text}]} for text in "ab"]))
+    (tmp_path / "text.txt").write_text("<user>a</s><user>b")
+    chats, text = (
+        planish.json("eval", editable_model, "--data", tmp_path / name) for name in ("chats.json", "text.txt")
+    )
+    assert chats["results"] == text["results"]
+
+
 def test_eval_agrees_with_scores_from_the_logits(planish, tiny_model, tiny_file, tmp_path):
     text = " ".join(str(number**3) for number in range(300))
     (tmp_path / "text.txt").write_text(text)
@@ -89,6 +134,8 @@ def test_eval_agrees_with_scores_from_the_logits(planish, tiny_model, tiny_file,
     assert ours["kl"] == pytest.approx(divergences(expected, logits).mean(), rel=0.01)
     assert ours["top1_agreement"] == pytest.approx((expected.argmax(-1) == logits.argmax(-1)).mean(), abs=0.01)
     assert 0 < ours["kl_stderr"] < ours["kl"]
+    printed = planish("eval", tiny_model, *options).stdout
+    assert all(part in printed for part in ("text.txt", "300", "standard error"))
 
 
 def test_eval_refuses_models_that_tokenize_differently(planish, tiny_model, editable_model):

@@ -93,7 +93,7 @@ def chat_model(model):
 def test_families_keep_their_weights_and_logits(planish, tmp_path, name):
     path = export(planish, save_family(tmp_path, name), tmp_path / "m.gguf")
     ours, theirs = tensors_of(path), tensors_of(write_gguf(tmp_path, tmp_path / "theirs.gguf"))
-    assert ours.keys() == theirs.keys()
+    assert ours.keys() == theirs.keys() and max(map(len, ours)) < 64  # llama.cpp's limit
     for key, tensor in ours.items():
         np.testing.assert_allclose(tensor.data, theirs[key].data, rtol=1e-5 if "rope" in key else 0, strict=True)
     expected = reference_logits(reference_model(tmp_path), IDS)
@@ -179,6 +179,16 @@ def test_no_normalizer_is_dropped_in_silence(planish, model, tmp_path):
     assert "does not compose" in planish("export", model, "-o", tmp_path / "m.gguf").stderr
     edit_tokenizer(model, normalizer=normalizers.Replace("\u2019", "'"))
     assert "a Replace step" in planish.error("export", model, "-o", tmp_path / "m.gguf")
+
+
+@pytest.mark.parametrize("merges", [[["a", "b"], ["ab", "c"]], ["a b", "ab c"]], ids=["pairs", "strings"])
+def test_merges_are_exported_from_either_form(planish, model, tmp_path, merges):
+    settings = json.loads((model / "tokenizer.json").read_text())["model"]
+    vocabulary = settings["vocab"] | {"</s>": END, "ab": END + 1, "abc": END + 2}
+    edit_json(model / "tokenizer.json", model=settings | {"vocab": vocabulary, "merges": merges})
+    path = export(planish, model, tmp_path / "m.gguf")
+    assert keys_of(path)["tokenizer.ggml.merges"] == ["a b", "ab c"]
+    assert planish.json("tokenize", path, "-p", "abcab")["ids"] == [END + 2, END + 1]
 
 
 def test_sentencepiece_keeps_its_tokens(planish, model, tmp_path):

@@ -150,6 +150,13 @@ def test_a_dry_run_fetches_no_weights(user, hub, files):
     assert not hub.transfers(WEIGHTS)
 
 
+def test_a_model_that_cannot_run_fetches_no_weights(user, hub, files):
+    config = json.loads(files["config.json"]) | {"model_type": "mamba"}
+    hub.publish(files | {"config.json": json.dumps(config).encode()})
+    assert '"mamba"' in user.error(PLANISH_PYTHON="", PATH="")
+    assert not hub.transfers(WEIGHTS)
+
+
 def test_nothing_is_asked_twice(user, hub):
     user.tokenize()
     assert not any(request.path.endswith(WEIGHTS) for request in hub.requests)

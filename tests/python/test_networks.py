@@ -307,6 +307,64 @@ def test_a_verdict_holds_at_its_bound(planish, tmp_path):
     assert report["top1_agreement"] == 0.95 and report["verdict"].startswith("close")
 
 
+@pytest.mark.parametrize("flags", [[], ["--config", "default"]], ids=["plain", "fixed grids"])
+@pytest.mark.parametrize("output", ["m.planish", "m.onnx"])
+class TestAwkwardGraphs:
+    @pytest.fixture
+    def check(self, planish, tmp_path, flags, output):
+        def check_each_output(model, x, gap=0.03):
+            """Each channel counts alone, so that a loud one cannot hide the loss of a faint one."""
+            np.savez(tmp_path / "x.npz", x=x)
+            report = planish.json("quantize", model, "--calib", tmp_path / "x.npz", *flags, "-o", tmp_path / output)
+            results = [outputs_of(planish, tmp_path / output, x=x)["y"]]
+            if output == "m.onnx":
+                results += onnxruntime.InferenceSession(tmp_path / output).run(None, {"x": x})
+            expected = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
+            for actual in results:
+                assert max(map(relative_error, actual.swapaxes(0, 1), expected.swapaxes(0, 1))) < gap
+            return report
+
+        return check_each_output
+
+    def test_weights_behind_a_cast_with_a_shared_bias(self, check, tmp_path):
+        body = """w = Cast <to = 1> (half)
+            a = Gemm <transB = 1> (x, w, b)
+            y = Gemm <transB = 1> (a, v, b)"""
+        constants = {"half": np.float16(normal(32, 32) / 500), "v": normal(32, 32, seed=2), "b": normal(32) / 50}
+        model = save_graph(tmp_path / "a.onnx", "(float[n, 32] x) => (float[n, 32] y)", body, **constants)
+        assert check(model, normal(100, 32, seed=3), 0.06)["types"] == {"int8": 1}
+
+    def test_tiny_weights_with_an_ordinary_bias(self, check, tmp_path):
+        weights, bias = normal(8, 32) / 8, np.ones(8, np.float32)
+        weights[0] *= 1e-9
+        signature, body = "(float[n, 32] x) => (float[n, 8] y)", "y = Gemm <transB = 1> (x, w, b)"
+        check(save_graph(tmp_path / "a.onnx", signature, body, w=weights, b=bias), normal(100, 32, seed=2))
+
+    def test_a_detectors_scores_beside_its_pixel_coordinates(self, check, tmp_path):
+        body = """places = MatMul (x, w)
+            boxes = Mul (places, side)
+            logits = MatMul (x, v)
+            scores = Sigmoid (logits)
+            y = Concat <axis = 1> (boxes, scores)"""
+        constants = {"w": normal(32, 4) / 6, "v": normal(32, 8, seed=2) / 6, "side": np.float32([640])}
+        model = save_graph(tmp_path / "a.onnx", "(float[n, 32] x) => (float[n, 12] y)", body, **constants)
+        check(model, normal(100, 32, seed=3))
+
+
+def test_a_slower_result_is_called_slower(planish, tmp_path):
+    """Whichever is faster here, the verdict must agree with the times."""
+    signature = "(float[n, 16] x) => (float[n, 2] y)"
+    model = save_graph(tmp_path / "m.onnx", signature, "y = MatMul (x, w)", w=normal(16, 2))
+    report = planish.json("quantize", model, "-o", tmp_path / "out.planish")
+    assert report["latency_ms"] > 0 and report["source_latency_ms"] > 0
+    assert ("runs slower" in report["verdict"]) == (report["latency_ms"] > 1.1 * report["source_latency_ms"])
+
+
+def test_a_fault_in_a_preprocess_file_names_the_file(planish, cnn, tmp_path):
+    (tmp_path / "mine.txt").write_text("size=16")
+    assert "mine.txt" in planish.error("quantize", cnn, "--preprocess", "mine.txt", status=2, cwd=tmp_path)
+
+
 def test_a_feature_is_not_taken_for_the_label(planish, tmp_path):
     model = save_graph(tmp_path / "m.onnx", "(float[n, 2] x) => (float[n, 2] y)", "y = Identity (x)")
     (tmp_path / "t.csv").write_text("age,class,target\n0,1,1\n0,1,1\n2,1,0\n")

@@ -234,6 +234,24 @@ def test_an_opset_that_cannot_hold_the_graph(planish, exported, save, tmp_path):
     assert onnx.load(exported(model)).opset_import[0].version == 18
 
 
+@pytest.mark.parametrize("command", [["export"], ["quantize", "--weights", "f16"]], ids=["export", "quantize"])
+def test_external_data_of_initializers_and_constant_nodes_is_taken_along(planish, save, tmp_path, command):
+    model = onnx.load(save("m (float[n, 32] x) => (float[n, 32] y) { a = MatMul (x, w) y = MatMul (a, c) }"))
+    weight = normal(32, 32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    model.graph.node.insert(
+        0, onnx.helper.make_node("Constant", [], ["c"], value=onnx.numpy_helper.from_array(-weight))
+    )
+    (tmp_path / "source").mkdir()
+    onnx.save(model, tmp_path / "source/m.onnx", save_as_external_data=True, location="w.bin", convert_attribute=True)
+    assert (tmp_path / "source/w.bin").stat().st_size == 2 * weight.nbytes
+    planish(*command, "source/m.onnx", "-o", "out.onnx", cwd=tmp_path)
+    (tmp_path / "source/w.bin").unlink()
+    x = normal(3, 32)
+    actual = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, {"x": x})[0]
+    assert_close(actual, x @ weight @ -weight, 2e-5 if command == ["export"] else 2**-9)  # f16 rounds at 2^-11
+
+
 @pytest.mark.full
 def test_over_2_gb_of_weights(planish, tmp_path):
     rows = 70_000

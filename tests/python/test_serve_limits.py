@@ -51,6 +51,27 @@ def test_a_bad_body_is_refused(server, body, status, cause):
     assert cause in server.refusal(PATH, body, status)["message"]
 
 
+@pytest.mark.parametrize(
+    ("path", "fields", "cause"),
+    [
+        (PATH, {"stop": ["a"] * 65}, "64"),
+        (PATH, {"stop": "a" * 1025}, "1024"),
+        (PATH, {"n": 257}, "256"),
+        (PATH, {"prompt": [1] * (2**20 + 1)}, "1048576 values"),
+        (PATH, {"prompt": "a" * 8193, "n": 256}, "2097152"),
+        (
+            PATH,
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": "a" * 2**18}}}},
+            "262144",
+        ),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": ""}] * 16_385}, "16384"),
+    ],
+    ids=range(7),
+)
+def test_one_more_than_a_request_may_hold(server, path, fields, cause):
+    assert cause in server.refusal(path, (SHORT if path == PATH else {}) | fields)["message"]
+
+
 def test_bad_http_is_refused(server):
     server.refusal("/v2/completions", SHORT, 404)
     server.refusal(PATH, None, 405)

@@ -226,6 +226,25 @@ def test_calibration_keeps_no_sample(model):
     assert sizes[-1] - sizes[10] < 10e6
 
 
+def test_samples_may_differ_in_shape():
+    text = '<ir_version: 9, opset_import: ["": 17]> m (float[n, m] x) => (float[n, m] y) { y = Tanh (x) }'
+    samples = [{"x": np.full((1 + index % 3, 1 + index), index - 100, np.float32)} for index in range(256)]
+    (encoding,) = calibrated(onnx.parser.parse_model(text), samples).qc_quantize_op_dict["x"].get_encodings()
+    assert (encoding.min, encoding.max) == pytest.approx((-100, 155))
+
+
+def test_a_transposed_convolution_has_its_channels_on_the_second_axis():
+    torch.manual_seed(0)
+    layer = nn.ConvTranspose2d(4, 4, 2, bias=False)
+    layer.weight.data *= torch.tensor([1, 1e-1, 1e-2, 1e-3]).view(1, 4, 1, 1)
+    feed = {"x": torch.randn(8, 4, 3, 3).numpy()}
+    sim = calibrated(exported(layer, feed["x"]), [feed])
+    sim.qc_quantize_op_dict["logits"].enabled = False
+    faintest = layer(torch.tensor(feed["x"])).detach().numpy()[:, 3]
+    for result in logits(sim, feed), runtime_logits(sim.to_onnx_qdq(), feed):
+        assert error(result[:, 3], faintest) < 0.03
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

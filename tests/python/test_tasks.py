@@ -1,5 +1,6 @@
 """`run` and Model.predict read a model's outputs as transformers' pipelines do."""
 
+import json
 import shutil
 
 import huggingface_hub
@@ -53,6 +54,20 @@ def test_labels_of_a_pair_from_a_saved_file(command, tmp_path, settings):
     arguments = ["run", tmp_path / "saved.planish", "-p", TEXT, "--text-pair", "So.", "--top", 3]
     assert_same_findings(command.json(*arguments)["findings"], expected, label="label")
     assert command(*arguments).stdout.splitlines()[0] == f"{expected[0]['score']:.4f}  {expected[0]['label']}"
+
+
+def test_labels_in_json_lines_are_read_as_those_of_a_table(command, tmp_path):
+    save_encoder(tmp_path, "BertForSequenceClassification")
+    path = tmp_path / "data.jsonl"
+
+    def eval_with(*labels):
+        path.write_text("".join(json.dumps({"text": "a b", "label": label}) + "\n" for label in labels))
+        return "eval", tmp_path, "--data", path
+
+    assert command.json(*eval_with("1", True, "0"))["results"] == command.json(*eval_with(1, 1, 0))["results"]
+    for wrong in "positive", None:
+        assert f"line 2 of {path}" in command.error(*eval_with(1, wrong, 0))
+        assert "labels are left out" in command(*eval_with(1, wrong, 0), "--reference", tmp_path).stderr
 
 
 @pytest.mark.parametrize("seed", range(3))

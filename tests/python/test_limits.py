@@ -1,0 +1,245 @@
+"""One step past each limit of docs/limits.md gives a refusal that names it.
+
+Each function makes an input of the size `n` in a tiny model's folder, and gives the command that reads it there.
+"""
+
+import json
+import os
+import struct
+import zlib
+
+import onnx
+import pytest
+from onnx import parser
+from tiny_models import edit_json
+
+TOKENIZE = "tokenize", ".", "-p", "a"
+IMAGES = "size=1,stretch,scale=1,mean=0,std=1,layout=nchw"
+
+
+def save_onnx(folder, signature, body="y = Identity (x)", functions=""):
+    text = f'<ir_version: 9, opset_import: ["": 17, "own": 1]> m {signature} {{ {body} }} {functions}'
+    onnx.save(parser.parse_model(text), folder / "m.onnx")
+    return "m.onnx"
+
+
+def eval_images(folder, settings=IMAGES):
+    model = save_onnx(folder, "(float[n, 3, h, w] x) => (float[n, 3, h, w] y)")
+    return "eval", model, "--reference", model, "--data", ".", "--preprocess", settings
+
+
+def file_of(name, *command):
+    def make(folder, n):
+        (folder / name).touch()
+        os.truncate(folder / name, n)  # a hole, which takes no disk
+        return command
+
+    return make
+
+
+def flag(*command):
+    return lambda folder, n: (*command, n)
+
+
+def config(key, **others):
+    def make(folder, n):
+        edit_json(folder / "config.json", **others | {key: n})
+        return "inspect", "."
+
+    return make
+
+
+def tokenizer(part):
+    def make(folder, n):
+        edit_json(folder / "tokenizer.json", **part(n))
+        return TOKENIZE
+
+    return make
+
+
+def template(source):
+    def make(folder, n):
+        (folder / "chat_template.jinja").write_text(source(n))
+        return *TOKENIZE, "--chat"
+
+    return make
+
+
+def gguf(contents):
+    def make(folder, n):
+        (folder / "m.gguf").write_bytes(b"GGUF\3\0\0\0" + contents(n))
+        return "inspect", "m.gguf"
+
+    return make
+
+
+def split_by(pattern):
+    return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}}
+
+
+def budgets(folder, n):
+    return "quantize", ".", "--bits", ",".join(str(8 + index) for index in range(n)), "-o", "{bits}.planish"
+
+
+def open_brackets(folder, n):
+    """They are never closed, so the depth must be seen before the whole is parsed."""
+    (folder / "config.json").write_text("[" * n)
+    return "inspect", "."
+
+
+def message_keys(folder, n):
+    message = {"role": "user", "content": "a"} | dict.fromkeys(range(n - 2))
+    (folder / "m.json").write_text(json.dumps([message]))
+    return "tokenize", ".", "--messages", "m.json"
+
+
+def pickle_steps(folder, n):
+    (folder / "model.safetensors").unlink()
+    (folder / "pytorch_model.bin").write_bytes(b"\x80\x02" + b"N" * (n - 2) + b".")
+    return "inspect", "."
+
+
+def adapter_values(folder, n):
+    (folder / "lora").mkdir()
+    settings = {"base_model_name_or_path": str(folder), "target_modules": list(map(str, range(n - 1)))}
+    (folder / "lora/adapter_config.json").write_text(json.dumps(settings))
+    return "inspect", "lora"
+
+
+def axes(folder, n):
+    shape = ", ".join("1" * n)
+    return "inspect", save_onnx(folder, f"(float[{shape}] x) => (float[{shape}] y)")
+
+
+def onnx_functions(folder, bodies):
+    head = '<domain: "own", opset_import: ["": 17, "own": 1]>'
+    functions = " ".join(f"{head} F{index} (x) => (y) {{ {body} }}" for index, body in enumerate(bodies))
+    return "inspect", save_onnx(folder, "(float[1] x) => (float[1] y)", "y = own.F0 (x)", functions)
+
+
+def onnx_nesting(folder, n):
+    return onnx_functions(folder, [f"y = own.F{level} (x)" for level in range(1, n)] + ["y = Identity (x)"])
+
+
+def onnx_nodes(folder, n):
+    """Each function calls the next twice, so there are more than `n` calls."""
+    twice = [f"a = own.F{level} (x) y = own.F{level} (a)" for level in range(1, n.bit_length())]
+    return onnx_functions(folder, [*twice, "y = Identity (x)"])
+
+
+def write_png(path, width, height):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    rows = zlib.compress(bytes(height * (1 + (width + 7) // 8)), 1)
+    chunks = b"IHDR" + struct.pack(">2I5B", width, height, 1, 0, 0, 0, 0), b"IDAT" + rows, b"IEND"
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+
+
+def image_height(folder, n):
+    write_png(folder / "a.png", 10_000, n)
+    return eval_images(folder)
+
+
+def image_bytes(folder, n):
+    file_of("a.png")(folder, n)
+    return eval_images(folder)
+
+
+def prepared_side(folder, n):
+    write_png(folder / "a.png", 1, 1)
+    return eval_images(folder, IMAGES.replace("size=1", f"size=1x{n}"))
+
+
+def folder_depth(folder, n):
+    (folder / ("a/" * n)).mkdir(parents=True)
+    write_png(folder / ("a/" * n) / "a.png", 1, 1)
+    return eval_images(folder)
+
+
+def table_bytes(folder, n):
+    file_of("t.csv")(folder, n)
+    return "eval", save_onnx(folder, "(float[n, 2] x) => (float[n, 2] y)"), "--data", "t.csv"
+
+
+def results(contents):
+    def make(folder, n):
+        (folder / "r.json").write_text(json.dumps(contents(n)))
+        return "report", "r.json"
+
+    return make
+
+
+def scores(n):
+    return {"results": [{"model": str(index), "accuracy": 0.5} for index in range(n)]}
+
+
+def layers(n):
+    return {"output": "m", "bytes": 1, "source_bytes": 2, "layers": [{"name": str(index)} for index in range(n)]}
+
+
+MB = 10**6
+MIXTURE = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_experts_per_tok": 1}
+LIMITS = {
+    "prompt file": (file_of("p", "run", ".", "-f", "p"), 256 * MB, "256 MB"),
+    "messages file": (file_of("p", "run", ".", "--messages", "p"), 256 * MB, "256 MB"),
+    "data file": (file_of("d", "eval", ".", "--data", "d"), 256 * MB, "256 MB"),
+    "table": (table_bytes, 256 * MB, "256 MB"),
+    "recipe": (file_of("r.json", "quantize", ".", "--recipe", "r.json"), 256 * MB, "256 MB"),
+    "config.json": (file_of("config.json", "inspect", "."), 256 * MB, "256 MB"),
+    "tokenizer.json": (file_of("tokenizer.json", *TOKENIZE), 256 * MB, "256 MB"),
+    "results file": (file_of("r.json", "report", "r.json"), 64 * MB, "64.0 MB"),
+    "device file": (file_of("d", "run", ".", "-p", "a", "--backend", "pim", "--pim-device", "d"), MB, "1.00 MB"),
+    "preprocess file": (file_of("p", "quantize", "m.onnx", "--preprocess", "p"), 65_536, "65.5 kB"),
+    "json nesting": (open_brackets, 128, "128 levels"),
+    "message keys": (message_keys, 1024, "1024 keys"),
+    "threads": (flag("run", ".", "-p", "a", "-n", 1, "--threads"), 1024, "1024"),
+    "batch": (flag("bench", ".", "--prompt-tokens", 1, "--new-tokens", 1, "--batch-sizes"), 1024, "1024"),
+    "rounds": (flag("bench", ".", "--prompt-tokens", 1, "--new-tokens", 1, "--rounds"), 100, "100"),
+    "budgets": (budgets, 16, "16 budgets"),
+    "layers": (config("num_hidden_layers"), 4096, "4096"),
+    "head": (lambda folder, n: config("head_dim")(folder, 2 * n), 4096, "8192"),
+    "experts": (config("num_local_experts", **MIXTURE), 4096, "4096 a layer"),
+    "experts in all": (config("num_local_experts", **MIXTURE, num_hidden_layers=64), 1024, "65536 in all"),
+    "pickle steps": (pickle_steps, 5 * MB, "5000000 steps"),
+    "adapter values": (adapter_values, 20_000, "20000 values"),
+    "gguf tensors": (gguf(lambda n: struct.pack("<2Q", n, 0)), 2**20, "1048576 tensors"),
+    "gguf array": (gguf(lambda n: struct.pack("<3Qc2IQ", 0, 1, 1, b"k", 9, 0, n)), 2**24, "too long"),
+    "onnx axes": (axes, 32, "at most 32"),
+    "onnx nesting": (onnx_nesting, 32, "32 deep"),
+    "onnx nodes": (onnx_nodes, MB, "1000000 nodes"),
+    "token id": (
+        tokenizer(lambda n: {"model": {"type": "BPE", "vocab": {"a": n}, "merges": []}}),
+        2**24 - 1,
+        "16777215",
+    ),
+    "steps in a stage": (
+        tokenizer(lambda n: {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}] * n}}),
+        256,
+        "256 steps",
+    ),
+    "pattern": (tokenizer(lambda n: split_by("a" * n)), 16_384, "16384 bytes"),
+    "pattern nesting": (tokenizer(lambda n: split_by("(" * (n - 1) + "a" + ")" * (n - 1))), 64, "64 levels"),
+    "added token": (tokenizer(lambda n: {"added_tokens": [{"id": 256, "content": "a" * n}]}), 4096, "4096 bytes"),
+    "unigram piece": (
+        tokenizer(lambda n: {"model": {"type": "Unigram", "unk_id": 0, "vocab": [["a", 0], ["a" * n, 0]]}}),
+        1024,
+        "1024 bytes",
+    ),
+    "template": (template(lambda n: "a" * n), MB, "1000000 bytes"),
+    "template range": (template(lambda n: f"{{{{ range({n}) | length }}}}"), 100_000, "100000 numbers"),
+    "template value": (template(lambda n: f"{{{{ ('a' * {n}) | length }}}}"), 64 * MB, "64 MB"),
+    "image pixels": (image_height, 10_000, "100000000 pixels"),
+    "image file": (image_bytes, 1000 * MB, "1.00 GB"),
+    "prepared side": (prepared_side, 16_384, "16384"),
+    "folder depth": (folder_depth, 16, "16 levels"),
+    "results": (results(scores), 2000, "2000"),
+    "report layers": (results(layers), 100_000, "100000"),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_one_more_is_refused(planish, editable_model, name):
+    make, most, named = LIMITS[name]
+    result = planish(*make(editable_model, most + 1), cwd=editable_model, check=False)
+    assert result.returncode in (1, 2) and named in result.stderr.partition("error: ")[2], result.stderr[:1000]
