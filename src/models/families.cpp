@@ -14,10 +14,11 @@ namespace {
 
 const std::map<std::string, DecoderSpec (*)(const Config&)>& describers() {
   static const std::map<std::string, DecoderSpec (*)(const Config&)> families{
-      {"gemma2", describe_gemma2},       {"gemma3", describe_gemma3}, {"gemma3_text", describe_gemma3_text},
-      {"gpt2", describe_gpt2},           {"llama", describe_llama},   {"mistral", describe_mistral},
-      {"mixtral", describe_mixtral},     {"phi3", describe_phi3},     {"qwen2", describe_qwen2},
-      {"qwen2_moe", describe_qwen2_moe}, {"qwen3", describe_qwen3},   {"qwen3_moe", describe_qwen3_moe},
+      {"gemma2", describe_gemma2},       {"gemma3", describe_gemma3},       {"gemma3_text", describe_gemma3_text},
+      {"gpt2", describe_gpt2},           {"granite", describe_granite},     {"llama", describe_llama},
+      {"mistral", describe_mistral},     {"mixtral", describe_mixtral},     {"phi3", describe_phi3},
+      {"qwen2", describe_qwen2},         {"qwen2_moe", describe_qwen2_moe}, {"qwen3", describe_qwen3},
+      {"qwen3_moe", describe_qwen3_moe},
   };
   return families;
 }

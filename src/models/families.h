@@ -36,6 +36,7 @@ DecoderSpec describe_gemma2(const Config& config);
 DecoderSpec describe_gemma3(const Config& config);
 DecoderSpec describe_gemma3_text(const Config& config);
 DecoderSpec describe_gpt2(const Config& config);
+DecoderSpec describe_granite(const Config& config);
 DecoderSpec describe_llama(const Config& config);
 DecoderSpec describe_mistral(const Config& config);
 DecoderSpec describe_mixtral(const Config& config);

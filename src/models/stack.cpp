@@ -58,7 +58,8 @@ class StackBuilder {
   template <class Names, class Block>
   Term with_residual(Term x, const Names& names, const Block& block) {
     if (spec_.norms_follow) return norm(x + block(x), names.norm);
-    return x + norm(block(norm(x, names.norm)), names.result_norm);
+    const Term result = norm(block(norm(x, names.norm)), names.result_norm);
+    return x + (spec_.result_scale == 1 ? result : result * spec_.result_scale);
   }
 
   Terms projections(Term x, Term source, const StackSpec::AttentionModules& names, const AttentionSpec& attention) {

@@ -17,6 +17,8 @@ struct StackSpec {
   bool causal = true;
   /// Each `norm` applies to the sum with the residual, as in BERT, and not to the block's input.
   bool norms_follow = false;
+  /// Of what a block adds to the residual, unless norms follow.
+  float result_scale = 1;
   Modules::Stored stored = Modules::Stored::by_output;
   NormSpec norm;
 

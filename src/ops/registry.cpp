@@ -5,6 +5,7 @@
 #include "ops/control_flow.h"
 #include "ops/convolution.h"
 #include "ops/decode.h"
+#include "ops/determinant.h"
 #include "ops/experts.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
@@ -18,9 +19,9 @@ const std::vector<Op>& stored_operators() {
   // clang-format off
   static const std::vector<Op> all{
       Accumulate{}, Activation{}, Attention{}, BitCast{}, Cast{}, Combine{}, Concat{}, Conv{}, ConvTranspose{},
-      Decode{}, Dispatch{}, Encode{}, Exceeds{}, Expand{}, Gather{}, GatherElements{}, GatherND{}, GridSample{}, If{},
-      LayerNorm{}, Linear{}, Loop{}, MatMul{}, Noise{}, NonMaxSuppression{}, NonZero{}, Pad{}, Pool{}, Positions{},
-      Range{}, Reduce{}, Reshape{}, ReshapeAs{}, Resize{}, RmsNorm{}, Rope{}, RopeTable{}, Rotate{},
+      Decode{}, Det{}, Dispatch{}, Encode{}, Exceeds{}, Expand{}, Gather{}, GatherElements{}, GatherND{}, GridSample{},
+      If{}, LayerNorm{}, Linear{}, Loop{}, MatMul{}, Noise{}, NonMaxSuppression{}, NonZero{}, Pad{}, Pool{},
+      Positions{}, Range{}, Reduce{}, Reshape{}, ReshapeAs{}, Resize{}, RmsNorm{}, Rope{}, RopeTable{}, Rotate{},
       ScatterElements{}, ScatterND{}, Sizes{}, Slice{}, Softmax{}, SpanningGrid{}, Squeeze{}, TopK{}, Transpose{},
       Unsqueeze{}, Where{}};
   // clang-format on

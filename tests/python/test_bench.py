@@ -72,7 +72,7 @@ def test_scores_on_data_are_evals(planish, models, tmp_path):
 
 
 def test_a_failing_case_is_recorded(planish, models, save, tmp_path):  # noqa: F811
-    fixed = save("g (float[1, 2, 2] x) => (float[1] y) { y = Det(x) }")
+    fixed = save("g (float[1, 2, 2] x) => (float[m] y) { y = Unique(x) }")
     command = (
         "bench",
         models[0],
@@ -89,7 +89,7 @@ def test_a_failing_case_is_recorded(planish, models, save, tmp_path):  # noqa: F
     assert keys(worked) == [*(("bert", b, n) for b in ("cpu", "ort") for n in (1, 2)), ("model.onnx", "ort", 1)]
     assert worked[-1]["relative_error"] is None and "not compared" in worked[-1]["notes"][-1]
     errors = dict(zip(keys(results), (each.get("error") for each in results), strict=True))
-    assert "TensorRT" in errors["bert", "trt", 1] and "Det" in errors["model.onnx", "cpu", 1]
+    assert "TensorRT" in errors["bert", "trt", 1] and "Unique" in errors["model.onnx", "cpu", 1]
     assert "only a batch of 1" in errors["model.onnx", "ort", 2] and "absent.onnx" in errors["absent.onnx", "cpu", 1]
     assert all(each["throughput"] is None for each in results if "error" in each)
     assert "absent.onnx" in planish.error("bench", tmp_path / "absent.onnx", "-o", tmp_path / "r.json")

@@ -25,6 +25,7 @@ PROMPT = "The lighthouse keeper counted 47 ships that winter, and wrote in her l
 SLIDING = {"use_sliding_window": True, "sliding_window": 70}
 TRAINED = {"original_max_position_embeddings": 96}
 GEMMA = {"head_dim": 24, "sliding_window": 50, "query_pre_attn_scalar": 20}
+GRANITE = {"embedding_multiplier": 3, "logits_scaling": 2, "residual_multiplier": 0.4, "attention_multiplier": 0.1}
 PHI = {"pad_token_id": None}
 LONGROPE = {
     "rope_type": "longrope",
@@ -38,6 +39,7 @@ CHECKPOINTS = {
     "gpt2": ("gpt2", {}),
     "gpt2 options": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 72, "activation_function": "relu"}),
     "gpt2 unscaled": ("gpt2", {"scale_attn_weights": False, "tie_word_embeddings": False, "dtype": torch.float16}),
+    "granite": ("granite", GRANITE),
     "llama": ("llama", {}),
     "llama tied bf16": ("llama", {"tie_word_embeddings": True, "dtype": torch.bfloat16}),
     "llama sharded f16": ("llama", {"shard_size": "40KB", "dtype": torch.float16}),

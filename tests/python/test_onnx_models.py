@@ -135,9 +135,11 @@ def test_the_erfc_that_tf2onnx_leaves(run, save, tmp_path):
 
 
 def test_one_message_lists_all_that_is_lacking(planish, save):
-    model = save("model (seq(float[n]) s, float[n] x) => (float[n] y) { z = Det (x)  y = com.acme.Warp (z) }", opset=6)
+    model = save(
+        "model (seq(float[n]) s, float[n] x) => (float[n] y) { z = Unique (x)  y = com.acme.Warp (z) }", opset=6
+    )
     message = planish.error("inspect", model)
-    for part in "model.onnx", "Det", "com.acme.Warp", "a sequence", "opset 6":
+    for part in "model.onnx", "Unique", "com.acme.Warp", "a sequence", "opset 6":
         assert part in message
 
 

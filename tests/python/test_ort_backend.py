@@ -85,11 +85,11 @@ def test_encoders_and_encoder_decoders(planish, tmp_path):
 
 
 def test_a_file_runs_as_it_is(planish, run, save, tmp_path):  # noqa: F811
-    model = save("g (float[n, 2, 2] x) => (float[n] y) { y = Det(x) }")
+    model = save("g (float[n, 2, 2] x) => (float[m] y) { y = Unique(x) }")
     x = normal(3, 2, 2)
-    assert "lacks the operator Det" in run(model, {"x": x}, planish.error)
+    assert "lacks the operator Unique" in run(model, {"x": x}, planish.error)
     run(model, {"x": x}, lambda *words: planish(*words, *ORT))
-    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], np.linalg.det(x), 1e-5)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["y"], np.unique(x))
     assert "cannot run" in run(model, {"x": normal(3, 2)}, lambda *words: planish.error(*words, *ORT))
 
 

@@ -161,6 +161,7 @@ NodeWriters tensor_writers() {
           n.finish("TopK", {n[0], n.with_rank(1, 1)}, {{"axis", n.op<TopK>().axis}, {"largest", n.op<TopK>().largest}});
         },
         kWide}},
+      {"Det", {write_same}},
       {"NonZero", {write_same}},
       {"NonMaxSuppression", {write_non_max_suppression}},
   };

@@ -1,4 +1,5 @@
 #include "convert/onnx/call.h"
+#include "ops/determinant.h"
 #include "ops/layers.h"
 
 namespace planish::onnx {
@@ -142,6 +143,7 @@ std::vector<Translator> product_translators() {
       {"Gemm", translate_gemm, Translator::in_f32},
       {"GroupedMatMul", translate_grouped_matmul, Translator::in_f32},
       {"Einsum", translate_einsum, Translator::in_f32},
+      {"Det", [](Call& n) -> Results { return n[0].apply(Det{}); }},
   };
 }
 
