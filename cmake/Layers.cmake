@@ -1,9 +1,7 @@
 # Adds the folders of one layer. Afterwards they count as lying above the next.
 macro(planish_layer)
   foreach(folder ${ARGN})
-    if(EXISTS "${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt")
-      add_subdirectory(src/${folder})
-    endif()
+    add_subdirectory(src/${folder})
   endforeach()
   list(APPEND PLANISH_FOLDERS_ABOVE ${ARGN})
 endmacro()

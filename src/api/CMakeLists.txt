@@ -7,7 +7,12 @@ endif()
 add_library(planish SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 target_link_libraries(planish PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,planish_api,planish_operations>")
-target_include_directories(planish PUBLIC "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(planish PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_features(planish INTERFACE cxx_std_20)
+if(NOT SKBUILD) # a wheel holds no links
+  # Only source compatibility is promised, so each release has a name of its own.
+  set_target_properties(planish PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 set_target_properties(planish PROPERTIES BUILD_RPATH "$ORIGIN") # where plug-ins are found
 if(PLANISH_WITH_CUDA)
   add_dependencies(planish planish_cuda_plugin)

@@ -17,4 +17,7 @@ PLANISH_API std::vector<std::string> files_of(const std::string& model, const Ru
 
 PLANISH_API std::string instruction_set();
 
+/// The version, and then what this build finds on this machine.
+PLANISH_API std::string version_text();
+
 }  // namespace planish::command_host

@@ -2,6 +2,7 @@
 
 #include "api/other_runtime.h"
 #include "backends/cuda/open_gpu.h"
+#include "base/plain_text.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "base/units.h"
@@ -91,7 +92,7 @@ void Engine::refuse_simulator(const std::string& backend, std::string_view work)
 }
 
 std::string Engine::hardware() const {
-  const std::string host = fmt::format("the cpu ({}, {} threads)", cpu_.isa().name, threads_.size());
+  const std::string host = fmt::format("the cpu ({}, {})", cpu_.isa().name, counted(threads_.size(), "thread"));
   return cuda_ ? fmt::format("{} and {}", device_name(), host) : host;
 }
 

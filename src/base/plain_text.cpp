@@ -21,6 +21,10 @@ std::string grouped(int64_t number) {
   return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", grouped(number / 1000), number % 1000);
 }
 
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", grouped(static_cast<int64_t>(count)), noun, count == 1 ? "" : "s");
+}
+
 size_t character_count(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return !is_continuation_byte(c); });
 }

@@ -11,6 +11,8 @@ namespace planish {
 std::string one_line(std::string_view text);
 /// "12,345"
 std::string grouped(int64_t number);
+/// "1 case", "2 cases"
+std::string counted(size_t count, std::string_view noun);
 /// Whether a byte of UTF-8 is not the first of its character.
 constexpr bool is_continuation_byte(char byte) { return (byte & 0xc0) == 0x80; }
 /// The code points in UTF-8 text.

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pwd.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -133,6 +134,7 @@ int default_thread_count() {
 
 uint64_t memory_limit(const Path& root) {
   int64_t least = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (rlimit asked{}; getrlimit(RLIMIT_RSS, &asked) == 0) least = std::min<uint64_t>(least, asked.rlim_cur);
   for (const Path& folder : cgroup_folders(root, "memory"))
     for (const char* file : {"memory.max", "memory.limit_in_bytes"})
       if (const int64_t limit = limit_in(folder / file)) least = std::min(least, limit);

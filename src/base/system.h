@@ -39,7 +39,7 @@ int physical_cores(const std::vector<int>& cpus, const Path& root = "/");
 /// `root` stands for "/", so that tests can supply their own /proc and /sys.
 std::optional<int> cgroup_cpu_quota(const Path& root = "/");
 
-/// The machine's memory or, if that is less, the container's limit.
+/// The least of the machine's memory, the container's limit and `ulimit -m`.
 uint64_t memory_limit(const Path& root = "/");
 
 uint64_t peak_resident_bytes();

@@ -1,4 +1,4 @@
-planish_folder(DEPENDS runtime formats media LIBRARIES PkgConfig::xxhash HOT block_walk.cpp)
+planish_folder(DEPENDS runtime formats media LIBRARIES PkgConfig::xxhash HOT block_walk.cpp TEST_DEPENDS backends/cpu)
 
 # The assembler embeds the built-in text. A compiler cache cannot see that, so the hash is part of the command.
 file(GLOB texts "${CMAKE_CURRENT_SOURCE_DIR}/text/*.jsonl")

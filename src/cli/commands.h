@@ -9,7 +9,7 @@
 #include "base/system.h"
 #include "planish/planish.h"
 
-// Each command's arguments, as main.cpp parses them, and the function that carries it out.
+// Each command's arguments, as cli/flags parses them, and the function that carries it out.
 
 namespace planish::cli {
 

@@ -36,8 +36,8 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   if (result.stop_reason == StopReason::context_full && !is_helper(common))
     fmt::print(stderr, "warning: stopped early, since the context of {} tokens is full\n", info.context);
   if (!common.json && !common.quiet && info.backend != "pim")
-    fmt::print(stderr, "[{}, {} threads: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
-               info.threads, result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
+    fmt::print(stderr, "[{}, {}: {} prompt tokens at {:.0f}/s, {} new tokens at {:.1f}/s{}]\n", info.backend,
+               counted(info.threads, "thread"), result.prompt_ids.size(), result.prompt_tokens_per_s, result.ids.size(),
                result.decode_tokens_per_s,
                result.proposed_tokens == 0 ? ""
                                            : fmt::format(", {} of {} proposed tokens accepted", result.accepted_tokens,

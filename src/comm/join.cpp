@@ -13,8 +13,10 @@ namespace {
 OpenProcesses* load_mpi_plug_in() try {
   return reinterpret_cast<OpenProcesses*>(load_symbol("libplanish_mpi.so", kOpenProcessesSymbol));
 } catch (const Error& error) {
-  fail("MPI cannot be loaded: {}. Install Open MPI with its headers (libopenmpi-dev), and build planish again.",
-       error.what());
+  fail(
+      "MPI cannot be loaded: {}. Install Open MPI, and planish-mpi if planish came as a .deb. A build from source "
+      "needs its headers (libopenmpi-dev) first.",
+      error.what());
 }
 
 std::shared_ptr<Processes> processes() {
@@ -29,6 +31,8 @@ std::vector<int> ranks_below(int size) {
 }
 
 }  // namespace
+
+void require_mpi() { load_mpi_plug_in(); }
 
 std::shared_ptr<Group> whole_job() {
   if (launched_rank().size == 1) return nullptr;

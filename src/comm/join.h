@@ -4,6 +4,9 @@
 
 namespace planish::comm {
 
+/// Throws unless MPI can be loaded. Does not start it.
+void require_mpi();
+
 /// All the processes that mpirun started. Null if it started no more than this one.
 std::shared_ptr<Group> whole_job();
 

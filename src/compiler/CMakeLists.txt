@@ -1,1 +1,1 @@
-planish_folder(DEPENDS comm ops TEST_DEPENDS runtime)
+planish_folder(DEPENDS comm ops TEST_DEPENDS runtime backends/cpu)

@@ -1,5 +1,5 @@
 planish_folder(DEPENDS base HOT log_mel.cpp preprocess.cpp)
-target_compile_definitions(planish_media PRIVATE PLANISH_WITH_MEDIA=$<BOOL:${PLANISH_WITH_MEDIA}>)
+target_compile_definitions(planish_media PUBLIC PLANISH_WITH_MEDIA=$<BOOL:${PLANISH_WITH_MEDIA}>)
 if(PLANISH_WITH_MEDIA)
   target_link_libraries(planish_media PRIVATE PkgConfig::turbojpeg PkgConfig::png PkgConfig::sndfile PkgConfig::soxr)
 endif()

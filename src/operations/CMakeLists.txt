@@ -1,1 +1,1 @@
-planish_folder(DEPENDS backends/cuda runtime)
+planish_folder(DEPENDS backends/cpu backends/cuda runtime)

@@ -1,4 +1,4 @@
-planish_folder(DEPENDS calib convert eval
+planish_folder(DEPENDS backends/cpu calib convert eval
                HOT beam.cpp block_rounder.cpp centroids.cpp feedback.cpp input_transform.cpp integer_rounder.cpp
                    overlap_rounder.cpp sweep.cpp)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -46,10 +46,6 @@ std::string score_text(const ScoreKind& kind, const Score& score) {
   return score.error > 0 ? fmt::format("{} ± {:.{}f}", text, scale * score.error, decimals) : text;
 }
 
-std::string counted(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", grouped(static_cast<int64_t>(count)), noun, count == 1 ? "" : "s");
-}
-
 std::string capitalized(std::string text) {
   if (!text.empty()) text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
   return text;

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/plain_text.h"
 #include "report/results.h"
 
 // How figures and names are written, in every format.
@@ -16,8 +17,6 @@ std::string whole_text(double value);
 std::string size_text(double bytes);
 /// "91.2% ± 0.9"
 std::string score_text(const ScoreKind& kind, const Score& score);
-/// "1 case", "2 cases"
-std::string counted(size_t count, std::string_view noun);
 std::string capitalized(std::string text);
 /// Leaves out the empty parts.
 std::string joined(const std::vector<std::string>& parts, std::string_view separator);

@@ -1,1 +1,1 @@
-planish_folder(DEPENDS compiler backends/cpu convert text media HOT sampler.cpp)
+planish_folder(DEPENDS compiler convert text media HOT sampler.cpp TEST_DEPENDS backends/cpu)

@@ -13,8 +13,10 @@ OpenGpu* load_plug_in() {
     return reinterpret_cast<OpenGpu*>(load_symbol(kPlugIn, kOpenGpuSymbol));
   } catch (const Error& error) {
     fail(
-        "the CUDA back end cannot be loaded: {}. It needs an NVIDIA GPU and driver, the CUDA toolkit's cuBLASLt, and a "
-        "build with -DPLANISH_WITH_CUDA=ON, which scripts/planish makes where there is a driver. Or use --backend cpu.",
+        "the CUDA back end cannot be loaded: {}. It needs an NVIDIA GPU and driver, the CUDA toolkit's cuBLASLt, and "
+        "the "
+        "CUDA wheel or a build with -DPLANISH_WITH_CUDA=ON, which scripts/planish makes where there is a driver. Or "
+        "use --backend cpu.",
         error.what());
   }
 }
