@@ -11,6 +11,7 @@ dependencies:
   - cli11
   - eigen>=3.4
   - fmt
+  - libboost-devel
   - libcurl>=7.84
   - libhwy
   - libjpeg-turbo
@@ -29,11 +30,13 @@ dependencies:
   - zstd
   # Only for scripts/test.
   - ccache
+  - doxygen
+  - fish
   - gmock
   - gtest
-  - libboost-devel
   - python=3.11
   - rapidcheck
   - simde
+  - zsh
   # Only for bench/micro.
   - benchmark

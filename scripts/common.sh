@@ -12,7 +12,7 @@ build_packages=(
   libopenmpi-dev libpng-dev libprotozero-dev libsndfile1-dev libsoxr-dev libssl-dev libturbojpeg0-dev libutf8proc-dev
   libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev openmpi-bin
 )
-test_packages=(ccache iproute2 libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev)
+test_packages=(ccache doxygen fish iproute2 libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev zsh)
 
 say() { echo "$*" >&2; }
 
@@ -95,17 +95,18 @@ compile() {
 # build PRESET TARGET [-DOPTION=VALUE...]: silent when there is nothing to do.
 build() { locked "$(folder_of_preset "$1")/.lock" compile "$@"; }
 
-update_venv() {
-  local wanted
-  wanted=$(sha256sum <"$root/requirements-dev.txt")
+# update_tools NAME: brings the environment $cache/NAME up to date with requirements-NAME.txt.
+update_tools() {
+  local venv=$cache/$1 wanted
+  wanted=$(sha256sum <"$root/requirements-$1.txt")
   "$venv/bin/python" -m pip --version >/dev/null 2>&1 || {
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     python3 -m venv --clear "$venv"
   }
   [[ $(cat "$venv/requirements.sha256" 2>/dev/null) != "$wanted" ]] || return 0
-  say "installing requirements-dev.txt in $venv (about 6 GB the first time)"
+  say "installing requirements-$1.txt in $venv"
   rm -f "$venv/requirements.sha256"
-  "$venv/bin/python" -m pip install --no-cache-dir --disable-pip-version-check -r "$root/requirements-dev.txt" |
+  "$venv/bin/python" -m pip install --no-cache-dir --disable-pip-version-check -r "$root/requirements-$1.txt" |
     sed -u '/^Requirement already satisfied/d'
   echo "$wanted" >"$venv/requirements.sha256"
 }
@@ -130,5 +131,5 @@ need_onnxruntime() {
   [[ -n ${PLANISH_ONNXRUNTIME:-} || -e $root/build/libonnxruntime.so.1 ]] || locked "$cache/onnxruntime.lock" link_onnxruntime
 }
 
-# PyTorch makes the environment large, so there is only one, brought up to date when the requirements change.
-need_python_tools() { locked "$venv.lock" update_venv; }
+need_tools() { locked "$cache/$1.lock" update_tools "$1"; }
+need_python_tools() { need_tools dev; }

@@ -133,8 +133,8 @@ def test_what_the_machine_lacks_is_named(cuda, tiny_model, setting, value, phras
 
 
 def test_the_command_needs_no_plug_in_and_no_cuda(planish, tiny_model, tmp_path):
-    for name in "planish", "libplanish.so":
-        shutil.copy(Path(planish.binary).parent / name, tmp_path)
+    for file in planish.binary, *Path(planish.binary).parent.glob("libplanish.so*"):
+        shutil.copy(file, tmp_path)
     alone = Planish(str(tmp_path / "planish"), tmp_path)
     env = {"LD_LIBRARY_PATH": str(tmp_path)}
     loaded = alone("run", tiny_model, "-p", "a", "-n", 2, env=env | {"LD_DEBUG": "files"}).stderr

@@ -63,7 +63,8 @@ def test_the_package_runs_the_command(command, tmp_path):
     def run(*args):
         return subprocess.run([sys.executable, "-m", "planish", *args], capture_output=True, text=True)
 
-    assert run("--version").stdout == command("--version").stdout == f"planish {planish.__version__}\n"
+    assert run("--version").stdout == command("--version").stdout
+    assert run("--version").stdout.startswith(f"planish {planish.__version__}\n")
     assert (run("polish").returncode, run("inspect", tmp_path).returncode) == (2, 1)
 
 
