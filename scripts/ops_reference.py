@@ -1,6 +1,6 @@
-"""Writes the reference page and the type stubs of planish.ops, from the library and the comments of its headers.
+"""Writes the documented type stubs of planish.ops, from the library and the comments of its headers.
 
-The package must be importable. With --check, it fails if either file is out of date, and writes nothing.
+Editors and scripts/docs read them. The package must be importable. With --check, it fails if they are out of date.
 """
 
 import argparse
@@ -14,16 +14,12 @@ from typing import Any
 from planish import _native
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE = ROOT / "docs/operator-reference.md"
 STUBS = ROOT / "python/planish/ops/__init__.pyi"
-SECTIONS = {
-    "layers": "Layers",
-    "shapes": "Shapes",
-    "attention": "Positions and attention",
-    "choices": "Routing and sampling",
-    "collectives": "Collectives",
-}
 ORIGIN = "Made by scripts/ops_reference.py. Change the headers in include/planish/ops, and run that."
+INTRODUCTION = """Fused operators for transformers, and graphs of them. docs/operators.md says how to run them.
+
+Each Param describes an operator. Inputs come before the arrow, and outputs after it. One marked `?` is there only in
+some modes. q8 rounds to even, and saturates to int8."""
 WRITTEN_BY_HAND = (
     "Builder GraphBuilder Node Operation OperationError Prof compress_sparse set_buffer_size set_num_threads"
 )
@@ -41,56 +37,30 @@ def held_types(record: Schema) -> dict[str, Schema]:
     return found
 
 
-def default_of(field: Schema) -> str:
+def named_default(field: Schema) -> str:
+    """A stub's signature can show only literals."""
+    kind, value = field["type"], field["default"]
     if field["kind"] == "enum":
-        return next(str(name) for name, value in field["type"]["members"] if value == field["default"])
-    if field["kind"] == "record":
-        is_usual = field["default"] == [inner["default"] for inner in field["type"]["fields"]]
-        return f"{field['type']['name']}({'' if is_usual else ', '.join(map(str, field['default']))})"
-    return repr(field["default"])
+        return next(f"by default {name}" for name, number in kind["members"] if number == value)
+    if kind and value != [inner["default"] for inner in kind["fields"]]:
+        return f"by default {kind['name']}({', '.join(map(str, value))})"
+    return ""
 
 
-def comment_text(lines: str) -> str:
-    return re.sub(r"^ *//+ ?", "", lines, flags=re.MULTILINE).strip().replace("->", "→").replace("*", "×")
+def docstring(text: str) -> list[str]:
+    text = text.strip().replace("->", "→").replace("*", "×")
+    return (f'"""{text}\n"""' if "\n" in text else f'"""{text}"""').splitlines()
 
 
-def enum_line(schema: Schema) -> str:
-    return f"- `{schema['name']}`: " + ", ".join(name for name, _ in schema["members"])
-
-
-def param_section(param: Schema, header: str) -> list[str]:
-    found = re.search(rf"((?:^///.*\n)+)struct {param['name']} {{\n((?s:.*?))\n}};", header, re.MULTILINE)
-    assert found
-    notes = dict(re.findall(r"(\w+)(?: = [^;]*)?; +///< (.*)", found[2]))
-
-    def signature(record: Schema) -> str:
-        return f"`{record['name']}({', '.join(field['name'] + '=' + default_of(field) for field in record['fields'])})`"
-
-    held = held_types(param).values()
-    details = [f"- {signature(part)}" if "fields" in part else enum_line(part) for part in held]
-    details += [f"- `{name}`: {note}" for name, note in notes.items()]
-    title = f"### {param['name'].removesuffix('Param')}"
-    return [title, comment_text(found[1]), signature(param), *(["\n".join(details)] if details else [])]
-
-
-def page(schema: Schema) -> str:
-    blocks = [
-        f"<!-- {ORIGIN} -->",
-        "# Operator reference",
-        "Inputs come before the arrow, and outputs after it. One marked `?` is there only in some modes.\n"
-        "q8 rounds to even, and saturates to int8. [operators.md](operators.md) says how to run them.",
-    ]
-    for file, title in SECTIONS.items():
-        header = (ROOT / f"include/planish/ops/{file}.h").read_text()
-        blocks += [f"## {title}", comment_text("".join(re.findall(r"^// .*\n", header, re.MULTILINE)))]
-        for param in schema["params"]:
-            blocks += param_section(param, header) if f"struct {param['name']} " in header else []
-    blocks += [
-        "## Shared enums",
-        "Their members are also names of the module.",
-        "\n".join(map(enum_line, schema["enums"])),
-    ]
-    return "\n\n".join(blocks) + "\n"
+def comments_of(name: str) -> tuple[str, dict[str, str]]:
+    """The comment above a Param, and those beside its fields."""
+    headers = "".join(path.read_text() for path in (ROOT / "include/planish/ops").glob("*.h"))
+    found = re.search(rf"((?:^///.*\n)+)struct {name} {{\n((?s:.*?))\n}};", headers, re.MULTILINE)
+    assert found, f"{name} has no comment"
+    above = re.sub(r"^/// ?", "", found[1], flags=re.MULTILINE)
+    # clang-format may wrap an item of a list without the indentation that Sphinx needs.
+    above = re.sub(r"(?m)^- .*(\n[^-\n].*)+", lambda item: re.sub(r"\n *", "\n  ", item[0]), above)
+    return above, dict(re.findall(r"(\w+)(?: = [^;]*)?; +///< (.*)", found[2]))
 
 
 def indented(lines: list[str]) -> list[str]:
@@ -108,11 +78,18 @@ def record_stub(record: Schema, owner: Schema) -> list[str]:
             return str(field["kind"])
         return str(kind["name"]) if kind.get("is_shared") else f"{owner['name']}.{kind['name']}"
 
-    body = []
+    above, notes = comments_of(owner["name"])
+    body = docstring(above) if record is owner else []
     for part in held_types(record).values() if record is owner else ():
         body += record_stub(part, owner) if "fields" in part else enum_stub(part)
-    body += [f"{field['name']}: {annotation(field)}" for field in record["fields"]]
-    arguments = [f"{field['name']}: {annotation(field)} = ..." for field in record["fields"]]
+    for field in record["fields"]:
+        body.append(f"{field['name']}: {annotation(field)}")
+        remarks = [notes.get(field["name"], ""), named_default(field)]
+        body += docstring("; ".join(filter(None, remarks))) if any(remarks) else []
+    arguments = [
+        f"{field['name']}: {annotation(field)} = {'...' if field['type'] else repr(field['default'])}"
+        for field in record["fields"]
+    ]
     if record["name"] == "RelayAttentionParam":
         arguments += ["*", "expected_kv_head_num: int = ..."]
     if record["name"] == "ReshapeAndCacheParam":
@@ -122,7 +99,7 @@ def record_stub(record: Schema, owner: Schema) -> list[str]:
 
 
 def stubs(schema: Schema) -> str:
-    lines = [f"# {ORIGIN}", "", "from enum import IntEnum", ""]
+    lines = [f"# {ORIGIN}", "# ruff: noqa: E501", *docstring(INTRODUCTION), "", "from enum import IntEnum", ""]
     lines += [f"from planish.ops._operations import {name} as {name}" for name in WRITTEN_BY_HAND.split()]
     lines += ["from planish.ops._params import Param as Param", ""]
     for shared in schema["enums"]:
@@ -139,12 +116,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     only_checks = parser.parse_args().check
-    schema = json.loads(_native.schema_of_params())
-    for path, text in ((PAGE, page(schema)), (STUBS, stubs(schema))):
-        if not only_checks:
-            path.write_text(text)
-        elif path.read_text() != text:
-            sys.exit(f"error: {path} is out of date. Run scripts/ops_reference.py.")
+    text = stubs(json.loads(_native.schema_of_params()))
+    if not only_checks:
+        STUBS.write_text(text)
+    elif STUBS.read_text() != text:
+        sys.exit(f"error: {STUBS} is out of date. Run scripts/ops_reference.py.")
 
 
 if __name__ == "__main__":

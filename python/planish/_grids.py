@@ -19,7 +19,10 @@ MOST_KEPT_BATCHES = 4096
 
 @dataclass(frozen=True)
 class qtype:
-    """A type of number: int2 to int16, float16, bfloat16, float8e4m3fn, float8e5m2 or float4e2m1."""
+    """A type of number: int2 to int16, float16, bfloat16, float8e4m3fn, float8e5m2 or float4e2m1.
+
+    `planish.onnx` has the common ones as constants, such as `int8` and `float16`.
+    """
 
     name: str
 
@@ -40,6 +43,8 @@ float16, bfloat16, float8e4m3fn, float8e5m2 = map(qtype, ("float16", "bfloat16",
 
 
 class QuantizationDataType(enum.Enum):
+    """Whether a quantizer rounds to integers or to a narrow float."""
+
     int = 1
     float = 2
 
