@@ -38,6 +38,7 @@ void use_or_refuse(const Path& file) try { chosen_target().use(file); } catch (c
   // libFuzzer would learn these words from strstr or memcmp, and put them into inputs that a message quotes.
   if (std::ranges::search(std::string_view(error.what()), std::string_view("internal check failed"))) throw;
 } catch (const Interrupted&) {
+  return;  // a long run, which stopped when it was asked to
 }
 
 size_t rest_of_page(size_t bytes) { return -bytes % getpagesize(); }
@@ -73,6 +74,7 @@ size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t most, unsigned se
 }
 
 // AddressSanitizer does not watch mappings, so a read just past a file's end would go unseen.
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker gives these names
 void* __real_mmap(void*, size_t, int, int, int, off_t);
 int __real_munmap(void*, size_t);
 
@@ -87,4 +89,5 @@ int __wrap_munmap(void* start, size_t bytes) {
   ASAN_UNPOISON_MEMORY_REGION(static_cast<char*>(start) + bytes, rest_of_page(bytes));
   return __real_munmap(start, bytes);
 }
+// NOLINTEND(bugprone-reserved-identifier)
 }
