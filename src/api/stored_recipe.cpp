@@ -78,6 +78,9 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     const auto read = [&](const char* key, auto& field) {
       if (json.contains(key) && json[key].is_number() && json[key] < 0)
         fail("the recipe {} has a negative '{}'. Correct or remove it.", path, key);
+      // It would not fit an integer.
+      if (json.contains(key) && json[key].is_number() && json[key].get<double>() >= 0x1p63)
+        fail("the recipe {} has too large a '{}'. Correct or remove it.", path, key);
       try {
         field = json.value(key, field);
       } catch (const Json::exception&) {

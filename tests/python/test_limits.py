@@ -243,3 +243,8 @@ def test_one_more_is_refused(planish, editable_model, name):
     make, most, named = LIMITS[name]
     result = planish(*make(editable_model, most + 1), cwd=editable_model, check=False)
     assert result.returncode in (1, 2) and named in result.stderr.partition("error: ")[2], result.stderr[:1000]
+
+
+def test_a_recipe_with_a_number_beyond_any_integer(planish, tiny_model, tmp_path):
+    (tmp_path / "recipe.json").write_text('{"method": "rtn", "size": 1e38}')
+    assert "too large a 'size'" in planish.error("quantize", tiny_model, "--recipe", tmp_path / "recipe.json")
