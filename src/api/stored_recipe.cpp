@@ -76,11 +76,10 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
         fail("the recipe {} has '{}', which this planish does not know. Remove it, or upgrade.", path,
              printable(entry.key()));
     const auto read = [&](const char* key, auto& field) {
-      if (json.contains(key) && json[key].is_number() && json[key] < 0)
-        fail("the recipe {} has a negative '{}'. Correct or remove it.", path, key);
+      const double number = json.contains(key) && json[key].is_number() ? json[key].get<double>() : 0;
+      if (number < 0) fail("the recipe {} has a negative '{}'. Correct or remove it.", path, key);
       // It would not fit an integer.
-      if (json.contains(key) && json[key].is_number() && json[key].get<double>() >= 0x1p63)
-        fail("the recipe {} has too large a '{}'. Correct or remove it.", path, key);
+      if (number >= 0x1p63) fail("the recipe {} has too large a '{}'. Correct or remove it.", path, key);
       try {
         field = json.value(key, field);
       } catch (const Json::exception&) {
