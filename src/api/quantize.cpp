@@ -110,7 +110,8 @@ class QuantizeJob {
                      settings_.has_accuracy_budget() ? "for " + AccuracyBudget(settings_.options).flag()
                                                      : "to " + bytes_text(plan_.total_bytes()),
                      source_.hardware() + (ranks_ ? fmt::format(" and {} more ranks", ranks_->size() - 1) : ""),
-                     duration_text(costs.seconds), bytes_text(costs.memory_bytes), bytes_text(costs.disk_bytes)));
+                     duration_text(std::max(costs.seconds, 1.0)), bytes_text(costs.memory_bytes),
+                     bytes_text(costs.disk_bytes)));
     if (const auto readers = kOtherReaders.find(settings_.options.format); readers != kOtherReaders.end())
       note(fmt::format("The output is for {}, and planish runs it too.", readers->second));
     if (work_dir.empty() && costs.seconds > kSecondsWorthResuming)

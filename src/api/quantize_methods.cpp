@@ -1,6 +1,5 @@
 #include "api/quantize_methods.h"
 
-#include <ranges>
 #include <sstream>
 
 #include "base/error.h"
@@ -31,8 +30,7 @@ bool take_method(std::string_view name, std::span<const std::string_view> names,
 }  // namespace
 
 Methods::Methods(std::string_view list) {
-  for (const auto& part : std::views::split(list, ',')) {
-    const std::string name = lower_case(trimmed({part.begin(), part.end()}));
+  for (const std::string& name : listed_names(std::string(list))) {
     if (!take_method(name, kRoundingNames, rounding) && !take_method(name, kScalingNames, scaling) &&
         !take_method(name, kRotationNames, rotates))
       fail<UsageError>(

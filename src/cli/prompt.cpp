@@ -2,22 +2,17 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_extent.h"
 
 namespace planish::cli {
 namespace {
 
 constexpr uint64_t kMaxPromptBytes = 256'000'000;
-// An object that keeps its order is searched key by key.
-constexpr size_t kMostKeysInOrder = 1024;
-
-bool has_too_many_keys(const Json& value) {
-  return (value.is_object() && value.size() > kMostKeysInOrder) ||
-         (value.is_structured() && std::any_of(value.begin(), value.end(), has_too_many_keys));
-}
 
 // Templates print objects, so the order of keys matters.
 OrderedJson parse_in_order(const std::string& text, const std::string& origin) {
-  if (has_too_many_keys(parse_json(text, origin)))
+  parse_json(text, origin);
+  if (!json_extent(text, {.depth = kMaxJsonDepth, .keys_in_object = kMostKeysInOrder}))
     fail("{} has an object of more than {} keys. Check that it is the right one.", origin, kMostKeysInOrder);
   return OrderedJson::parse(text);
 }

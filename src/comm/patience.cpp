@@ -2,17 +2,15 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "comm/group.h"
 
 namespace planish::comm {
 
 double usual_longest_wait() {
-  const std::string text = environment("PLANISH_COMM_TIMEOUT").value_or("600");
-  char* end = nullptr;
-  const double seconds = std::strtod(text.c_str(), &end);
-  if (*end || !(seconds > 0))
-    fail<UsageError>("PLANISH_COMM_TIMEOUT must be a number of seconds above 0, such as 600.");
+  const double seconds = parse_number(environment("PLANISH_COMM_TIMEOUT").value_or("600")).value_or(0);
+  if (seconds <= 0) fail<UsageError>("PLANISH_COMM_TIMEOUT must be a number of seconds above 0, such as 600.");
   return seconds;
 }
 

@@ -61,7 +61,8 @@ std::vector<Embedder::Job> embedding_jobs(RequestFields& fields, const Embedding
   const std::string encoding = fields.text("encoding_format").value_or("float");
   if (encoding != "float" && encoding != "base64") fields.refuse("encoding_format", "must be float or base64.");
   fields.allow_only("dimensions", model.dimensions);
-  const std::optional<int64_t> kept = fields.integer("truncate_prompt_tokens", 1);
+  std::optional<int64_t> kept = fields.integer("truncate_prompt_tokens", 1);
+  if (kept) kept = std::min(*kept, model.context);
   const std::vector<const OrderedJson*> inputs =
       read_texts(fields, "input", kMostEmbeddedTexts, model.tokenizer.size());
   fields.refuse_the_rest();

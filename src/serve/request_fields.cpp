@@ -2,40 +2,22 @@
 
 #include <cmath>
 
+#include "base/json_extent.h"
 #include "base/strings.h"
 
 namespace planish::serve {
 
-size_t json_extent(std::string_view text) {
-  constexpr size_t kDeepestNesting = 64;
-  constexpr int kMostKeys = 1024;
-  constexpr int kMostValues = 1 << 20;
-  std::vector<int> keys;
-  int values = 0;
-  bool is_in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    if (byte == '"') is_in_string = !is_in_string;
-    if (is_in_string) {
-      at += byte == '\\';
-      continue;
-    }
-    const bool opens = byte == '{' || byte == '[';
-    if (opens) keys.push_back(0);
-    if (keys.empty()) continue;
-    keys.back() += byte == ':';
-    values += opens || byte == ',';
-    if (keys.size() > kDeepestNesting || keys.back() > kMostKeys || values > kMostValues)
-      fail("the JSON is nested more than {} deep, or has more than {} keys in an object or {} values. Send less.",
-           kDeepestNesting, kMostKeys, kMostValues);
-    if (byte == '}' || byte == ']') keys.pop_back();
-    if (keys.empty()) return at + 1;
-  }
-  return std::string_view::npos;
+size_t bounded_json_extent(std::string_view text) {
+  constexpr JsonLimits kLimits{.depth = 64, .keys_in_object = kMostKeysInOrder, .values = 1 << 20};
+  const std::optional<size_t> extent = json_extent(text, kLimits);
+  if (!extent)
+    fail("the JSON is nested more than {} deep, or has more than {} keys in an object or {} values. Send less.",
+         kLimits.depth, kLimits.keys_in_object, kLimits.values);
+  return *extent;
 }
 
 OrderedJson parse_bounded_json(std::string_view text, std::string_view what) try {
-  json_extent(text);
+  bounded_json_extent(text);
   return OrderedJson::parse(text);
 } catch (const OrderedJson::exception& error) {
   fail("{} is not valid JSON: {}.", what, cause_of(error).substr(0, 200));

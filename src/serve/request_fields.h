@@ -8,7 +8,7 @@ namespace planish::serve {
 
 /// Where the object or list that `text` starts with ends; npos if it does not. Throws past the limits on nesting, keys
 /// and values, which keep parsing quick.
-size_t json_extent(std::string_view text);
+size_t bounded_json_extent(std::string_view text);
 /// Within those limits, and with the keys in their order. `what` names the text.
 OrderedJson parse_bounded_json(std::string_view text, std::string_view what);
 

@@ -44,7 +44,7 @@ std::string spelled_call(const Tokenizer& tokenizer) {
 }
 
 std::optional<OrderedJson> take_object(std::string_view& text) try {
-  const size_t end = text.starts_with('{') ? json_extent(text) : std::string_view::npos;
+  const size_t end = text.starts_with('{') ? bounded_json_extent(text) : std::string_view::npos;
   if (end == std::string_view::npos) return std::nullopt;
   OrderedJson object = parse_bounded_json(text.substr(0, end), "a call");
   text.remove_prefix(end);
