@@ -55,7 +55,7 @@ bool reaches_convolution(const Value& value, int steps_left = 4) {
 }
 
 const FromCodes* decoding_of(const Value* value) {
-  return value->producer ? value->producer->op.as<FromCodes>() : nullptr;
+  return value && value->producer ? value->producer->op.as<FromCodes>() : nullptr;
 }
 Value* codes_behind(const Value* value) { return value->producer->inputs[0]; }
 

@@ -1,6 +1,7 @@
 // The conformance of products, sums and pools between fixed grids.
 
 #include "backends/conformance/conformance.h"
+#include "ops/control_flow.h"
 #include "ops/convolution.h"
 #include "ops/grid.h"
 #include "ops/layers.h"
@@ -48,6 +49,19 @@ TEST_P(Conformance, ConvolutionsBetweenFixedGridsStayInBytes) {
     // A device may multiply in f16, and then some codes come out one off.
     expect_defined_result(g, is_cpu() ? 0 : 0.05F);
   }
+}
+
+TEST_P(Conformance, ALoopWithoutACountMayStandBesideBytes) {
+  TestGraph g;
+  const Term x = byte_grid(0x1p-7F, 77).encode(g.input(random_tensor({1, 4, 6})));
+  g.output(x.apply(Conv{{{1}, {1}, {1}, {0, 0}}}, weight_on_grid(g, 8, 4, 8)));
+  const Term start = g.input(floats({}, {0}));
+  const auto count_up = [](Body& body, const Values& in) {
+    const Term next = Term{&body.graph(), in[Loop::kFirstCarried]} + 1;
+    return Values{(next < next.scalar(5)).value, next.value};
+  };
+  g.output(start.with(add_loop(g.graph, nullptr, (start < start.scalar(5)).value, {start.value}, count_up)[0]));
+  expect_defined_result(g);
 }
 
 TEST_P(Conformance, LinearOnAFixedGridThatOthersReadToo) {
