@@ -255,7 +255,7 @@ TEST_P(Conformance, GramsAddUpInPlace) {
 }
 
 TEST_P(Conformance, ActivationsFarFromZero) {
-  for (const float value : {-1e9F, -200.0F, -88.0F, 88.0F, 200.0F, 1e9F}) {
+  for (const float value : {-1e30F, -1e9F, -200.0F, -88.0F, 88.0F, 200.0F, 1e9F}) {
     TestGraph g;
     const Term x = g.input(floats({2}, {value, 1}));
     for (const char* function : {"silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
@@ -266,7 +266,7 @@ TEST_P(Conformance, ActivationsFarFromZero) {
 TEST_P(Conformance, ActivationsHideNothingThatIsNotFinite) {
   TestGraph g;
   const Term x = g.input(floats({3}, {-INFINITY, INFINITY, NAN}));
-  for (const char* function : {"relu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
+  for (const char* function : {"relu", "silu", "gelu", "gelu_tanh"}) g.output(x.apply(Activation{function}));
   expect_each_element(g);
 }
 

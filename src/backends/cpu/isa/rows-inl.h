@@ -59,8 +59,9 @@ constexpr float kExpLimit = 60;
 
 template <class D, class V>
 HWY_INLINE V silu_of(D d, V x) {
-  const V clamped = hn::Min(hn::Max(x, hn::Set(d, -kExpLimit)), hn::Set(d, kExpLimit));
-  return x / (hn::Set(d, 1.0F) + bounded_exp(d, hn::Neg(clamped)));
+  // Times zero, so that -infinity ends as the NaN of the definition.
+  const V kept = hn::IfThenElse(x < hn::Set(d, -kExpLimit), x * hn::Zero(d), x);
+  return kept / (hn::Set(d, 1.0F) + bounded_exp(d, hn::Neg(hn::Min(kept, hn::Set(d, kExpLimit)))));
 }
 
 // A GELU is x times a distribution function, and the eighth root of its tail is nearly a polynomial. Before
