@@ -316,7 +316,7 @@ class AttentionKernel final : public Kernel {
       }
       std::fill_n(scores.row(row), column(spec_.first_visible(position)), -INFINITY);
       std::fill(scores.row(row) + column(position + 1), scores.row(row) + count, -INFINITY);
-      job.states[slot][row] = isa_.softmax_step(scores.row(row), count);
+      job.states[slot][row] = isa_.softmax_step(scores.row(row), count, kAttentionReach);
     }
     apply_scales(job, tile, first_key, end_key, 1, scores);
 

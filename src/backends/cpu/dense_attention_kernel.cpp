@@ -169,7 +169,8 @@ class DenseAttentionKernel final : public Kernel {
     for (size_t index = added.data ? 1 : 0; index < op_.masks.size(); ++index) apply_mask(job, tile, index);
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* weights = tile.scores.row(row);
-      if (!softmax_row(isa_, weights, count, weights) && op_.clears_nan) std::fill_n(weights, count, 0.0F);
+      if (!softmax_row(isa_, weights, count, kAttentionReach, weights) && op_.clears_nan)
+        std::fill_n(weights, count, 0.0F);
     }
   }
 

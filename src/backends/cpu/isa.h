@@ -14,6 +14,11 @@ struct SoftmaxState {
   float total;
 };
 
+/// How far below the highest score a weight may become 0. Attention stops where it changes no sum, which keeps
+/// denormals out of its products. A Softmax goes on to the smallest normal number, since its logarithm may be taken.
+inline constexpr float kAttentionReach = 60;
+inline constexpr float kSoftmaxReach = 87;
+
 enum class Curve : uint8_t { exp, sigmoid, tanh };
 
 /// Both are NaN if any element is.
@@ -185,7 +190,7 @@ struct Isa {
   void (*to_half)(const float* x, int64_t n, Half* y);
   /// Turns scores into weights in place, the highest into 1. `n` is a multiple of 16, and a hidden score is minus
   /// infinity.
-  SoftmaxState (*softmax_step)(float* scores, int64_t n);
+  SoftmaxState (*softmax_step)(float* scores, int64_t n, float reach);
 
   int raise_for(BlockForm form) const { return form == BlockForm::bytes ? integers.byte_raise : 0; }
 };

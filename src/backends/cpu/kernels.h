@@ -69,7 +69,7 @@ inline float smaller(float a, float b) {
 
 /// Softmax. `scores` has room for whole panels and is spoilt, but may be `weights`. False if the weights are NaN, as
 /// they are when all scores are minus infinity, or any is NaN or plus infinity.
-bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights);
+bool softmax_row(const Isa& isa, float* scores, int64_t count, float reach, float* weights);
 
 /// Copies the first 16 columns of a matrix into a panel, with zeros where it has fewer than that.
 template <class Element>

@@ -161,7 +161,7 @@ class RaggedKernel final : public Kernel {
     add_biases(job, tile, line, {scores + first, scores + end}, tile.first_key + first);
     std::fill_n(scores, first, -INFINITY);
     std::fill(scores + end, scores + padded, -INFINITY);
-    const SoftmaxState state = isa_.softmax_step(scores, padded);
+    const SoftmaxState state = isa_.softmax_step(scores, padded, kAttentionReach);
     if (const float* steps = job.in[RaggedAttention::kWeightSteps].as<float>())
       isa_.round_to_grid(scores, {127, false, steps[head_of(tile, line)], 0}, padded, scores);
     return state.total;

@@ -189,7 +189,7 @@ std::unique_ptr<Kernel> make_softmax(const Node& node, const KernelContext& cont
     });
     for_each_row(call.threads, call.inputs[0].rows(), width, [&](int64_t row, int thread) {
       std::copy_n(call.inputs[0].as<float>() + row * width, width, rows[thread]);
-      softmax_row(isa, rows[thread], width, call.outputs[0].as<float>() + row * width);
+      softmax_row(isa, rows[thread], width, kSoftmaxReach, call.outputs[0].as<float>() + row * width);
     });
   });
 }
@@ -201,10 +201,10 @@ bool is_along_rows(const Node& node) {
 
 }  // namespace
 
-bool softmax_row(const Isa& isa, float* scores, int64_t count, float* weights) {
+bool softmax_row(const Isa& isa, float* scores, int64_t count, float reach, float* weights) {
   const int64_t padded = round_up(count, kPanelWidth);
   std::fill(scores + count, scores + padded, -INFINITY);
-  const SoftmaxState state = isa.softmax_step(scores, padded);
+  const SoftmaxState state = isa.softmax_step(scores, padded, reach);
   isa.scale_by(scores, 1 / state.total, nullptr, count, weights);
   return state.total > 0;
 }

@@ -159,6 +159,12 @@ TEST_P(Conformance, ResizeAndSoftmaxAlongAnyAxis) {
   }
 }
 
+TEST_P(Conformance, ASoftmaxKeepsWeightsWhoseLogarithmsAreFinite) {
+  TestGraph g;
+  g.output(g.input(floats({5}, {0, -59, -61, -86, -INFINITY})).apply(Softmax{}));
+  expect_each_element(g, kFloatGap);
+}
+
 TEST_P(Conformance, HalvesAreComputedInF32) {
   TestGraph g;
   const Term x = g.input(converted(random_tensor({1, 3, 5, 5}), DType::f16)).call("Abs");

@@ -271,13 +271,13 @@ void to_half(const float* x, int64_t n, Half* y) {
   for (; i < n; ++i) y[i] = Half(x[i]);
 }
 
-SoftmaxState softmax_step(float* scores, int64_t n) {
+SoftmaxState softmax_step(float* scores, int64_t n, float reach) {
   const Floats d;
   FloatVector peaks = hn::Set(d, std::numeric_limits<float>::lowest());
   for (int64_t i = 0; i < n; i += kLanes) peaks = hn::Max(peaks, hn::LoadU(d, scores + i));
   peaks = hn::MaxOfLanes(d, peaks);
   const auto weight_of = [=](FloatVector score) HWY_ATTR {
-    const FloatVector floor = hn::Set(d, -kExpLimit);
+    const FloatVector floor = hn::Set(d, -reach);
     const FloatVector below = score - peaks;
     const FloatVector weight = bounded_exp(d, hn::Max(below, floor));
     // A NaN fails both comparisons and is passed on.
