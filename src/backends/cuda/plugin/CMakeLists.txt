@@ -5,12 +5,12 @@ file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu)
 
 # What the plug-in shares with its emulation in the tests.
-function(planish_cuda_plugin name architectures cudnn nccl)
+function(planish_cuda_plugin name architectures driver cudnn nccl)
   add_library(${name} MODULE ${host_sources} ${ARGN})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME planish_cuda)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  target_compile_definitions(${name} PRIVATE PLANISH_VERSION="${PROJECT_VERSION}"
+  target_compile_definitions(${name} PRIVATE PLANISH_VERSION="${PROJECT_VERSION}" PLANISH_DRIVER_LIBRARY="${driver}"
                                              PLANISH_CUDA_ARCHITECTURES="${architectures}")
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   if(PLANISH_CUDNN)
@@ -25,7 +25,7 @@ endfunction()
 
 if(PLANISH_WITH_CUDA)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
-  planish_cuda_plugin(planish_cuda_plugin "${architectures}" libcudnn.so.9 libnccl.so.2 ${kernel_sources})
+  planish_cuda_plugin(planish_cuda_plugin "${architectures}" libcuda.so.1 libcudnn.so.9 libnccl.so.2 ${kernel_sources})
   set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # Encode and tables are exact only if products and sums are rounded as written. Hot loops call fmaf themselves.
   set(flags --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills -Xfatbin=-compress-all)

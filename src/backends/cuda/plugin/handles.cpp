@@ -1,8 +1,12 @@
 #include "backends/cuda/plugin/handles.h"
 
+#include <cuda.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+
+#include "backends/cuda/plugin/optional_library.h"
 
 namespace planish::cuda {
 namespace {
@@ -10,6 +14,16 @@ namespace {
 std::atomic<uint64_t> device_bytes;
 
 std::string megabytes(size_t bytes) { return std::to_string((bytes + 999'999) / 1'000'000) + " MB"; }
+
+const OptionalLibrary& driver_library() {
+  static const OptionalLibrary library{PLANISH_DRIVER_LIBRARY, "the NVIDIA driver"};
+  return library;
+}
+
+bool thread_has_context() {
+  CUcontext context = nullptr;
+  return PLANISH_FUNCTION_OF(driver_library(), cuCtxGetCurrent)(&context) == CUDA_SUCCESS && context;
+}
 
 }  // namespace
 
@@ -23,6 +37,20 @@ void check_status(int status, const char* action) {
 void report_failure(int status, const char* action) noexcept {
   if (status != cudaSuccess && status != cudaErrorCudartUnloading)
     std::fprintf(stderr, "warning: CUDA failed while %s (%d)\n", action, status);
+}
+
+// A thread that has chosen nothing reports card 0. Going back there would open a context on it, which takes hundreds of
+// megabytes from another rank, or is refused.
+OnOwnCard::OnOwnCard() noexcept {
+  int current = 0;
+  report_failure(cudaGetDevice(&current), "asking for the current card");
+  if (current == own_card) return;
+  if (thread_has_context()) restored_card_ = current;
+  report_failure(cudaSetDevice(own_card), "choosing the card");
+}
+
+OnOwnCard::~OnOwnCard() {
+  if (restored_card_) report_failure(cudaSetDevice(*restored_card_), "restoring the current card");
 }
 
 std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind) {

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "backends/cuda/plugin/launchers.h"
@@ -35,18 +36,13 @@ inline int own_card = 0;
 /// Other libraries in the process may have chosen another card for this thread.
 class OnOwnCard {
  public:
-  OnOwnCard() noexcept {
-    report_failure(cudaGetDevice(&before_), "asking for the current card");
-    if (before_ != own_card) report_failure(cudaSetDevice(own_card), "choosing the card");
-  }
+  OnOwnCard() noexcept;
   OnOwnCard(const OnOwnCard&) = delete;
   OnOwnCard& operator=(const OnOwnCard&) = delete;
-  ~OnOwnCard() {
-    if (before_ != own_card) report_failure(cudaSetDevice(before_), "restoring the current card");
-  }
+  ~OnOwnCard();
 
  private:
-  int before_ = 0;
+  std::optional<int> restored_card_;
 };
 
 std::shared_ptr<std::byte> allocate_memory(size_t bytes, Queue::Memory kind);

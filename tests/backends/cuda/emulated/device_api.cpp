@@ -1,5 +1,6 @@
 // The runtime's calls about the driver, the card and its memory.
 
+#include <cuda.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -40,6 +41,7 @@ AllMemory& all_memory() {
 }
 
 thread_local int current_card = 0;
+thread_local bool has_chosen_card = false;
 
 size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 size_t device_capacity() { return setting("MEMORY", int64_t{8} << 30); }
@@ -185,8 +187,15 @@ cudaError_t cudaGetDevice(int* device) {
 }
 cudaError_t cudaSetDevice(int device) {
   if (device >= emulated::setting("CARDS", 1)) return cudaErrorInvalidDevice;
+  static const int first_chosen = device;
+  emulated::demand(device == first_chosen, "a context would be opened on a second card");
   emulated::current_card = device;
+  emulated::has_chosen_card = true;
   return cudaSuccess;
+}
+[[gnu::visibility("default")]] CUresult cuCtxGetCurrent(CUcontext* pctx) {
+  *pctx = emulated::has_chosen_card ? reinterpret_cast<CUcontext>(&emulated::current_card) : nullptr;
+  return CUDA_SUCCESS;
 }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t) { return "an emulated error"; }
