@@ -85,7 +85,10 @@ GridSettings::GridSettings(QuantizeOptions given)
   setup.rule = sim::RangeRule::parse(options.ranges);
   read_types();
   read_methods();
-  if (options.steps < 0) fail<UsageError>("--steps must be 1 or more.");
+  // The methods would refuse it too, but only after calibration.
+  constexpr int64_t kMostLearningSteps = 1'000'000;
+  if (options.steps < 0 || options.steps > kMostLearningSteps)
+    fail<UsageError>("--steps must be from 1 to {}.", kMostLearningSteps);
   if (options.encodings.empty()) return;
   if (!(options.weights + options.activations + options.granularity + options.ranges + options.method).empty() ||
       search != Search::none)

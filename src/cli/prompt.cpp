@@ -53,4 +53,16 @@ Conversation conversation_of(const PromptArguments& arguments) {
   return conversation;
 }
 
+std::vector<int32_t> conversation_ids(const Model& model, const Conversation& conversation,
+                                      const PromptArguments& arguments) {
+  try {
+    return model.tokenize_chat(conversation.messages, conversation.variables);
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {
+    if (arguments.messages_file.empty()) throw;
+    fail("cannot use {}: {}", arguments.messages_file, error.what());
+  }
+}
+
 }  // namespace planish::cli

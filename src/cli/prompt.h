@@ -14,5 +14,8 @@ struct Conversation {
 
 /// The system message, if any, and then the messages file or the text as a user's turn.
 Conversation conversation_of(const PromptArguments& arguments);
+/// Its tokens, through the model's template. An error names the messages file, if there is one.
+std::vector<int32_t> conversation_ids(const Model& model, const Conversation& conversation,
+                                      const PromptArguments& arguments);
 
 }  // namespace planish::cli

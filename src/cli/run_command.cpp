@@ -29,6 +29,8 @@ OrderedJson run_on_text(Model& model, const RunArguments& arguments, const Commo
   }
   if (!common.json) options.on_text = [&](std::string_view piece) { print(std::exchange(pending, "").append(piece)); };
   const Conversation conversation = is_chat ? conversation_of(arguments.prompt) : Conversation{};
+  // Tried apart, so that only an error that concerns the file names it.
+  if (is_chat && !arguments.prompt.messages_file.empty()) conversation_ids(model, conversation, arguments.prompt);
   const Generation result =
       is_chat ? model.chat(conversation.messages, options, conversation.variables) : model.generate(text, options);
 

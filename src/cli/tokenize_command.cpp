@@ -9,8 +9,7 @@ void tokenize_command(const Common& common, const TokenizeArguments& arguments) 
   const Model model(arguments.model, {.runtime = common.runtime, .tokenizer_only = true});
   std::vector<int32_t> ids;
   if (arguments.prompt.asks_for_chat()) {
-    const Conversation conversation = conversation_of(arguments.prompt);
-    ids = model.tokenize_chat(conversation.messages, conversation.variables);
+    ids = conversation_ids(model, conversation_of(arguments.prompt), arguments.prompt);
   } else {
     ids = model.tokenize(prompt_text(arguments.prompt));
   }

@@ -218,6 +218,8 @@ GgufFile read_gguf(std::span<const Path> parts, const std::string& name) {
       fail("{} is split into {} files, and {} is missing. Put it beside the others.", name, parts.size(),
            part.filename().string());
   GgufFile file(parts[0], parts.size() == 1 ? name : parts[0].string());
+  if (file.number("split.count", 1) > kMaxGgufParts)
+    fail("{} is split into more than {} parts. Merge them with llama-gguf-split --merge.", file.name(), kMaxGgufParts);
   if (file.parts() != parts.size() || file.number("split.no", 0) != 0)
     fail("{} is one of {} parts. Keep them in one folder, named as NAME-00001-of-{:05}.gguf and so on.", file.name(),
          file.parts(), file.parts());

@@ -240,7 +240,7 @@ def check_bad_params(rank, size, **common):
     place = {"rank": rank, "rank_size": size, **common}
     names = ["AllGather", "AllReduce", "Broadcast", "ReduceScatter", "ReduceScatterV", "AllToAll", "LinearParallel"]
     faults = [("rank", size), ("rank", -1), ("rank_root", size), ("rank_size", 0), ("backend", "gloo")]
-    faults += [("rank_table_file", "ranks.json"), ("hccl_comm", 1)]
+    faults += [("rank_table_file", "ranks.json"), ("hccl_comm", 1), ("rank_size", 1025)]
     for name, (field, value) in itertools.product(names, faults):
         assert_refused(getattr(ops, f"{name}Param")(**place | {field: value}), field)
 

@@ -5,9 +5,11 @@ Each function makes an input of the size `n` in a tiny model's folder, and gives
 
 import json
 import os
+import resource
 import struct
 import zlib
 
+import numpy as np
 import onnx
 import pytest
 from onnx import parser
@@ -93,6 +95,19 @@ def message_keys(folder, n):
     return "tokenize", ".", "--messages", "m.json"
 
 
+def gguf_parts(folder, n):
+    name = f"m-00001-of-{n:05}.gguf"
+    (folder / name).write_bytes(b"GGUF" + struct.pack("<I3Q11sIH", 3, 0, 1, 11, b"split.count", 2, n) + bytes(32))
+    return "inspect", name
+
+
+def learning_steps(folder, n):
+    model = save_onnx(folder, "(float[n, 2] x) => (float[n, 2] y)")
+    np.savez(folder / "d.npz", x=np.ones((8, 2), np.float32))
+    flags = "--activations", "int8-static", "--method", "adaround", "--calib", "d.npz", "-o", "q.onnx"
+    return "quantize", model, *flags, "--steps", n
+
+
 def pickle_steps(folder, n):
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(b"\x80\x02" + b"N" * (n - 2) + b".")
@@ -174,6 +189,10 @@ def scores(n):
     return {"results": [{"model": str(index), "accuracy": 0.5} for index in range(n)]}
 
 
+def counts(n):
+    return {"results": [{"model": str(index), "accuracy": 0.5, "count": 1 + index} for index in range(n)]}
+
+
 def layers(n):
     return {"output": "m", "bytes": 1, "source_bytes": 2, "layers": [{"name": str(index)} for index in range(n)]}
 
@@ -197,6 +216,7 @@ LIMITS = {
     "batch": (flag("bench", ".", "--prompt-tokens", 1, "--new-tokens", 1, "--batch-sizes"), 1024, "1024"),
     "rounds": (flag("bench", ".", "--prompt-tokens", 1, "--new-tokens", 1, "--rounds"), 100, "100"),
     "budgets": (budgets, 16, "16 budgets"),
+    "learning steps": (learning_steps, MB, "--steps must be from 1 to 1000000"),
     "layers": (config("num_hidden_layers"), 4096, "4096"),
     "head": (lambda folder, n: config("head_dim")(folder, 2 * n), 4096, "8192"),
     "experts": (config("num_local_experts", **MIXTURE), 4096, "4096 a layer"),
@@ -205,6 +225,7 @@ LIMITS = {
     "adapter values": (adapter_values, 20_000, "20000 values"),
     "gguf tensors": (gguf(lambda n: struct.pack("<2Q", n, 0)), 2**20, "1048576 tensors"),
     "gguf array": (gguf(lambda n: struct.pack("<3Qc2IQ", 0, 1, 1, b"k", 9, 0, n)), 2**24, "too long"),
+    "gguf parts": (gguf_parts, 1000, "m-00001-of-01001.gguf is split into more than 1000 parts"),
     "onnx axes": (axes, 32, "at most 32"),
     "onnx nesting": (onnx_nesting, 32, "32 deep"),
     "onnx nodes": (onnx_nodes, MB, "1000000 nodes"),
@@ -234,6 +255,7 @@ LIMITS = {
     "prepared side": (prepared_side, 16_384, "16384"),
     "folder depth": (folder_depth, 16, "16 levels"),
     "results": (results(scores), 2000, "2000"),
+    "scores and data": (results(counts), 200, "r.json there are more than 200"),
     "report layers": (results(layers), 100_000, "100000"),
 }
 
@@ -243,6 +265,38 @@ def test_one_more_is_refused(planish, editable_model, name):
     make, most, named = LIMITS[name]
     result = planish(*make(editable_model, most + 1), cwd=editable_model, check=False)
     assert result.returncode in (1, 2) and named in result.stderr.partition("error: ")[2], result.stderr[:1000]
+
+
+@pytest.mark.parametrize("command", ["run", "tokenize"])
+def test_messages_that_are_too_much_for_the_template_are_named(planish, editable_model, command):
+    template(lambda n: f"{{{{ messages[0].content * {n} }}}}")(editable_model, 64 * MB + 1)
+    (editable_model / "m.json").write_text('[{"role": "user", "content": "a"}]')
+    message = planish.error(command, ".", "--messages", "m.json", cwd=editable_model)
+    assert "cannot use m.json" in message and "64 MB. Give fewer" in message
+
+
+def test_an_npz_file_unpacks_to_half_of_the_memory(planish, tmp_path):
+    model = save_onnx(tmp_path, "(uint8[n, 1000] x) => (uint8[n, 1000] y)")
+    np.savez_compressed(tmp_path / "d.npz", x=np.zeros((10_000, 1000), np.uint8))  # its header is the step past
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_RSS, (20 * MB, 20 * MB))
+
+    command = "eval", model, "--reference", model, "--data", "d.npz"
+    assert "d.npz unpacks to more than 10.0 MB" in planish.error(*command, cwd=tmp_path, preexec_fn=limit_memory)
+
+
+def test_integer_weights_that_expand_too_far(planish, tmp_path):
+    """One weight of 1 MB gives 267 of 4 MB, which is the first count beyond 1 GB and 64 times the file."""
+    body = " ".join(f"w{n} = DequantizeLinear (w, s) x{n + 1} = Add (x{n}, w{n})" for n in range(267))
+    name = save_onnx(tmp_path, "(float[1000, 1000] x0, float s) => (float[1000, 1000] x267)", body)
+    model = onnx.load(tmp_path / name)
+    del model.graph.input[1]
+    constants = {"w": np.ones((1000, 1000), np.int8), "s": np.array(0.5, np.float32)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, key) for key, value in constants.items())
+    onnx.save(model, tmp_path / name)
+    message = planish.error("inspect", name, cwd=tmp_path)
+    assert name in message and "64 times the size" in message
 
 
 def test_a_recipe_with_a_number_beyond_any_integer(planish, tiny_model, tmp_path):

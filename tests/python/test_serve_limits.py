@@ -57,6 +57,7 @@ def test_a_bad_body_is_refused(server, body, status, cause):
         (PATH, {"stop": ["a"] * 65}, "64"),
         (PATH, {"stop": "a" * 1025}, "1024"),
         (PATH, {"n": 257}, "256"),
+        (PATH, {"logprobs": 21}, "0 to 20"),
         (PATH, {"prompt": [1] * (2**20 + 1)}, "1048576 values"),
         (PATH, {"prompt": "a" * 8193, "n": 256}, "2097152"),
         (
@@ -66,7 +67,7 @@ def test_a_bad_body_is_refused(server, body, status, cause):
         ),
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": ""}] * 16_385}, "16384"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_one_more_than_a_request_may_hold(server, path, fields, cause):
     assert cause in server.refusal(path, (SHORT if path == PATH else {}) | fields)["message"]

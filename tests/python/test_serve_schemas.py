@@ -20,6 +20,11 @@ def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
+def chain_of_references(levels):
+    links = {str(level): {"$ref": f"#/$defs/{level + 1}"} for level in range(2, levels)}
+    return {"$ref": "#/$defs/2", "$defs": links | {str(levels): {"type": "null"}}}
+
+
 SCHEMAS = [
     True,
     {"type": ["integer", "null"]},
@@ -136,6 +141,8 @@ def test_json_mode_and_the_clients_own_parsing(server, hurried):
         ({"$ref": "#"}, "refers to itself"),
         ({"properties": {"a": 1}}, "must be an object"),
         ({"required": [1]}, "malformed"),
+        ({"anyOf": [{"const": 1}] * 20_000}, "more than 20000 parts"),
+        (chain_of_references(129), "more than 128 deep"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused(server, schema, cause):

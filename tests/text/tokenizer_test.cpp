@@ -87,6 +87,12 @@ TEST(Tokenizer, StopsARegularExpressionThatRunsAway) {
   EXPECT_THAT(error_of([] { Regex::regex("(?:a+)+[bc]").replace(std::string(64, 'a'), ""); }), HasSubstr("gave up"));
 }
 
+TEST(Tokenizer, LocatesTokensInTenMegabytesAtMost) {
+  std::string text;
+  text.resize(10'000'001, 'a');
+  EXPECT_THAT(error_of([&] { tokenizer_of(tiny_byte_level()).encode_located(text); }), HasSubstr("at most 10000000"));
+}
+
 TEST(Tokenizer, SaysWhereTextIsNotUtf8) {
   const Tokenizer tokenizer = tokenizer_of(tiny_byte_level());
   for (const char* text : {"é\xFF", "é\xC3", "é\xC0\x80", "é\xED\xA0\x80", "é\xF4\x90\x80\x80"})

@@ -118,23 +118,35 @@ class Derivations {
 }  // namespace
 
 bool decode_weights(Graph& graph, TensorReader& tensors) {
+  struct Found {
+    Node* node;
+    Constant weight;  // null if it must be expanded
+    bool wants_rows;
+  };
+  // All are counted before any is expanded, so that too many are refused at once.
   const Derivations derivations(graph);
-  bool feeds_product = false;
+  std::vector<Found> all;
   for (Node& node : graph.nodes()) {
-    Value* value = node.outputs[0];
+    const Value* value = node.outputs[0];
     if (!derivations.is_decoded_weight(value)) continue;
+    bool wants_rows = false;
+    const Constant weight = graph.is_output(value) ? nullptr : as_byte_rows(*value, wants_rows);
+    if (!weight) tensors.count_expansion(element_count(*fixed_shape(value->shape())) * size_of(value->type.dtype));
+    all.push_back({&node, weight, wants_rows});
+  }
+
+  bool feeds_product = false;
+  for (auto& [node, weight, wants_rows] : all) {
+    Value* value = node->outputs[0];
     const auto is_matmul = [&](const Node* user) { return user->op.as<MatMul>() && user->inputs[1] == value; };
     feeds_product |= std::ranges::any_of(value->users, [&](const Node* user) {
       return is_matmul(user) || user->op.as<Transpose>() || user->op.as<Conv>() || user->op.as<ConvTranspose>();
     });
-    bool wants_rows = false;
-    Constant weight = graph.is_output(value) ? nullptr : as_byte_rows(*value, wants_rows);
     if (!weight) {
-      tensors.count_expansion(element_count(*fixed_shape(value->shape())) * size_of(value->type.dtype));
       wants_rows = value->type.rank() == 2 && std::ranges::all_of(value->users, is_matmul);
       weight = make_plain_constant(wants_rows ? transposed_matrix(evaluated(*value)) : evaluated(*value));
     }
-    const Graph::InsertionPoint here(graph, node);
+    const Graph::InsertionPoint here(graph, *node);
     const Term constant{&graph, graph.add_constant(codes_of(value)->name, weight)};
     graph.replace(value, (wants_rows ? constant.transpose({1, 0}) : constant).value);
   }

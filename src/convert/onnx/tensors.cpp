@@ -46,7 +46,8 @@ void TensorReader::count_expansion(uint64_t bytes) {
   uint64_t limit = 1'000'000'000;
   for (const auto& [path, mapping] : mappings_) limit += kMaxGrowth * mapping->bytes().size();
   expanded_bytes_ += bytes;
-  if (expanded_bytes_ > limit) fail("its weights expand to over {} times the size of its files", kMaxGrowth);
+  if (expanded_bytes_ > limit)
+    fail("its weights expand to over {} times the size of its files. Export it with float weights.", kMaxGrowth);
 }
 
 std::pair<Bytes, TensorReader::Mapping> TensorReader::external_bytes(const TensorProto& tensor, uint64_t expected) {

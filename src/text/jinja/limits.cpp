@@ -24,7 +24,8 @@ void spend_steps(int64_t steps) {
 }
 
 void check_size(size_t bytes) {
-  if (bytes > kMaxValueBytes) fail("a text or list grows beyond {} MB", kMaxValueBytes / 1'000'000);
+  if (bytes > kMaxValueBytes)
+    fail("a text or list grows beyond {} MB. Give fewer or shorter messages.", kMaxValueBytes / 1'000'000);
 }
 
 Reservation::Reservation(size_t bytes) : bytes_(static_cast<int64_t>(bytes)) {
