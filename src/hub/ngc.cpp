@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "base/units.h"
 #include "base/user_cache.h"
 #include "formats/gguf.h"
 #include "formats/weight_files.h"
@@ -18,6 +19,8 @@ constexpr size_t kMaxNgcFiles = 10'000;
 bool has_extension(const std::string& file, std::initializer_list<std::string_view> extensions) {
   return std::ranges::count(extensions, lower_case(Path(file).extension().string())) > 0;
 }
+
+bool is_ngc_companion(const std::string& file) { return has_extension(file, {".json", ".jinja", ".txt", ".model"}); }
 
 bool lies_in(const std::string& file, const Path& folder) {
   return folder.empty() || file.starts_with(folder.string() + "/");
@@ -106,12 +109,15 @@ NgcName NgcName::parse(std::string_view name) {
   return parsed;
 }
 
+void check_ngc_file_count(size_t count, const std::string& origin) {
+  if (count > kMaxNgcFiles) fail("{} has more than {} files. Check that it is the right model.", origin, kMaxNgcFiles);
+}
+
 std::vector<NgcFile> read_ngc_listing(std::string_view text, const std::string& origin) {
   const Json listing = parse_json(text, origin);
   if (!listing.contains("modelFiles") || !listing["modelFiles"].is_array())
     fail("{} has no modelFiles. Check NGC_CLI_API_URL, and that no login page is in the way.", origin);
-  if (listing["modelFiles"].size() > kMaxNgcFiles)
-    fail("{} has more than {} files. Check that it is the right model.", origin, kMaxNgcFiles);
+  check_ngc_file_count(listing["modelFiles"].size(), origin);
   std::vector<NgcFile> files;
   for (const Json& entry : listing["modelFiles"]) {
     if (!entry.contains("path") || !entry["path"].is_string() || !entry.contains("sizeInBytes") ||
@@ -136,7 +142,7 @@ NgcChoice choose_ngc_files(const NgcName& name, const std::vector<NgcFile>& file
   const auto is_needed = [&](const NgcFile& file) {
     const std::string& path = file.path;
     if (!lies_in(path, folder)) return false;
-    if (path == choice.entry || has_extension(path, {".json", ".jinja", ".txt", ".model"})) return true;
+    if (path == choice.entry || is_ngc_companion(path)) return true;
     if (!is_file) return has_safetensors ? has_extension(path, {".safetensors"}) : has_torch_extension(path);
     // External data may have any name.
     if (has_extension(choice.entry, {".onnx"}))
@@ -145,6 +151,10 @@ NgcChoice choose_ngc_files(const NgcName& name, const std::vector<NgcFile>& file
   };
   std::ranges::copy_if(files, std::back_inserter(choice.files), is_needed);
   if (choice.files.empty()) fail("{}: that version has no such file. Check the name after the last colon.", name.text);
+  for (const NgcFile& file : choice.files)
+    if (file.path != choice.entry && is_ngc_companion(file.path) && file.bytes > kMaxJsonBytes)
+      fail("{} of {} has {}, and the limit for such a file is {}. Download the model yourself, and give its folder.",
+           printable(file.path), name.text, bytes_text(file.bytes), bytes_text(kMaxJsonBytes));
   return choice;
 }
 

@@ -24,6 +24,7 @@ struct NgcFile {
   Checksum checksum;
 };
 
+void check_ngc_file_count(size_t count, const std::string& origin);
 /// One version's files, as the server lists them or the cache has recorded them.
 std::vector<NgcFile> read_ngc_listing(std::string_view text, const std::string& origin);
 

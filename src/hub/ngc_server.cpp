@@ -73,6 +73,7 @@ std::string list_ngc_files(HttpClient& client, const std::string& url, const std
     read_ngc_listing(text, origin);
     Json reply = Json::parse(text);
     for (const Json& file : reply["modelFiles"]) all.push_back(file);
+    check_ngc_file_count(all.size(), origin);
     const Json pages = reply["paginationInfo"].is_object() ? reply["paginationInfo"]["totalPages"] : Json();
     if (!pages.is_number() || pages <= page + 1) return json_text(Json{{"modelFiles", all}});
   }

@@ -296,6 +296,15 @@ def test_deleting_a_damaged_file_fetches_it_again(user, hub, files):
     assert user.cached() == files[WEIGHTS]
 
 
+def test_a_config_that_is_too_large_is_not_fetched(user, hub):
+    hub.tamper = lambda request, reply: reply.headers.update(
+        {"X-Linked-Size": 256_000_001} if request.path.endswith("/config.json") else {}
+    )
+    message = user.error()
+    assert f"config.json of {MODEL}" in message and "limit for such a file is 256 MB" in message
+    assert not hub.transfers("config.json")
+
+
 def test_a_full_disk(user, hub, files):
     user.tokenize()
     hub.tamper = lambda request, reply: reply.headers.update({"X-Linked-Size": 10**18})

@@ -145,6 +145,78 @@ def test_which_of_a_versions_files_is_the_model(planish, server, env, name, gguf
     assert "no such file" in planish.error("inspect", f"{name}:c.gguf", env=env)
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda layers: layers[1].update(size=16_000_001), "the limit is 16.0 MB"),
+        (lambda layers: layers.extend(layers[2:] * 1022), "at most 1024 layers"),
+        (lambda layers: layers[0].update(note=" " * 16_000_000), "longer than 16.0 MB"),
+    ],
+    ids=["template", "layers", "manifest"],
+)
+def test_too_much_from_ollama_is_not_fetched(planish, server, env, edit, cause):
+    manifest = ollama_manifest(server.files)
+    edit(manifest["layers"])
+    server.tamper = lambda request, reply: Reply(body=json.dumps(manifest).encode())
+    message = planish.error("inspect", OLLAMA, env=env)
+    assert OLLAMA in message and cause in message and len(server.requests) == 1
+
+
+@pytest.mark.parametrize("name", [NGC])
+def test_a_list_of_files_that_goes_on_and_on(planish, server, env, name):
+    page = {"modelFiles": [{"path": "a", "sizeInBytes": 1}] * 1000, "paginationInfo": {"totalPages": 99}}
+    server.tamper = lambda request, reply: Reply(body=json.dumps(page).encode())
+    assert f"{name} has more than 10000 files" in planish.error("inspect", name, env=env)
+    assert len(server.requests) == 11
+
+
+@pytest.mark.parametrize("name", [NGC])
+def test_a_config_on_ngc_that_is_too_large_is_not_fetched(planish, server, env, name):
+    files = [{"path": "model.safetensors", "sizeInBytes": 1}, {"path": "config.json", "sizeInBytes": 256_000_001}]
+    server.tamper = lambda request, reply: Reply(body=json.dumps({"modelFiles": files}).encode())
+    message = planish.error("inspect", name, env=env)
+    assert f"config.json of {name}" in message and "256 MB" in message and len(server.requests) == 1
+
+
+@both_stores
+def test_redirects_and_tries_end(planish, server, env, name):
+    for reply, cause, requests in [
+        (Reply(302, {"Location": "/again"}), "redirects more than 20 times", 21),
+        (Reply(503, {"Retry-After": 0}), "try again later", 5),
+    ]:
+        server.requests.clear()
+        server.tamper = lambda request, _, reply=reply: reply
+        message = planish.error("inspect", name, env=env)
+        assert name in message and cause in message and len(server.requests) == requests
+
+
+def test_a_pause_is_a_minute_at_most(planish, server, env):
+    server.tamper = lambda request, reply: Reply(429, {"Retry-After": 86_400})
+    command = [planish.binary, "inspect", OLLAMA]
+    with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.PIPE, text=True) as process:
+        first_line = process.stderr.readline()
+        process.kill()
+    assert "trying again in 1 min 0 s" in first_line
+
+
+@pytest.mark.parametrize(
+    ("source", "most", "cause"),
+    [
+        (lambda n: "{{ .Prompt }}".ljust(n), 200_000, "more than 200000 bytes"),
+        (lambda n: "{{ if .Prompt }}" * n + "a" + "{{ end }}" * n, 32, "more than 32 deep"),
+        (lambda n: "{{ " + "(" * n + ".Prompt" + ")" * n + " }}", 32, "more than 32 deep"),
+    ],
+    ids=["size", "blocks", "brackets"],
+)
+def test_the_largest_go_template(planish, server, env, tmp_path, source, most, cause):
+    command = "tokenize", OLLAMA, "--chat", "-p", "Hi"
+    write_store(tmp_path / "store", server.files | {"template": source(most).encode()})
+    planish(*command, env=env)
+    write_store(tmp_path / "store", server.files | {"template": source(most + 1).encode()})
+    message = planish.error(*command, env=env)
+    assert OLLAMA in message and cause in message and "Use --raw" in message
+
+
 def test_a_registry_in_the_name(planish, server, env):
     planish("inspect", f"ollama:{server.url.removeprefix('http://')}/library/tiny:latest", env=env)
 

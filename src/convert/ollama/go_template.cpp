@@ -118,7 +118,8 @@ class GoTranslator {
     if (word.starts_with('$')) return with_fields(variable(word.substr(0, word.find('.'))), word);
     if (word == "true" || word == "false" || word == "nil") return word == "nil" ? "none" : word;
     if (const std::optional<double> number = parse_number(word)) return fmt::format("({})", *number);
-    if (word != "(" || depth == kMaxGoNesting) malformed();
+    if (word != "(") malformed();
+    if (depth == kMaxGoNesting) fail("its brackets are nested more than {} deep", kMaxGoNesting);
     const std::string inner = pipeline(depth + 1);
     if (words_.empty()) malformed();
     return with_fields(inner, take());
