@@ -18,12 +18,25 @@ constexpr int kLowestRate = 1000;
 constexpr int kHighestRate = 768'000;
 constexpr int64_t kFramesPerRead = 1 << 14;
 
+// Its message has its own next step, since another format would not help.
+struct SoundPastLimit : Error {
+  using Error::Error;
+};
+
+void check_sound_length(int64_t samples, int64_t rate) {
+  if (samples > kMaxAudioHours * 3600 * rate)
+    fail<SoundPastLimit>("it is longer than {} hours. Cut it into parts.", kMaxAudioHours);
+}
+
 std::vector<float> decode_audio(const Path& path, int64_t rate) {
   SF_INFO info{};
   const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
   if (!file) fail("{}", sf_strerror(nullptr));
   if (info.samplerate < kLowestRate || info.samplerate > kHighestRate)
-    fail("it has {} samples a second, and planish reads {} to {}", info.samplerate, kLowestRate, kHighestRate);
+    fail<SoundPastLimit>("it has {} samples a second, and planish reads {} to {}. Resample it to {}.", info.samplerate,
+                         kLowestRate, kHighestRate, rate);
+  // A pipe's header may claim any length, and a stream's may give none.
+  if (info.seekable && info.frames != SF_COUNT_MAX) check_sound_length(info.frames, info.samplerate);
   soxr_error_t fault = nullptr;
   const std::unique_ptr<soxr, decltype(&soxr_delete)> resampler(
       soxr_create(info.samplerate, static_cast<double>(rate), 1, &fault, nullptr, nullptr, nullptr), soxr_delete);
@@ -47,7 +60,7 @@ std::vector<float> decode_audio(const Path& path, int64_t rate) {
     if (fault) fail("{}", fault);
     made = static_cast<int64_t>(done);
     samples.insert(samples.end(), resampled.begin(), resampled.begin() + made);
-    if (std::ssize(samples) > kMaxAudioHours * 3600 * rate) fail("it is longer than {} hours", kMaxAudioHours);
+    check_sound_length(std::ssize(samples), rate);
   }
   if (samples.empty()) fail("it holds no sound");
   return samples;
@@ -58,6 +71,8 @@ std::vector<float> decode_audio(const Path& path, int64_t rate) {
 std::vector<float> read_audio(const Path& path, int64_t rate) {
   try {
     return decode_audio(path, rate);
+  } catch (const SoundPastLimit& error) {
+    fail("cannot read the audio {}: {}", path.string(), error.what());
   } catch (const Error& error) {
     std::string_view cause = error.what();
     if (cause.ends_with('.')) cause.remove_suffix(1);

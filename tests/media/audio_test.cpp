@@ -1,6 +1,7 @@
 #include "media/audio.h"
 
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <random>
 
@@ -43,6 +44,23 @@ TEST(Audio, IsMixedDownAndResampled) {
     // Within a few steps of 16 bits, away from the ends, where the filter rings.
     for (int i = 1000; i < 15000; ++i) ASSERT_NEAR(samples[i], tone_at(440, i, 16000) / 4, 1e-4) << rate;
   }
+}
+
+TEST(Audio, ARateOrALengthPastTheLimitIsRefused) {
+  if (lacks_decoders()) GTEST_SKIP();
+  const TemporaryFolder folder;
+  const auto refusal = [&](uint32_t rate, uint32_t frames) {
+    std::string header = stereo_wav(1).substr(0, 44);
+    const uint32_t bytes = 4 * frames;
+    for (const auto& [at, number] : {std::pair{4, 36 + bytes}, {24, rate}, {28, 4 * rate}, {40, bytes}})
+      std::memcpy(&header[at], &number, sizeof number);
+    const Path path = folder.write("a.wav", header);
+    resize_file(path, header.size() + bytes);  // a hole, which takes no disk
+    return error_of([&] { read_audio(path, 16000); });
+  };
+  for (const uint32_t rate : {1000, 768'000}) EXPECT_THAT(refusal(rate, 1000), HasSubstr("nothing was thrown"));
+  for (const uint32_t rate : {999, 768'001}) EXPECT_THAT(refusal(rate, 1000), HasSubstr("Resample it to 16000"));
+  EXPECT_THAT(refusal(1000, 6 * 3600 * 1000 + 1), HasSubstr("a.wav: it is longer than 6 hours. Cut it"));
 }
 
 TEST(Audio, ADamagedFileIsReadOrRefused) {
