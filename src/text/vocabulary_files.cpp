@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "text/character_map.h"
 #include "text/sentence_piece.h"
 #include "text/tokenizer_config.h"
@@ -36,12 +37,49 @@ struct VocabularySource {
 std::vector<std::string> vocabulary_lines(const Path& path) {
   std::string text = read_text_file(path, kMaxJsonBytes);
   require_utf8(text, path.string());
+  if (text.find_first_not_of(" \t\n") == std::string::npos)
+    fail("{} is empty. It was probably cut short; delete the file and fetch it again.", path.string());
   if (text.ends_with('\n')) text.pop_back();
   if (std::ranges::count(text, '\n') >= kMaxTokenId)
     fail("{} has more than {} lines. Check that it is the right file.", path.string(), kMaxTokenId);
   std::vector<std::string> lines;
-  for (const auto line : std::views::split(text, '\n')) lines.emplace_back(line.begin(), line.end());
+  for (const auto line : std::views::split(text, '\n')) {
+    std::string& kept = lines.emplace_back(line.begin(), line.end());
+    kept.erase(kept.find_last_not_of(" \t") + 1);  // no token of these classes holds a space
+  }
   return lines;
+}
+
+// This and the next check what they read, since a later error would name a tokenizer.json that the user never had.
+Json read_vocabulary_ids(const Path& path) {
+  Json ids = read_json(path);
+  if (!ids.is_object() || ids.empty())
+    fail("{} does not hold an object of tokens and their ids. Repair it or fetch it again.", path.string());
+  for (const auto& [token, id] : ids.items())
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > kMaxTokenId)
+      fail("{} gives '{}' the id {}, which must be a whole number from 0 to {}. Repair it or fetch it again.",
+           path.string(), printable(token), printable(json_text(id)), kMaxTokenId);
+  return ids;
+}
+
+Json read_vocabulary_merges(const Path& path, const Json& ids) {
+  Json merges = Json::array();
+  size_t number = 0;
+  for (const std::string& line : vocabulary_lines(path)) {
+    ++number;
+    if (line.empty() || line.starts_with("#version")) continue;
+    if (std::ranges::count(line, ' ') != 1)
+      fail("line {} of {} is not two tokens with one space between. Repair it or fetch it again.", number,
+           path.string());
+    const std::string left = line.substr(0, line.find(' '));
+    const std::string right = line.substr(left.size() + 1);
+    for (const std::string& token : {left, right, left + right})
+      if (!ids.contains(token))
+        fail("line {} of {} needs the token '{}', which vocab.json lacks. Check that the two files belong together.",
+             number, path.string(), printable(token));
+    merges.push_back(line);
+  }
+  return merges;
 }
 
 Json bert_tokenizer(const VocabularySource& source) {
@@ -64,15 +102,15 @@ Json bert_tokenizer(const VocabularySource& source) {
 }
 
 Json gpt2_tokenizer(const VocabularySource& source) {
-  const std::optional<Path> ids = source.find("vocab.json");
+  const std::optional<Path> ids_path = source.find("vocab.json");
   const std::optional<Path> merges_path = source.find("merges.txt");
-  if (!ids || !merges_path || source.settings["add_bos_token"].flag_or(false)) return {};
-  std::vector<std::string> merges = vocabulary_lines(*merges_path);
-  std::erase(merges, "");
+  if (!ids_path || !merges_path || source.settings["add_bos_token"].flag_or(false)) return {};
+  Json ids = read_vocabulary_ids(*ids_path);
+  Json merges = read_vocabulary_merges(*merges_path, ids);
   return {{"pre_tokenizer",
            {{"type", "ByteLevel"}, {"add_prefix_space", source.settings["add_prefix_space"].flag_or(false)}}},
           {"decoder", {{"type", "ByteLevel"}}},
-          {"model", {{"type", "BPE"}, {"vocab", read_json(*ids)}, {"merges", merges}}}};
+          {"model", {{"type", "BPE"}, {"vocab", std::move(ids)}, {"merges", std::move(merges)}}}};
 }
 
 Json roberta_tokenizer(const VocabularySource& source) {
