@@ -14,9 +14,8 @@ OpenGpu* load_plug_in() {
   } catch (const Error& error) {
     fail(
         "the CUDA back end cannot be loaded: {}. It needs an NVIDIA GPU and driver, the CUDA toolkit's cuBLASLt, and "
-        "the "
-        "CUDA wheel or a build with -DPLANISH_WITH_CUDA=ON, which scripts/planish makes where there is a driver. Or "
-        "use --backend cpu.",
+        "the CUDA wheel or a build with -DPLANISH_WITH_CUDA=ON, which scripts/planish makes where there is a driver. "
+        "Or use --backend cpu.",
         error.what());
   }
 }
