@@ -5,6 +5,10 @@ planish_folder(DEPENDS compiler LIBRARIES PkgConfig::hwy TEST_DEPENDS runtime
                    routing_kernels.cpp dense_attention_kernel.cpp ragged_attention_kernel.cpp vptq_weight.cpp)
 # Their loops are unrolled by hand. Each is built alone, for its own instructions.
 set_source_files_properties(${isa_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(PLANISH_BUILD_FUZZER)
+  # Its models are tiny, and with sanitizers these files would take longer to optimise than all the parsers.
+  set_source_files_properties(${isa_sources} PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 if(PLANISH_BUILD_TESTS AND PLANISH_EMULATE_X86)
   find_path(PLANISH_SIMDE simde/x86/avx512.h REQUIRED)
