@@ -91,12 +91,12 @@ void SiteRounding::choose_transform(const Site& site, const TapStatistics& stati
 }
 
 bool SiteRounding::find_feedback(const Tensor& hessian, Feedback::Order order) {
-  for (const float more : {0.01F, 0.1F, 1.0F}) {
+  for (const float more : {0.0F, 0.01F, 0.1F, 1.0F}) {
+    damp(hessian, {more, more});
     if (std::optional<Feedback> feedback = Feedback::from_hessian(hessian, threads_, order)) {
       feedback_ = std::move(*feedback);
       return true;
     }
-    damp(hessian, {more, more});
   }
   return false;
 }

@@ -16,7 +16,6 @@ class SiteRounding {
   Replacement round(const Value& weight, const Encoding& encoding) const;
   /// For a format that the caller holds.
   void round(const EncodedTensor& weight, Rounder& rounder) const;
-  Replacement::Trouble trouble() const { return trouble_; }
 
  private:
   void choose_transform(const Site& site, const TapStatistics& statistics, bool suits_codebooks, const Recipe& recipe);

@@ -210,6 +210,44 @@ TEST(BalancingFactors, LeaveAConvolutionsQuietChannelsAlone) {
   EXPECT_GT(of_linear[1], of_linear[2] * 2);
 }
 
+Replacement rounded_for(Value& weight, const Tensor& hessian) {
+  return SiteRounding({.weights = {&weight}}, {.hessian = TensorView(hessian).copy(), .rows = 1}, false,
+                      {.scaling = Recipe::Scaling::none, .rotation = Recipe::Rotation::none}, test_threads())
+      .round(weight, Encoding::integer_weights(4));
+}
+
+TEST(SiteRounding, DampsASingularHessianAndKeepsItsFeedback) {
+  constexpr int64_t kWidth = 64;
+  constexpr int64_t kSamples = 4;
+  const std::vector<float> inputs = values_of(random_tensor({kSamples, kWidth}, 8));
+  const Tensor hessian(DType::f32, {kWidth, kWidth});
+  for (int64_t first = 0; first < kSamples * kWidth; first += kWidth)
+    for (int64_t i = 1; i < kWidth; ++i)  // the first channel is dead
+      for (int64_t j = 1; j < kWidth; ++j)
+        hessian.values<float>()[i * kWidth + j] += inputs[first + i] * inputs[first + j];
+  ASSERT_FALSE(Feedback::from_hessian(hessian, test_threads()));
+
+  Graph graph;
+  Value& weight = *graph.add_constant("w", random_weight(37, kWidth));
+  const Replacement replacement = rounded_for(weight, hessian);
+  EXPECT_EQ(replacement.trouble, Replacement::Trouble::none);
+  EXPECT_LT(output_error(*weight.constant, *replacement.rounded, hessian),
+            0.5 * output_error(*weight.constant, Feedback::none(kWidth, {}), hessian, 4));
+  EXPECT_LT(replacement.error, 0.15);  // other inputs than those few lose little
+}
+
+TEST(SiteRounding, RaisesTheDampingUntilTheHessianCanBeFactored) {
+  Graph graph;
+  Value& weight = *graph.add_constant("w", random_weight(5, 32));
+  // The diagonal of ones is damped to 1.62, and then to 1.65, 1.98 and 5.9.
+  for (const float shared : {1.64F, 1.9F, 5.0F}) {
+    const Tensor hessian(DType::f32, {32, 32});
+    for (int64_t i = 0; i < 32; ++i) hessian.values<float>()[i * 33] = 1;
+    hessian.values<float>()[1] = hessian.values<float>()[32] = shared;
+    EXPECT_EQ(rounded_for(weight, hessian).trouble, Replacement::Trouble::none) << shared;
+  }
+}
+
 TEST(SiteRounding, RoundsPlainlyWhenTheStatisticsAreUnusable) {
   Graph graph;
   Value* weight = graph.add_constant("w", random_weight(5, 32));
