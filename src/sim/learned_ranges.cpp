@@ -36,8 +36,20 @@ float rate_for(const MethodSettings& settings, float published, float published_
   return published * std::sqrt(published_steps / static_cast<float>(settings.steps));
 }
 
+// Each link's maker, by the name of its weight or gain, with the number of its readers.
+using LinkSizes = std::set<std::pair<std::string, size_t>>;
+
+LinkSizes sizes_of_links(Simulation& simulation) {
+  const Graph whole = simulation.exact();
+  LinkSizes sizes;
+  for (const ChannelLink& link : find_links(whole, simulation.model()))
+    sizes.emplace(link.maker->inputs[1]->name, link.readers.size());
+  return sizes;
+}
+
 // Divides each link's channels by learned factors where they are made, and multiplies them where they are read.
-void propose_factors(const Graph& block, Simulation& simulation, Variables& variables, Proposal& proposal) {
+void propose_factors(const Graph& block, const LinkSizes& in_model, Simulation& simulation, Variables& variables,
+                     Proposal& proposal) {
   const auto scale = [&](const Value* constant, Term factors) {
     const Tensor numbers = simulation.numbers(constant->name);
     const int64_t rows = constant->constant->shape()[0];
@@ -45,6 +57,8 @@ void propose_factors(const Graph& block, Simulation& simulation, Variables& vari
     term = (term.value ? term : variables.constant(numbers.reshaped({rows, numbers.size() / rows}))) * factors;
   };
   for (const ChannelLink& link : find_links(block, simulation.model())) {
+    // A block lacks what leads only to the model's other outputs.
+    if (!in_model.contains({link.maker->inputs[1]->name, link.readers.size()})) continue;
     if (std::ranges::any_of(link.readers, [](const ChannelLink::Reader& reader) { return reader.groups > 1; }))
       continue;
     const Term logarithms = variables.next({link.channels});
@@ -87,9 +101,10 @@ void apply_adascale(Simulation& simulation, const MethodSettings& settings) {
 }
 
 void apply_omniquant(Simulation& simulation, const MethodSettings& settings) {
+  const LinkSizes links = sizes_of_links(simulation);
   const auto propose = [&](const Graph& block, std::span<TensorQuantizer* const> weights, Variables& variables, bool) {
     Proposal proposal;
-    propose_factors(block, simulation, variables, proposal);
+    propose_factors(block, links, simulation, variables, proposal);
     for (const TensorQuantizer* weight : weights) {
       const Tensor numbers = simulation.numbers(weight->name());
       const std::optional<Index> shape = shape_by_entry(weight->grid, numbers.shape());
