@@ -16,6 +16,12 @@ bool can_be_an_input(const Value& value) {
          std::ranges::all_of(value.shape(), [](const Dim& dim) { return !dim.has_unknown() || dim.as_symbol(); });
 }
 
+// Also a filter that is no matrix, which weight_of() leaves out.
+bool has_constant_weight(const Node& node) {
+  const Value* weight = node.op.traits().weight < 0 ? nullptr : node.inputs[node.op.traits().weight];
+  return weight && weight->constant && weight->type.rank() > 1 && is_float(weight->type.dtype);
+}
+
 }  // namespace
 
 Value* weight_of(const Node& node) {
@@ -61,6 +67,33 @@ std::vector<Block> find_blocks(const Graph& model) {
   blocks.back().output = model.outputs().at(0).value;
   blocks.back().is_last = true;
   return blocks;
+}
+
+std::vector<Output> telling_outputs(const Graph& model) {
+  std::vector<Output> outputs = model.outputs();
+  std::ranges::stable_partition(outputs, [](const Output& output) { return is_float(output.value->type.dtype); });
+  std::vector<Output> telling;
+  std::unordered_set<const Node*> covered;
+  for (const Output& output : outputs) {
+    const size_t before = covered.size();
+    for (const Node* node : nodes_behind({&output, 1}))
+      if (has_constant_weight(*node)) covered.insert(node);
+    if (covered.size() > before) telling.push_back(output);
+  }
+  return telling.empty() ? std::vector{outputs.at(0)} : telling;
+}
+
+std::unordered_set<const Node*> nodes_behind(std::span<const Output> outputs, const Value* given) {
+  std::unordered_set<const Node*> nodes;
+  Values pending;
+  for (const Output& output : outputs) pending.push_back(output.value);
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (value && value != given && value->producer && nodes.insert(value->producer).second)
+      pending.insert(pending.end(), value->producer->inputs.begin(), value->producer->inputs.end());
+  }
+  return nodes;
 }
 
 }  // namespace planish

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "compiler/filters.h"
 
 namespace planish {
@@ -27,5 +29,11 @@ struct Block {
 
 /// The smallest blocks, in order, that each hold a weight. The last one ends at the graph's first output.
 std::vector<Block> find_blocks(const Graph& model);
+
+/// The outputs on which a change of any weight shows: each that has a weight which those before it lack, floats first.
+std::vector<Output> telling_outputs(const Graph& model);
+
+/// The nodes that the outputs need if `given`, which may be null, is known.
+std::unordered_set<const Node*> nodes_behind(std::span<const Output> outputs, const Value* given = nullptr);
 
 }  // namespace planish

@@ -32,29 +32,34 @@ BlockWalk::Tap tap_for(Graph& graph, const Node& node) {
   return {rows.apply(Pad{}, rows.integers(pads), rows.scalar(1)).value, can_compare ? result.value : nullptr};
 }
 
-/// Sets the first output of changed models against the source's.
+/// Sets the outputs of changed models against the source's.
 class Probe {
  public:
   Probe(const Graph& model, const Sample& sample, Compute compute)
-      : sample_(sample), compute_(compute), gives_tokens_(is_language_model(model)), expected_(output_of(model)) {}
+      : sample_(sample), compute_(compute), gives_tokens_(is_language_model(model)), expected_(outputs_of(model)) {}
 
   double harm_of(const Graph& changed) const {
-    const Tensor output = output_of(changed);
-    if (!gives_tokens_) return std::pow(relative_distance(output, expected_), 2);
-    SampleScorer scorer({"logits"}, 0);
-    scorer.add({&output, 1}, {&expected_, 1}, {});
-    return scorer.scores().kl.value_or(Estimate{}).value;
+    const std::vector<Tensor> outputs = outputs_of(changed);
+    if (gives_tokens_) {
+      SampleScorer scorer({"logits"}, 0);
+      scorer.add({outputs.data(), 1}, {expected_.data(), 1}, {});
+      return scorer.scores().kl.value_or(Estimate{}).value;
+    }
+    double harm = 0;
+    for (size_t index = 0; index < outputs.size(); ++index)
+      harm += std::pow(relative_distance(outputs[index], expected_.at(index)), 2);
+    return harm;
   }
 
  private:
-  Tensor output_of(const Graph& model) const {
-    return run_once(model.slice({}, {model.outputs()[0]}), sample_, compute_.backend, compute_.threads)[0];
+  std::vector<Tensor> outputs_of(const Graph& model) const {
+    return run_once(model.slice({}, telling_outputs(model)), sample_, compute_.backend, compute_.threads);
   }
 
   const Sample& sample_;
   Compute compute_;
   bool gives_tokens_;
-  Tensor expected_;
+  std::vector<Tensor> expected_;
 };
 
 // Tries about the middle rank, or a lower one until the harm stands out from rounding: dead channels go for nothing.

@@ -19,13 +19,17 @@ std::span<const float> row_of(const Tensor& tensor, int64_t row) {
 
 // Each row counts alike: a norm follows, and a few rows can be a thousand times longer than the rest.
 double relative_error(const Tensor& exact, const Tensor& changed) {
+  if (changed.shape() != exact.shape()) return 1;  // as when a detector picks other boxes
+  if (exact.size() == 0) return 0;
   const int64_t rows = TensorView(exact).rows();
   double sum = 0;
   for (int64_t row = 0; row < rows; ++row) {
     double error = 0;
     double norm = 1e-30;
     for (const float* other = row_of(changed, row).data(); const float value : row_of(exact, row)) {
-      error += std::pow(value - *other++, 2);
+      const float miss = value - *other++;
+      if (!std::isfinite(value)) continue;  // a masked score
+      error += std::pow(miss, 2);
       norm += std::pow(value, 2);
     }
     sum += error / norm;
@@ -36,11 +40,25 @@ double relative_error(const Tensor& exact, const Tensor& changed) {
 class Prober {
  public:
   Prober(const Graph& model, const std::vector<Block>& blocks, const Sample& probe, Compute compute)
-      : model_(model), blocks_(blocks), probe_(probe), compute_(compute), records_(blocks.size()) {
-    for (size_t index = 0; index < blocks.size(); ++index)
-      records_[index].exact = run(blocks[index].graph(model), index ? records_[index - 1].exact : Tensor());
+      : model_(model),
+        blocks_(blocks),
+        probe_(probe),
+        compute_(compute),
+        outputs_(telling_outputs(model)),
+        records_(blocks.size()) {
+    for (size_t index = 0; index < blocks.size(); ++index) {
+      const Block& block = blocks[index];
+      const std::unordered_set<const Node*> past_cut = nodes_behind(outputs_, block.output);
+      records_[index].feeds_outputs = block.is_last || std::ranges::any_of(block.weighted_nodes, [&](const Node* node) {
+                                        return past_cut.contains(node);
+                                      });
+      if (block.is_last)
+        exact_outputs_ = run(graph_from(block.input), input_of(index));
+      else
+        records_[index].exact = run(block.graph(model), input_of(index))[0];
+    }
     if (!is_language_model(model) && !PastInterface::of(model)) return;
-    const Tensor& logits = records_.back().exact;
+    const Tensor& logits = exact_outputs_.at(0);
     for (int64_t row = 0; row < TensorView(logits).rows(); ++row) predictions_.emplace_back(row_of(logits, row));
   }
 
@@ -52,21 +70,16 @@ class Prober {
                               [](const Node* node) { return weight_of(*node); }))
         continue;
       Record& record = records_[index];
-      const bool is_last = index + 1 == blocks_.size();
-      const auto error_of = [&](const Tensor& output) {
-        return is_last ? output_error(output) : relative_error(record.exact, output);
+      const auto error_of = [&](const std::vector<Tensor>& results) {
+        return record.feeds_outputs ? output_error(results) : relative_error(record.exact, results[0]);
       };
       const double with_input = tries_input ? error_of(run_trial(index, replacement, Encoding::int8_activations())) : 0;
-      const Tensor changed = run_trial(index, replacement, {});
+      const std::vector<Tensor> changed = run_trial(index, replacement, {});
       const double error = error_of(changed);
-      Sensitivity& sum = is_last ? found : record.errors[&weight];
+      Sensitivity& sum = record.feeds_outputs ? found : record.errors[&weight];
       sum.to_weight += error;
       sum.to_input += std::max(with_input - error, 0.0);
-      if (is_last) continue;
-      if (!record.changed.size()) record.changed = TensorView(record.exact).copy();
-      const float* exact = record.exact.values<float>().data();
-      for (const float* value = changed.values<float>().data(); float& total : record.changed.values<float>())
-        total += *value++ - *exact++;
+      if (!record.feeds_outputs) record.add_errors_of(changed[0]);
     }
   }
 
@@ -84,8 +97,8 @@ class Prober {
     for (const auto& entry : log_gains) total += work(entry.first);
     Progress progress("Measuring sensitivity", total);
     for (auto& [index, log_gain] : log_gains) {
-      const Tensor output = run(model_.slice({blocks_[index].output}, {model_.outputs()[0]}), records_[index].changed);
-      log_gain = std::log((output_error(output) + 1e-30) / records_[index].total_error());
+      const std::vector<Tensor> outputs = run(graph_from(blocks_[index].output), records_[index].changed);
+      log_gain = std::log((output_error(outputs) + 1e-30) / records_[index].total_error());
       progress.advance(work(index));
     }
 
@@ -106,9 +119,19 @@ class Prober {
 
  private:
   struct Record {
+    /// Other than through its cut. Each of its weights is then followed to the outputs alone.
+    bool feeds_outputs = false;
     Tensor exact;
     Tensor changed;        // with the errors of all its weights added
     Sensitivities errors;  // at the block's end
+
+    void add_errors_of(const Tensor& result) {
+      if (!changed.size()) changed = TensorView(exact).copy();
+      if (result.shape() != exact.shape()) return;
+      const float* before = exact.values<float>().data();
+      for (const float* value = result.values<float>().data(); float& total : changed.values<float>())
+        total += *value++ - *before++;
+    }
 
     double total_error() const {
       return std::accumulate(errors.begin(), errors.end(), 0.0,
@@ -116,28 +139,41 @@ class Prober {
     }
   };
 
-  Tensor run(Graph graph, const Tensor& carried, bool is_trial = false) {
+  Graph graph_from(Value* cut) const { return model_.slice(cut ? Values{cut} : Values{}, outputs_); }
+  Tensor input_of(size_t block) const { return block ? records_[block - 1].exact : Tensor(); }
+
+  // The results are f32.
+  std::vector<Tensor> run(Graph graph, const Tensor& carried, bool is_trial = false) {
     Sample inputs = probe_;
     if (graph.inputs().size() > inputs.size()) inputs.push_back(carried);
     if (!is_trial) last_trial_.reset();
     const auto program = compile(std::move(graph), compute_.backend);
     if (is_trial && program->device) last_trial_ = program;
-    return run_once(program, inputs, compute_.threads)[0];
+    std::vector<Tensor> results = run_once(program, inputs, compute_.threads);
+    for (Tensor& result : results) result = converted(result, DType::f32);
+    return results;
   }
 
-  Tensor run_trial(size_t block, const Replacement& replacement, const Encoding& activations) {
-    Graph graph = blocks_[block].graph(model_);
+  std::vector<Tensor> run_trial(size_t block, const Replacement& replacement, const Encoding& activations) {
+    Graph graph = records_[block].feeds_outputs ? graph_from(blocks_[block].input) : blocks_[block].graph(model_);
     Recipe recipe;
     recipe.activations = activations;
     substitute(graph, std::span(&replacement, 1), recipe);
-    return run(std::move(graph), block ? records_[block - 1].exact : Tensor(), true);
+    return run(std::move(graph), input_of(block), true);
   }
 
-  double output_error(const Tensor& output) const {
-    if (predictions_.empty()) return relative_error(records_.back().exact, output);
+  double output_error(const std::vector<Tensor>& outputs) const {
+    double sum = 0;
+    for (size_t index = 0; index < outputs.size(); ++index)
+      sum += index == 0 && !predictions_.empty() ? mean_divergence(outputs[0])
+                                                 : relative_error(exact_outputs_[index], outputs[index]);
+    return sum;
+  }
+
+  double mean_divergence(const Tensor& logits) const {
     std::vector<double> divergences(predictions_.size());
     compute_.threads.for_each(std::ssize(divergences), [&](int64_t row, int) {
-      divergences[row] = predictions_[row].divergence_to(Prediction(row_of(output, row)));
+      divergences[row] = predictions_[row].divergence_to(Prediction(row_of(logits, row)));
     });
     return std::accumulate(divergences.begin(), divergences.end(), 0.0) / static_cast<double>(divergences.size());
   }
@@ -146,6 +182,8 @@ class Prober {
   const std::vector<Block>& blocks_;
   const Sample& probe_;
   Compute compute_;
+  std::vector<Output> outputs_;
+  std::vector<Tensor> exact_outputs_;
   std::vector<Record> records_;
   std::vector<Prediction> predictions_;
   Sensitivities result_;
