@@ -116,16 +116,24 @@ void Calibrator::keep_biases_in_range() {
     if (!step.multiplies() || step.parameters.size() < 2 || step.inputs.empty()) continue;
     TensorQuantizer& weight = simulation_.at(step.parameters.at("weight"));
     const TensorQuantizer* input = simulation_.effective(step.inputs[0]);
-    if (!input || input->grid.type.floats || !input->grid.is_fitted() || !weight.is_enabled || weight.is_frozen ||
-        weight.chosen() || weight.grid.type.floats || weight.grid.block)
+    if (!input || input->grid.type.floats || !input->grid.is_fitted() || !weight.is_enabled ||
+        weight.grid.type.floats || weight.grid.block)
       continue;
-    simulation_.grid_of(weight);
-    const Tensor bias = simulation_.numbers(step.parameters.at("bias"));
-    std::vector<float>& scales = weight.grid.scales;
+    const TensorQuantizer::Fitted* chosen = weight.chosen();
+    const Tensor bias = chosen && chosen->bias.size() ? chosen->bias : simulation_.numbers(step.parameters.at("bias"));
+    Grid grid = simulation_.grid_of(weight);
     for (size_t output = 0; const float number : bias.values<float>()) {
-      float& scale = scales[output++ % scales.size()];
+      float& scale = grid.scales[output++ % grid.scales.size()];
       scale = std::max(scale, std::abs(number) / kMostSteps / input->grid.scales[0]);
     }
+    if (grid == weight.grid) continue;
+    if (weight.is_frozen && !chosen) {
+      warn(fmt::format("on the frozen grid of {}, its bias overflows the 32 bits of a runtime. Unfreeze it",
+                       printable(weight.name())));
+      continue;
+    }
+    if (chosen) weight.fitted = {grid, chosen->numbers.size() ? grid.rounded(chosen->numbers) : Tensor(), chosen->bias};
+    weight.grid = std::move(grid);
   }
 }
 

@@ -164,7 +164,7 @@ std::optional<Grid> second_version_grid(const Json& entry) {
   if (grid.zero_points.size() == 1) grid.zero_points.assign(grid.scales.size(), float{grid.zero_points[0]});
   for (float& zero : grid.zero_points) zero += is_unsigned || grid.type.floats ? 0 : grid.middle_code();
   if (is_lpbq) take_integer_scales(grid, flat_numbers(entry["per_block_int_scale"], is_turned));
-  grid.is_symmetric = true;
+  grid.is_symmetric = true;  // so that is_signed() goes by the zero points alone
   grid.is_symmetric = grid.is_signed() || grid.type.floats;
   return grid;
 }

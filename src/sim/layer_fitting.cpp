@@ -186,7 +186,10 @@ class LayerFitter {
     TensorQuantizer& weight = simulation_.at(name);
     const Tensor numbers = simulation_.numbers(name);
     simulation_.grid_of(weight);
-    if (!weight.is_frozen) choose_ranges(weight.grid, numbers, settings_.candidates, costs);
+    if (!weight.is_frozen) {
+      choose_ranges(weight.grid, numbers, settings_.candidates, costs);
+      weight.fitted = {weight.grid};
+    }
     weight.is_frozen = true;
     if (rounding) {
       GridRounder rounder(weight.grid, numbers.shape());

@@ -10,7 +10,7 @@ struct TensorQuantizer {
   /// What a method chose in place of the nearest codes. It holds only while the grid stays as it was.
   struct Fitted {
     Grid grid;
-    /// Either may be empty.
+    /// Both may be empty.
     Tensor numbers;
     Tensor bias;
   };
@@ -19,7 +19,7 @@ struct TensorQuantizer {
   /// Of a parameter; empty for an activation, and for a constant that is read as one.
   std::string role;
   bool is_enabled = false;
-  /// Calibration leaves its grid alone.
+  /// Calibration leaves its grid alone, but widens one that a method chose if its bias would not fit.
   bool is_frozen = false;
   Grid grid;
   /// The grid's axis, when it goes by channel.

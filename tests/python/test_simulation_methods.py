@@ -51,6 +51,19 @@ def test_a_method_beats_rounding_to_nearest_and_its_choice_is_exported(model, tm
     assert np.array_equal(logits(again), logits(sim))
 
 
+@pytest.mark.parametrize("method", [quant.apply_seq_mse, quant.apply_gptq, quant.apply_bias_correction])
+def test_the_bias_of_a_dead_filter_fits_32_bits_after_a_method(method):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    layers[1].weight.data[:8] *= 1e-9
+    layers[1].bias.data[:] = 2
+    model = exported(layers)
+    sim = quant.QuantizationSimModel(model, activation_type="int16")
+    method(sim, CALIB)
+    sim.compute_encodings(CALIB)
+    assert error(runtime_logits(sim.to_onnx_qdq()), runtime_logits(model)) < 0.02
+
+
 def test_folding_takes_the_batch_norms_out():
     model = exported(digits.network(), folds=False)
     before = runtime_logits(model)
