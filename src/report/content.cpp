@@ -51,9 +51,13 @@ class Composer {
 
   Content compose() {
     content_ = {.title = title(), .findings = conclude(results_), .warnings = results_.warnings};
-    for (const Setup& setup : results_.setups) content_.tables.push_back(case_table(setup));
-    for (const Quantization& quantization : results_.quantizations)
-      if (!quantization.layers.empty()) content_.layer_tables.push_back(layer_table(quantization));
+    for (const Setup& setup : results_.setups)
+      if (!is_only_analyzed(setup)) content_.tables.push_back(case_table(setup));
+    for (const Quantization& quantization : results_.quantizations) {
+      if (quantization.layers.empty()) continue;
+      if (quantization.kind == ResultKind::analyze) content_.tables.push_back(worst_layer_table(quantization));
+      content_.layer_tables.push_back(layer_table(quantization));
+    }
     add_key();
     content_.sources = results_.sources;
     for (const auto& [model, label] : results_.labels)
@@ -76,6 +80,17 @@ class Composer {
     }
     const std::string others = models.size() > 1 ? counted(models.size() - 1, "other model") : "";
     return joined({joined({cases[0]->label, others}, " and "), listed({backends.begin(), backends.end()})}, " on ");
+  }
+
+  // Its table would hold only names.
+  bool is_only_analyzed(const Setup& setup) const {
+    return setup.unit.empty() && std::ranges::all_of(setup.cases, [&](const Case& each) {
+             const auto is_its_analysis = [&](const Quantization& other) {
+               return other.kind == ResultKind::analyze && other.model == each.model;
+             };
+             return each.scores.empty() && each.error.empty() &&
+                    std::ranges::any_of(results_.quantizations, is_its_analysis);
+           });
   }
 
   Table case_table(const Setup& setup) {
@@ -147,6 +162,23 @@ class Composer {
       const auto number = static_cast<double>(&layer - layers.data() + 1);
       return Cell{whole_text(number), number};
     });
+    add_layer_columns(quantization, table);
+    return table.take();
+  }
+
+  Table worst_layer_table(const Quantization& analysis) const {
+    constexpr size_t kMostRows = 10;
+    std::vector<Layer> layers = analysis.layers;
+    std::ranges::stable_sort(layers, std::greater{}, &Layer::harm);
+    layers.resize(std::min(layers.size(), kMostRows));
+    TableMaker<Layer> table(fmt::format("The worst {} of {} of {}", layers.size(),
+                                        counted(analysis.layers.size(), "layer"), results_.labels.at(analysis.model)),
+                            layers);
+    add_layer_columns(analysis, table);
+    return table.take();
+  }
+
+  static void add_layer_columns(const Quantization& quantization, TableMaker<Layer>& table) {
     table.add_text("Layer", &Layer::name);
     table.add_text("Type", &Layer::type);
     table.add_figure({"Weights"}, &Layer::weights, whole_text);
@@ -159,10 +191,9 @@ class Composer {
     table.add_figure({"Drift", "of the RMS"}, &Layer::drift, percent);
     table.add_figure({"Least", "seen"}, &Layer::least, brief);
     table.add_figure({"Greatest", "seen"}, &Layer::greatest, brief);
-    table.add_figure({"Least", "on the grid"}, &Layer::grid_least, brief);
-    table.add_figure({"Greatest", "on the grid"}, &Layer::grid_greatest, brief);
+    table.add_figure({.title = "Least", .unit = "on the grid", .is_detail = true}, &Layer::grid_least, brief);
+    table.add_figure({.title = "Greatest", .unit = "on the grid", .is_detail = true}, &Layer::grid_greatest, brief);
     table.add({"Histogram", "logarithmic", true}, [](const Layer& layer) { return Cell{sparkline(layer.histogram)}; });
-    return table.take();
   }
 
   void add_key() {

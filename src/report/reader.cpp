@@ -200,7 +200,7 @@ class FileReader {
     analysis.verdict =
         fmt::format("{} of {}: the weights alone give {}, and the activations alone {}. {} suffers most",
                     analysis.measure, figure("everything"), figure("weights_only"), figure("activations_only"),
-                    std::ranges::max_element(analysis.layers, {}, &Layer::alone)->name);
+                    std::ranges::max_element(analysis.layers, {}, &Layer::harm)->name);
   }
 
   void read_side(const std::string& model, const std::string& prefix) {

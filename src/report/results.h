@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -90,6 +91,9 @@ struct Layer {
   // From analyze.
   Figure alone, without, drift, least, greatest, grid_least, grid_greatest;
   std::vector<double> histogram;
+
+  /// JSON has no infinity, so a tensor that ruins the outputs has no figure.
+  double harm() const { return alone.value_or(INFINITY); }
 };
 
 struct Quantization {

@@ -151,7 +151,13 @@ def test_analyze_names_the_tensor_that_suffers(planish, files, tmp_path):
         worst["histogram"][0] == pytest.approx(0.9) and analysis["weights_only"] < 0.05 < analysis["activations_only"]
     )
     assert "/Add_output_0 suffers most" in (tmp_path / "page/report.html").read_text()
-    assert "relative error" in planish("report", tmp_path / "a.json", "-o", tmp_path / "again").stdout
+    printed = planish("report", tmp_path / "a.json", "-o", tmp_path / "again").stdout
+    caption, titles, units, first = printed.split("\n\n")[1].splitlines()[:4]
+    assert caption.startswith("The worst 10 of") and "Rounded alone" in titles and "relative error" in units
+    assert first.startswith("/Add_output_0") and f"{worst['alone']:.3g}" in first and "Back end" not in printed
+    worst["alone"] = None  # as an infinite one is written
+    (tmp_path / "a.json").write_text(json.dumps(analysis))
+    assert "/Add_output_0 suffers most" in planish("report", tmp_path / "a.json", "--format", "console").stdout
     assert len(package.analyze(files / "ruinous.onnx", calib=digits.CALIB)["layers"]) == len(analysis["layers"])
 
 
