@@ -13,6 +13,8 @@ build_packages=(
   libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev openmpi-bin
 )
 test_packages=(ccache doxygen fish iproute2 libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev zsh)
+# shellcheck disable=SC2034
+fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
 
 say() { echo "$*" >&2; }
 
