@@ -46,7 +46,7 @@ TEST(OllamaChat, NamesWhatItLacks) {
   EXPECT_THAT(error_of([] { go_rendered(R"({{ printf "%q" .Prompt }})"); }), HasSubstr("lacks the function printf"));
   EXPECT_THAT(error_of([] { go_rendered(R"({{ template "x" }})"); }), HasSubstr("has no template"));
   EXPECT_THAT(error_of([] { go_rendered("{{ $x }}"); }), HasSubstr("$x is not declared"));
-  EXPECT_THAT(error_of([] { go_rendered("{{ " + std::string(1000, '(') + " }}"); }), HasSubstr("malformed"));
+  EXPECT_THAT(error_of([] { go_rendered("{{ " + std::string(1000, '(') + " }}"); }), HasSubstr("nested more"));
   EXPECT_THAT(error_of([] { go_rendered(kTurnsTemplate, kTalk, {.variables_json = R"({"tools": [{}]})"}); }),
               HasSubstr("tools"));
 }
