@@ -20,6 +20,7 @@ bool multiplies_tokens(const Node& node, const Shape& tokens) {
 
 // Whether hidden tokens stay out of the others' results. `is_masked` says that an operand was made from the mask.
 bool keeps_tokens_apart(const Node& node, const Shape& tokens, bool is_masked) {
+  if (!node.inputs[0]) return false;  // a Loop without a count
   const Shape& x = node.inputs[0]->shape();
   const Shape& y = node.outputs[0]->shape();
   const auto lengths = [&](const Shape& shape) { return std::ranges::count(shape, tokens[1]); };
@@ -61,7 +62,12 @@ bool mixes_only_under(const Graph& graph, const Value* mask) {
     const bool is_changed = reads(changed) && !pools_tokens(node, tokens, is_masked);
     if (is_changed && !keeps_tokens_apart(node, tokens, is_masked)) return false;
     if (is_changed || multiplies_tokens(node, tokens)) changed.insert(node.outputs.begin(), node.outputs.end());
-    const bool forgets_mask = node.op.as<Linear>() || node.op.as<MatMul>() || node.op.as<LayerNorm>() ||
+    // Rows that the mask has not hidden stay so in a sum, such as a residual stream that started from masked ones.
+    const auto is_exposed = [&](const Value* input) { return changed.contains(input) && !masked.contains(input); };
+    const bool can_hide = node.op.name() == Mul::kName || node.op.as<Where>();
+    const bool exposes_rows =
+        !can_hide && has_rows_for(node.outputs[0]->type, tokens) && std::ranges::any_of(node.inputs, is_exposed);
+    const bool forgets_mask = exposes_rows || node.op.as<Linear>() || node.op.as<MatMul>() || node.op.as<LayerNorm>() ||
                               node.op.as<RmsNorm>() || (node.op.as<Gather>() && node.inputs[0]->constant);
     if (is_masked && !forgets_mask) masked.insert(node.outputs.begin(), node.outputs.end());
   }

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_conformance.h"
 #include "compiler/padding.h"
+#include "ops/control_flow.h"
 #include "ops/quantization.h"
 
 namespace planish {
@@ -86,6 +87,13 @@ TEST(Padding, IsKeptWhereItCouldReachOtherTokens) {
   EXPECT_TRUE(is_skipped(masked_sum));
   EXPECT_FALSE(is_skipped(masked_sum, DType::f32));
   EXPECT_FALSE(is_skipped([&](TestGraph&, Term x, Term) { return summed(x); }));
+  const auto residual = [](TestGraph& g, Term x, Term mask) { return g.input(random_tensor({2, 5, 8})) * mask + x; };
+  EXPECT_FALSE(is_skipped([&](TestGraph& g, Term x, Term mask) { return summed(residual(g, x, mask)); }));
+  EXPECT_TRUE(is_skipped([&](TestGraph& g, Term x, Term mask) { return summed(residual(g, x, mask) * mask); }));
+  EXPECT_FALSE(is_skipped([](TestGraph& g, Term x, Term) {
+    const auto unchanged = [](Body&, const Values& in) { return Values(in.begin() + Loop::kCondition, in.end()); };
+    return x.with(add_loop(g.graph, nullptr, g.input(Tensor(DType::boolean, {})).value, {x.value}, unchanged)[0]);
+  }));
   EXPECT_FALSE(is_skipped([](TestGraph&, Term x, Term) { return x.apply(Softmax{1}); }));
   EXPECT_FALSE(is_skipped([](TestGraph&, Term x, Term) { return x.move_axis(1, 2).apply(MatMul{}, x); }));
   EXPECT_FALSE(is_skipped(
