@@ -20,6 +20,18 @@ Dim checked_size(const std::optional<Dim>& size) {
   return size && size->is_never_negative() ? *size : Dim::unknown();
 }
 
+// Large integers are subtracted before they become doubles, which could not tell them apart.
+double steps_of_range(OperandTypes in) {
+  double steps = 0;
+  with_numbers(in[0]->dtype, [&]<class Number>(Number) {
+    const auto number = [&](size_t operand) {
+      return load<Number>({const_cast<void*>(in[operand]->elements), in[operand]->dtype, {}})[0];
+    };
+    steps = static_cast<double>(number(1) - number(0)) / static_cast<double>(number(2));
+  });
+  return steps;
+}
+
 }  // namespace
 
 void ViewOperator::gradient(Backward& pass) const { pass.give(0, pass.seed()); }
@@ -92,7 +104,7 @@ TensorType Range::infer(OperandTypes in) const {
   for (const TensorType* operand : in)
     require(operand->dtype == in[0]->dtype && product(operand->shape) == 1, "it takes three numbers of one dtype");
   if (std::ranges::all_of(in, &TensorType::elements)) {
-    const double count = std::ceil((known_numbers(*in[1])[0] - known_numbers(*in[0])[0]) / known_numbers(*in[2])[0]);
+    const double count = std::ceil(steps_of_range(in));
     require(std::isfinite(count) && count <= kMaxElements, "the range has no end");
     return {in[0]->dtype, {static_cast<int64_t>(std::max(count, 0.0))}};
   }

@@ -23,6 +23,12 @@ auto gives(const std::vector<float>& expected) {
 Tensor one(int64_t value) { return make_tensor<int64_t>(DType::i64, {1}, {value}); }
 Tensor two_by_three() { return floats({2, 3}, {1, 2, 3, 4, 5, 6}); }
 
+TEST(Operators, RangeTellsLargeIntegersApart) {
+  constexpr int64_t kStart = int64_t{1} << 60;
+  const Tensor range = apply_op(Range{}, {one(kStart), one(kStart + 3), one(2)});
+  EXPECT_THAT(range.values<int64_t>(), testing::ElementsAre(kStart, kStart + 2));
+}
+
 TEST(Operators, Broadcast) {
   EXPECT_THAT(apply_op(Elementwise("Sub"), {floats({2, 1}, {10, 20}), floats({3}, {1, 2, 3})}),
               gives({9, 8, 7, 19, 18, 17}));
