@@ -1,6 +1,8 @@
 #include "runtime/profile.h"
 
+#include "backends/cpu/cpu_backend.h"
 #include "compiler/compile.h"
+#include "ops/convolution.h"
 #include "support/graphs.h"
 
 namespace planish {
@@ -43,6 +45,21 @@ TEST_F(ProfileTest, TheTraceStopsAtItsLimitAndTheSumsGoOn) {
   for (size_t call = 0; call < Profile::kMostCalls + 5; ++call) profile.add(program->launches[0], 0, 1, {});
   EXPECT_EQ(profile.calls().size(), Profile::kMostCalls);
   EXPECT_EQ(profile.operators().at(0).seconds, Profile::kMostCalls + 5);
+}
+
+TEST(CpuProfile, CountsTheOperationsOfADepthwiseFilter) {
+  TestGraph g;
+  const Conv conv{{{3, 3}, {1, 1}, {1, 1}, {0, 0, 0, 0}}, 2};
+  const Term x = g.input(random_tensor({1, 2, 6, 7}));
+  g.output(x.apply(conv, g.input(random_tensor({2, 1, 3, 3}))));
+  CpuBackend cpu(test_threads());
+  Profile profile({});
+  Executor executor(compile(g.graph.clone(), cpu), test_threads());
+  executor.profile_into(&profile);
+  executor.run(views_of(g.inputs));
+  const OperatorTime time = profile.operators().at(0);
+  EXPECT_EQ(time.name, "Conv depthwise");
+  EXPECT_EQ(time.float_operations, 2 * (2 * 4 * 5) * (3 * 3));
 }
 
 }  // namespace

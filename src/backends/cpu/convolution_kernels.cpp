@@ -26,12 +26,6 @@ class WindowKernel : public Kernel {
   Definition op_;
 };
 
-// Each element of `side` meets all the weights of one index along the filter's first axis.
-Work filter_work(const TensorView& side, const TensorView& filter) {
-  const int64_t weights = filter.size() / std::max<int64_t>(filter.shape[0], 1);
-  return {2.0 * static_cast<double>(side.size() * weights)};
-}
-
 struct PanelScratch {
   Scratch::PerThread<int64_t> places;
   Scratch::PerThread<float> panel;

@@ -68,6 +68,9 @@ class DepthwiseKernel final : public Kernel {
 
   std::string name() const override { return "Conv depthwise"; }
   bool needs_shapes_checked() const override { return true; }
+  Work work(const KernelCall& call) const override {
+    return Kernel::work(call) + filter_work(call.outputs[0], call.inputs[1]);
+  }
 
   void run(const KernelCall& call) const override {
     const Plane plane(op_.window, call.inputs[0]);

@@ -35,6 +35,12 @@ struct Plane {
   }
 };
 
+/// Each element of `side` meets all the weights of one index along the filter's first axis.
+inline Work filter_work(const TensorView& side, const TensorView& filter) {
+  const int64_t weights = filter.size() / std::max<int64_t>(filter.shape[0], 1);
+  return {2.0 * static_cast<double>(side.size() * weights)};
+}
+
 inline bool is_f32_plane(const Node& node) { return takes_plain_f32(node) && node.inputs[0]->type.rank() <= 4; }
 
 inline bool is_dense_pool(const Node& node) {
