@@ -119,6 +119,12 @@ std::vector<Share> grid_shares(const GridSample& op, double coordinate, int64_t 
 
 }  // namespace
 
+bool leaves_axis_unchanged(const Mixtures& mixtures, int64_t length) {
+  for (int64_t output = 0; const std::vector<Share>& shares : mixtures)
+    if (shares.size() != 1 || shares[0].index != output++) return false;
+  return std::ssize(mixtures) == length;
+}
+
 TensorType Resize::infer(OperandTypes in) const {
   require_among(mode, {"nearest", "linear", "cubic"});
   require_among(coordinates, {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -158,7 +164,7 @@ TensorType Resize::infer(OperandTypes in) const {
   return result;
 }
 
-std::vector<std::vector<Share>> Resize::mixtures(Views in, size_t index, int64_t outputs) const {
+Mixtures Resize::mixtures(Views in, size_t index, int64_t outputs) const {
   require(in[0].size() > 0, "an empty tensor cannot grow");
   const bool has_sizes = in[kSizes].data != nullptr;
   const std::vector<double> scales =
@@ -173,7 +179,7 @@ std::vector<std::vector<Share>> Resize::mixtures(Views in, size_t index, int64_t
                         region[axes.size() + index]};
   constexpr uint64_t kBytesPerMixture = 128;
   require_memory(outputs * kBytesPerMixture);
-  std::vector<std::vector<Share>> all(outputs);
+  Mixtures all(outputs);
   for (int64_t output = 0; output < outputs; ++output) {
     check_interrupt();
     all[output] = way.shares_of(output);
@@ -188,7 +194,7 @@ void Resize::evaluate(Views in, Views out) const {
     const AxisSplit from(shape, axes[index]);
     shape[axes[index]] = out[0].shape[axes[index]];
     const AxisSplit to(shape, axes[index]);
-    const std::vector<std::vector<Share>> all = mixtures(in, index, to.length);
+    const Mixtures all = mixtures(in, index, to.length);
     std::vector<double> resized(element_count(shape));
     for (int64_t output = 0; output < to.length; ++output) {
       check_interrupt();

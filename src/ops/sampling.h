@@ -12,6 +12,12 @@ struct Share {
   double weight;
 };
 
+/// What each place along an axis of a result is mixed from.
+using Mixtures = std::vector<std::vector<Share>>;
+
+/// `length` is that of the operand's axis.
+bool leaves_axis_unchanged(const Mixtures& mixtures, int64_t length);
+
 /// (x, optional region, optional scales, optional i64 sizes), with one of the last two. The lists follow `axes`.
 struct Resize {
   static constexpr std::string_view kName = "Resize";
@@ -41,8 +47,8 @@ struct Resize {
   }
   TensorType infer(OperandTypes in) const;
   void evaluate(Views in, Views out) const;
-  /// What each of `outputs` places along `axes[index]` is mixed from. One outside the region has no shares.
-  std::vector<std::vector<Share>> mixtures(Views in, size_t index, int64_t outputs) const;
+  /// For `outputs` places along `axes[index]`. One outside the region has no shares.
+  Mixtures mixtures(Views in, size_t index, int64_t outputs) const;
 };
 
 /// (x [batch, channels, spatial...], grid [batch, places..., a coordinate from -1 to 1 for each axis, the last first])

@@ -8,14 +8,6 @@
 namespace planish::cpu {
 namespace {
 
-using Mixtures = std::vector<std::vector<Share>>;
-
-bool changes_nothing(const Mixtures& mixtures, int64_t length) {
-  for (int64_t output = 0; const std::vector<Share>& shares : mixtures)
-    if (shares.size() != 1 || shares[0].index != output++) return false;
-  return std::ssize(mixtures) == length;
-}
-
 void resize_axis(ThreadPool& threads, const float* x, const AxisSplit& from, const Mixtures& mixtures, float outside,
                  float* y) {
   const int64_t inner = from.inner;
@@ -41,7 +33,7 @@ void run_resize(const Resize& op, const KernelCall& call) {
   for (size_t index = op.axes.size(); index-- > 0;) {
     const int64_t axis = op.axes[index];
     Mixtures mixtures = op.mixtures(call.inputs, index, out.shape[axis]);
-    if (!changes_nothing(mixtures, shape[axis])) passes.emplace_back(axis, std::move(mixtures));
+    if (!leaves_axis_unchanged(mixtures, shape[axis])) passes.emplace_back(axis, std::move(mixtures));
   }
   int64_t largest = 0;
   for (Index grown = shape; const auto& [axis, mixtures] : passes) {

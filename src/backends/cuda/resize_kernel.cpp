@@ -24,8 +24,11 @@ class ResizeKernel final : public Kernel {
     for (size_t index = op_.axes.size(); index-- > 0;) {
       const int64_t axis = op_.axes[index];
       const AxisSplit split(shape, axis);
-      if (const int taps = append_shares(op_.mixtures(call.inputs, index, out.shape[axis]), split.length, shares))
+      const Mixtures mixtures = op_.mixtures(call.inputs, index, out.shape[axis]);
+      if (!leaves_axis_unchanged(mixtures, split.length)) {
+        const int taps = append_shares(mixtures, shares);
         passes.push_back({{nullptr, split.outer, split.length, split.inner}, out.shape[axis], taps, op_.extrapolation});
+      }
       shape[axis] = out.shape[axis];
       largest = std::max(largest, element_count(shape));
     }
@@ -45,16 +48,10 @@ class ResizeKernel final : public Kernel {
   }
 
  private:
-  /// Returns how many each output has, or 0 for an axis that stays as it is.
-  static int append_shares(const std::vector<std::vector<Share>>& mixtures, int64_t length,
-                           std::vector<ResizeJob::Share>& all) {
-    bool stays = std::ssize(mixtures) == length;
+  /// Returns how many each output has.
+  static int append_shares(const Mixtures& mixtures, std::vector<ResizeJob::Share>& all) {
     size_t taps = 1;
-    for (int64_t output = 0; const std::vector<Share>& shares : mixtures) {
-      stays = stays && shares.size() == 1 && shares[0].index == output++;
-      taps = std::max(taps, shares.size());
-    }
-    if (stays) return 0;
+    for (const std::vector<Share>& shares : mixtures) taps = std::max(taps, shares.size());
     for (const std::vector<Share>& shares : mixtures) {
       for (const Share& share : shares) all.push_back({share.index, static_cast<float>(share.weight)});
       all.resize(all.size() + taps - shares.size());
