@@ -82,6 +82,7 @@ class HessianKernel final : public Kernel {
   }
 };
 
+// Unlike a MatMul's, its depth is never 0: the Linear that it comes from refuses that.
 std::unique_ptr<Kernel> make_row_product(const Node& node, const KernelContext&) {
   return kernel_from(node, Shapes::proved, [](const KernelCall& call) {
     const TensorView& x = call.inputs[0];
