@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "calib/shuffle.h"
 #include "formats/npy.h"
 #include "ops/indexing.h"
 #include "ops/numbers.h"
@@ -120,10 +121,7 @@ Dataset::Dataset(const DataSource& source, const Graph& model, Order order)
   list_ = list_batches(source, model);
   std::vector<int64_t> indices(list_.count);
   std::iota(indices.rbegin(), indices.rend(), 0);
-  // Unlike std::shuffle, this gives one order everywhere.
-  std::mt19937_64 random(1);
-  for (size_t left = indices.size(); (order == Order::shuffled || list_.is_grouped_by_class) && left > 1; --left)
-    std::swap(indices[left - 1], indices[random() % left]);
+  if (order == Order::shuffled || list_.is_grouped_by_class) shuffle_portably(indices, std::mt19937_64(1));
   if (order == Order::shuffled && !list_.is_grouped_by_class) places_ = indices;
   source_ = [indices = std::move(indices), at = std::move(list_.at)]() mutable -> std::optional<Batch> {
     if (indices.empty()) return std::nullopt;

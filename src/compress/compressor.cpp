@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "calib/joins.h"
 #include "compiler/paging.h"
 #include "compress/assembly.h"
 #include "eval/sample_scorer.h"
@@ -13,14 +14,11 @@
 namespace planish::compression {
 namespace {
 
-// A result that joins another is watched after that, so that the layer also makes up for the other's drift.
 BlockWalk::Tap tap_for(Graph& graph, const Node& node) {
   const Conv* conv = node.op.as<Conv>();
   Term rows{&graph, node.inputs[0]};
   Term result{&graph, node.outputs[0]};
-  if (const auto& users = result.value->users;
-      users.size() == 1 && users[0]->op.name() == Add::kName && users[0]->outputs[0]->shape() == result.shape())
-    result.value = users[0]->outputs[0];
+  if (Value* sum = sum_joined_by(*result.value)) result.value = sum;
   if (conv) {
     rows = rows.apply(Patches{conv->window});
     result = result.move_axis(1, -1);

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/error.h"
+#include "calib/joins.h"
 #include "ir/rewrite.h"
 #include "ops/builder.h"
 #include "ops/convolution.h"
-#include "ops/elementwise.h"
 #include "ops/experts.h"
 #include "ops/layers.h"
 #include "ops/quantization.h"
@@ -91,8 +91,8 @@ void find_stages(const Graph& model, std::vector<Site>& sites) {
   }
 }
 
-// The narrower side of the product is the cheaper to watch. A result that joins the residual stream is watched after
-// that, so that it also makes up for the stream's drift.
+// The narrower side of the product is the cheaper to watch. One result in each block may be watched in the residual
+// stream.
 Value* anchor_of(const Site& site, const Block& block, std::set<const Value*>& taken) {
   const auto is_unknown = [](const Dim& dim) { return dim.has_unknown(); };  // such as an expert's rows
   if (!site.input || site.taps || std::ranges::any_of(site.input->shape(), is_unknown) ||
@@ -101,10 +101,10 @@ Value* anchor_of(const Site& site, const Block& block, std::set<const Value*>& t
   const EncodedTensor& weight = *site.weights[0]->constant;
   if (site.weights.size() > 1 || weight.rows() > weight.columns()) return site.input;
   Value* result = site.weights[0]->users[0]->outputs[0];
-  const Node* next = result->users.size() == 1 ? result->users[0] : nullptr;
-  const bool joins = next && next->op.name() == Add::kName && std::ranges::count(next->inputs, block.input) &&
+  Value* sum = sum_joined_by(*result);
+  const bool joins = sum && std::ranges::count(sum->producer->inputs, block.input) &&
                      block.input->shape() == result->shape() && taken.insert(block.input).second;
-  return joins ? next->outputs[0] : result;
+  return joins ? sum : result;
 }
 
 bool can_fold_factors(const Site& site, std::span<const Site> neighbours) {
