@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "calib/shuffle.h"
 #include "compiler/compile.h"
 #include "ops/gradient.h"
 #include "quant/tuning_cuts.h"
@@ -30,13 +31,6 @@ Tensor share_of(const Tensor& changes, float share) {
   return part;
 }
 
-// Unlike std::shuffle, the same with every library.
-std::vector<Sample> in_mixed_order(std::vector<Sample> samples) {
-  std::mt19937 random(1);
-  for (size_t left = samples.size(); left > 1; --left) std::swap(samples[left - 1], samples[random() % left]);
-  return samples;
-}
-
 Graph without_unused(const Graph& source) {
   Graph graph = source.clone();
   graph.remove_unused();
@@ -51,12 +45,14 @@ class Tuner {
         source_(without_unused(source)),
         quantized_cuts_(std::in_place, quantized),
         source_cuts_(source_),
-        samples_(in_mixed_order(samples)),
+        samples_(samples),
         held_out_(held_out_count(std::ssize(samples), settings)),
         settings_(settings),
         compute_(compute),
         hooks_(hooks),
-        state_(hooks.resumed) {}
+        state_(hooks.resumed) {
+    shuffle_portably(samples_, std::mt19937(1));
+  }
 
   std::optional<TuningOutcome> run() {
     if (held_out_ == 0 || quantized_cuts_->blocks() == 0 ||
@@ -65,6 +61,7 @@ class Tuner {
                           : "the model has no outputs or blocks to compare with its source, so it was not tuned");
       return std::nullopt;
     }
+    quantized_cuts_->warn_of_weights_left_out("tuning");
     exact_held_out_ = inputs_of_last_source_block(axes_between(0, held_out_));
     const double before = loss_ = final_loss(whole_model());
     if (steps_of(settings_.by_block) > 0) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/plain_text.h"
 #include "compiler/paging.h"
 #include "compiler/past.h"
 #include "ops/selection.h"
@@ -62,6 +63,21 @@ bool TuningCuts::matches(const TuningCuts& other, bool by_block) const {
   };
   return outputs_.size() == other.outputs_.size() &&
          (!by_block || std::ranges::equal(blocks_, other.blocks_, same_block));
+}
+
+void TuningCuts::warn_of_weights_left_out(std::string_view work) const {
+  const std::unordered_set<const Node*> needed = nodes_behind(model_.outputs());
+  const std::unordered_set<const Node*> compared = nodes_behind(outputs_);
+  const auto is_compared = [&](const Node* user) { return compared.contains(user); };
+  Values left_out;
+  for (const Node& node : model_.nodes())
+    if (Value* weight = weight_of(node); weight && needed.contains(&node) &&
+                                         std::ranges::none_of(weight->users, is_compared) &&
+                                         !std::ranges::count(left_out, weight))
+      left_out.push_back(weight);
+  if (left_out.empty()) return;
+  warn(fmt::format("{} compares only the outputs of the model's last block, and so leaves out {}, such as {}", work,
+                   counted(left_out.size(), "weight"), left_out[0]->name));
 }
 
 // A size that only a run finds counts as the largest of the inputs' own.

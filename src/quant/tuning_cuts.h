@@ -19,6 +19,8 @@ class TuningCuts {
   Graph graph(size_t first, size_t end) const;
   /// Whether this and `other` have equally many outputs and, `by_block`, cut at values of the same shapes.
   bool matches(const TuningCuts& other, bool by_block) const;
+  /// If only outputs that are not compared depend on some weights. `work` names what then leaves those as they are.
+  void warn_of_weights_left_out(std::string_view work) const;
 
   // Estimates for one sample, of which only the shapes matter.
   uint64_t cut_bytes(const Sample& sample) const;

@@ -26,6 +26,7 @@ class BlockLearner {
     if (cuts_.blocks() == 0)
       return warn(
           fmt::format("the model has no blocks whose results can be compared, so {} was left out", learning_.label));
+    cuts_.warn_of_weights_left_out(learning_.label);
     // A language model's head gives more logits than memory holds.
     const size_t blocks = cuts_.blocks() - (cuts_.final_loss() == TuningLoss::divergence ? 1 : 0);
     Progress progress(learning_.label, blocks * settings_.steps);
