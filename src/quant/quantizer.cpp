@@ -10,6 +10,7 @@
 #include "ops/quantization.h"
 #include "quant/activation_ranges.h"
 #include "quant/folded_scales.h"
+#include "quant/site_rounding.h"
 #include "quant/statistics.h"
 #include "quant/walk_team.h"
 
@@ -49,16 +50,6 @@ Graph without_rounded_activations(const Graph& model, Recipe& recipe) {
   });
   keep_state_in(DType::f32, graph);
   return graph;
-}
-
-void warn_of_trouble(std::span<const Replacement> replacements) {
-  using enum Replacement::Trouble;
-  for (const auto& [trouble, text] :
-       {std::pair{no_samples, "saw no samples, as happens to experts that are seldom chosen"},
-        {bad_hessian, "had no usable statistics"}})
-    if (const auto count = std::ranges::count(replacements, trouble, &Replacement::trouble))
-      warn(fmt::format("{} of {} weights, such as {}, {}, and were rounded plainly", count, replacements.size(),
-                       std::ranges::find(replacements, trouble, &Replacement::trouble)->weight->name, text));
 }
 
 }  // namespace

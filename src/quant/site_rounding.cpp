@@ -111,4 +111,14 @@ void SiteRounding::round(const EncodedTensor& weight, Rounder& rounder) const {
   sweep(weight, *transform_, feedback_, rounder, threads_, correction_ ? &*correction_ : nullptr);
 }
 
+void warn_of_trouble(std::span<const Replacement> replacements) {
+  using enum Replacement::Trouble;
+  for (const auto& [trouble, text] :
+       {std::pair{no_samples, "saw no samples, as happens to experts that are seldom chosen"},
+        {bad_hessian, "had no usable statistics"}})
+    if (const auto count = std::ranges::count(replacements, trouble, &Replacement::trouble))
+      warn(fmt::format("{} of {} weights, such as {}, {}, and were rounded plainly", count, replacements.size(),
+                       std::ranges::find(replacements, trouble, &Replacement::trouble)->weight->name, text));
+}
+
 }  // namespace planish

@@ -16,6 +16,7 @@ class SiteRounding {
   Replacement round(const Value& weight, const Encoding& encoding) const;
   /// For a format that the caller holds.
   void round(const EncodedTensor& weight, Rounder& rounder) const;
+  Replacement::Trouble trouble() const { return trouble_; }
 
  private:
   void choose_transform(const Site& site, const TapStatistics& statistics, bool suits_codebooks, const Recipe& recipe);
@@ -29,5 +30,8 @@ class SiteRounding {
   std::optional<Correction> correction_;
   Replacement::Trouble trouble_ = Replacement::Trouble::none;
 };
+
+/// Once for each kind of trouble.
+void warn_of_trouble(std::span<const Replacement> replacements);
 
 }  // namespace planish

@@ -138,6 +138,7 @@ class LayerFitter {
     for (const std::string& name : unsited) fit(name, plain, nullptr);
     for (size_t index = 0; index < model_.blocks.size() && !open_.empty(); ++index)
       fit_block(model_.blocks[index], model_.sites_in(index));
+    warn_of_trouble(fitted_);
   }
 
  private:
@@ -166,7 +167,9 @@ class LayerFitter {
   }
 
   void fit_site(const Site& site, TapStatistics statistics) {
-    if (statistics.rows == 0) statistics.hessian = {};
+    using enum Replacement::Trouble;
+    Replacement::Trouble trouble = statistics.rows == 0 ? no_samples : none;
+    if (trouble == no_samples) statistics.hessian = {};
     if (!std::ranges::all_of(statistics.hessian.values<float>(), [](float entry) { return std::isfinite(entry); }))
       fail("the input of {} is not finite on the calibration data. Check that data and its scaling.",
            site.weights[0]->name);
@@ -178,8 +181,12 @@ class LayerFitter {
                      simulation_.compute());
     std::optional<SiteRounding> rounding;
     if (sweeps_) rounding.emplace(site, std::move(statistics), false, recipe_, simulation_.compute().threads);
-    for (const Value* weight : site.weights)
-      if (open_.contains(weight->name)) fit(weight->name, costs, rounding ? &*rounding : nullptr);
+    if (rounding && trouble == none) trouble = rounding->trouble();
+    for (const Value* weight : site.weights) {
+      if (!open_.contains(weight->name)) continue;
+      fit(weight->name, costs, rounding ? &*rounding : nullptr);
+      fitted_.push_back({.weight = weight, .trouble = trouble});
+    }
   }
 
   void fit(const std::string& name, ErrorCosts& costs, const SiteRounding* rounding) {
@@ -208,6 +215,7 @@ class LayerFitter {
   BlockWalk drifted_;
   Progress progress_;
   std::set<std::string> open_;
+  std::vector<Replacement> fitted_;  // only their troubles
 };
 
 }  // namespace

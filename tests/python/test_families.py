@@ -163,7 +163,14 @@ def test_quantize(planish, tmp_path, name):
     assert "fallback" not in planish("inspect", output, "--ir", "program").stdout
 
 
-@pytest.mark.parametrize("flags", [["--bits", 9], ["--activations", "int8-static", "--weights", "int8"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--bits", 9],
+        ["--activations", "int8-static", "--weights", "int8"],
+        ["--config", "products", "--method", "gptq", "--exclude", "mlp.gate.weight"],
+    ],
+)
 def test_experts_that_calibration_never_reaches(planish, tmp_path, flags):
     save_tiny_model(tmp_path, "qwen3_moe", **EXPERTS)
     # With equal scores, the first three always win.
