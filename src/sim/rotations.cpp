@@ -226,14 +226,19 @@ void rotate_basis(const Graph& graph, const FoldedRotations::Basis& basis, Simul
                   const MethodSettings& settings, bool learns, Progress& progress) {
   const Compute compute = simulation.compute();
   const Values gains = gains_of(basis);
-  const Index turned = gains.empty() ? axes_between(0, basis.period)
+  // A norm between attention and its projection spans all heads, which share one rotation. So no channel can stay out.
+  const bool turns_all = gains.empty() || std::ranges::any_of(gains, [&](const Value* gain) {
+                           return gain->constant->size() != basis.period;
+                         });
+  const Index turned = turns_all ? axes_between(0, basis.period)
                        : settings.samples.empty()
                            ? channels_to_turn(guessed_powers(gains))
                            : channels_to_turn(measured_powers(graph, gains, settings.samples, compute));
   for (Value* gain : gains) {
     Values weights = basis.by_column;
     std::erase_if(weights, [&](const Value* one) { return !basis.gains.contains(one) || basis.gains.at(one) != gain; });
-    fold_gain(*gain, weights, turned, !settings.samples.empty(), compute);
+    fold_gain(*gain, weights, turns_all ? axes_between(0, gain->constant->size()) : turned,
+              !turns_all && !settings.samples.empty(), compute);
   }
   std::vector<BasisView> views;
   for (const Values* constants : {&basis.by_column, &basis.by_row})
