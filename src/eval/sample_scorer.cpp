@@ -11,6 +11,8 @@
 namespace planish {
 namespace {
 
+constexpr double kProbabilitySlack = 1e-2;
+
 double root_of_ratio(double error, double length) { return length > 0 ? std::sqrt(error / length) : error > 0 ? 1 : 0; }
 
 // Some classifiers end in [1, classes, 1, 1].
@@ -19,19 +21,30 @@ Tensor without_unit_axes(const Tensor& output) {
   return is_pooled ? output.reshaped({1, output.size()}) : output;
 }
 
+bool holds_distributions(const Tensor& output) {
+  const std::vector<double> values = load<double>(TensorView(output));
+  const size_t classes = TensorView(output).columns();
+  for (std::span rest(values); !rest.empty(); rest = rest.subspan(classes)) {
+    const std::span row = rest.first(classes);
+    if (std::ranges::min(row) < 0 || !(std::abs(std::accumulate(row.begin(), row.end(), 0.0) - 1) < kProbabilitySlack))
+      return false;
+  }
+  return true;
+}
+
+// Rounded probabilities need not sum to 1, but those that they are compared with do.
+bool holds_probabilities(const Tensor& output, const Tensor& counterpart) {
+  const auto is_share = [](double value) { return value >= 0 && value < 1 + kProbabilitySlack; };
+  return holds_distributions(output) ||
+         (holds_distributions(counterpart) && std::ranges::all_of(load<double>(TensorView(output)), is_share));
+}
+
 // Rows of class scores as finite logits. Models give either those or probabilities.
 class ClassScores {
  public:
-  explicit ClassScores(const Tensor& output) : classes_(TensorView(output).columns()) {
+  ClassScores(const Tensor& output, bool are_probabilities) : classes_(TensorView(output).columns()) {
     const Tensor floats = converted(output, DType::f32);
     values_.assign(floats.values<float>().begin(), floats.values<float>().end());
-    const auto is_distribution = [&](int64_t row) {
-      const auto start = values_.begin() + row * classes_;
-      return *std::min_element(start, start + classes_) >= 0 &&
-             std::abs(std::accumulate(start, start + classes_, 0.0) - 1) < 1e-2;
-    };
-    bool are_probabilities = true;
-    for (int64_t row = 0; row < rows(); ++row) are_probabilities = are_probabilities && is_distribution(row);
     for (float& value : values_)
       value = are_probabilities ? std::log(std::max(value, 1e-30F)) : std::clamp(value, -1e30F, 1e30F);
   }
@@ -161,8 +174,8 @@ void SampleScorer::compare_choices(const Tensor& output, const Tensor& expected)
     for (size_t index = 0; const double choice : load<double>(TensorView(output)))
       agreement_.add(choice == wanted[index++] ? 1 : 0);
   } else if (holds_classes(output)) {
-    const ClassScores scores(output);
-    const ClassScores wanted(expected);
+    const ClassScores scores(output, holds_probabilities(output, expected));
+    const ClassScores wanted(expected, holds_probabilities(expected, output));
     for (int64_t row = 0; row < scores.rows(); ++row) {
       divergence_.add(wanted[row].divergence_to(scores[row]));
       agreement_.add(wanted[row].best() == scores[row].best() ? 1 : 0);
@@ -187,7 +200,7 @@ void SampleScorer::score_labels(const Tensor& output, std::span<const double> la
   if (!is_float(output.dtype()))
     choices = load<double>(view);
   else if (holds_classes(rows))
-    for (const ClassScores scores(rows); std::ssize(choices) < scores.rows();)
+    for (const ClassScores scores(rows, holds_distributions(rows)); std::ssize(choices) < scores.rows();)
       choices.push_back(static_cast<double>(scores[std::ssize(choices)].best()));
   const auto hot = static_cast<double>(std::ranges::find(labels, 1) - labels.begin());
   const bool is_one_hot = choices.size() == 1 && classes > 1 && std::ssize(labels) == classes &&

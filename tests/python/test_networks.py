@@ -473,3 +473,13 @@ def test_resnet18_agrees_on_unseen_images(planish, data_dir, tmp_path, is_static
     report = planish.json("quantize", model, "-o", tmp_path / "out.planish", *flags)
     print({key: report[key] for key in ("top1_agreement", "source_accuracy", "accuracy", "relative_error", "kl")})
     assert report["count"] == 512 and report["top1_agreement"] >= 0.95
+
+
+def test_probabilities_that_no_longer_sum_to_one_are_not_taken_for_logits(planish, tmp_path):
+    signature = "(float[n, 16] x) => (float[n, 16] y)"
+    exact = save_graph(tmp_path / "exact.onnx", signature, "y = Softmax (x)")
+    short = save_graph(tmp_path / "short.onnx", signature, "p = Softmax (x) y = Mul (p, s)", s=np.float32(0.98))
+    np.savez(tmp_path / "data.npz", x=4 * normal(8, 16))
+    for model, reference in (short, exact), (exact, short):
+        scores = planish.json("eval", model, "--reference", reference, "--data", tmp_path / "data.npz")
+        assert scores["results"][0]["kl"] < 1e-5
