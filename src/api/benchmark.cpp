@@ -126,7 +126,8 @@ class Contest {
     if (reference_batch_ != one.result.batch) return;
     if (std::ranges::any_of(std::views::values(reference_), holds_nan))
       return one.add_note("the first model gives NaN on these inputs, so none is compared; give others with --input");
-    const std::optional<Scores> scores = one.subject->has_first_inputs ? agreement(outputs, reference_) : std::nullopt;
+    const std::optional<Scores> scores =
+        one.subject->has_first_inputs ? agreement(outputs, reference_, subjects_.front().first_output) : std::nullopt;
     if (!scores)
       return one.add_note("its inputs or outputs are not those of the first model, so the two are not compared");
     if (options_.data.empty()) one.result.scores = scores;
@@ -161,6 +162,8 @@ BenchmarkOptions settled(BenchmarkOptions options) {
   }
   if (options.runtime.device_memory && !std::ranges::count(options.backends, "cuda"))
     fail<UsageError>("--device-memory is for a GPU. Add --backend cuda, or leave it out.");
+  if (!options.preprocess.empty() && options.data.empty())
+    warn("--preprocess is for the images of --data, so it has no effect");
   std::set<int64_t> seen;
   std::erase_if(options.batch_sizes, [&](int64_t batch) { return !seen.insert(batch).second; });
   options.rounds = std::min(options.rounds, options.iterations);

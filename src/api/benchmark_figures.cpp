@@ -60,14 +60,17 @@ bool holds_nan(const Tensor& tensor) {
   return std::ranges::any_of(floats.values<float>(), [](float x) { return std::isnan(x); });
 }
 
-std::optional<Scores> agreement(const NamedTensors& outputs, const NamedTensors& reference) {
+std::optional<Scores> agreement(const NamedTensors& outputs, const NamedTensors& reference,
+                                const std::string& first_output) {
   std::vector<std::string> names;
+  for (const auto& entry : reference)
+    names.insert(entry.first == first_output ? names.begin() : names.end(), entry.first);
   std::vector<Tensor> own, expected;
-  for (const auto& [name, tensor] : reference) {
+  for (const std::string& name : names) {
+    const Tensor& tensor = reference.at(name);
     const auto found = outputs.size() == 1 && reference.size() == 1 ? outputs.begin() : outputs.find(name);
     if (found == outputs.end() || TensorView(found->second).columns() != TensorView(tensor).columns())
       return std::nullopt;
-    names.push_back(name);
     own.push_back(found->second);
     expected.push_back(tensor);
   }

@@ -10,7 +10,9 @@ void sum_up(const std::vector<BenchmarkReply>& rounds, int64_t prompt_tokens, Be
 
 bool holds_nan(const Tensor& tensor);
 
-/// Nothing unless both have the reference's outputs. If each has only one, its name does not matter.
-std::optional<Scores> agreement(const NamedTensors& outputs, const NamedTensors& reference);
+/// Nothing unless both have the reference's outputs. If each has only one, its name does not matter. `first_output` is
+/// the one that the reference's graph lists first.
+std::optional<Scores> agreement(const NamedTensors& outputs, const NamedTensors& reference,
+                                const std::string& first_output);
 
 }  // namespace planish

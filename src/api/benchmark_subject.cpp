@@ -83,6 +83,7 @@ void Subject::prepare(const Subject* first) {
   const Engine engine(load_bundle(name, Contents::interface, runtime), threads, runtime);
   const Bundle& bundle = engine.bundle();
   precision = precision_of(bundle);
+  if (!bundle.graph.outputs().empty()) first_output = bundle.graph.outputs()[0].name;
   is_language_model = engine.is_language_model();
   bytes_ = bundle.bytes;
   vocabulary_ = is_language_model ? engine.vocabulary() : has_usable_tokenizer(engine) ? engine.tokenizer().size() : 0;

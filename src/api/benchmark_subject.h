@@ -21,6 +21,7 @@ class Subject {
   std::string name;
   std::string error;
   std::string precision;
+  std::string first_output;
   /// Of the inputs, for each batch size.
   std::map<int64_t, std::string> shapes;
   bool is_language_model = false;

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from test_bench import BRIEF
 from test_networks import normal, outputs_of, relative_error, save_graph
 
 WIDTH = 128
@@ -66,3 +67,26 @@ def test_omniquant_does_not_rescale_a_hidden_layer_that_is_an_output(planish, tm
     source = network(tmp_path, "float[n, 128] y, float[n, 128] v", body, c=uneven)
     planish("quantize", source, "--config", "products", "--weights", "int6", "--method", "omniquant", *flags)
     assert error_in("v", planish, source) < 0.1
+
+
+@pytest.mark.parametrize(
+    "how",
+    [["--effort", "thorough"], ["--config", "products", "--method", "adaround", "--steps", 4]],
+    ids=["tuning", "adaround"],
+)
+def test_learning_says_that_it_leaves_out_an_early_head(planish, tmp_path, flags, how):
+    body = TRUNK + "z = MatMul (t, d) u = MatMul (t, b) v = Relu (u) y = MatMul (v, c)"
+    source = network(tmp_path, "float[n, 128] y, float[n, 128] z", body)
+    assert "leaves out 1 weight, such as d" in planish("quantize", source, *how, *flags).stderr
+    source = network(tmp_path, "float[n, 128] z", CHAIN)
+    assert "leaves out" not in planish("quantize", source, *how, *flags).stderr
+
+
+def test_bench_compares_the_choices_of_the_first_output(planish, tmp_path):
+    models = []
+    for name, ending in ("same", "Identity"), ("opposite", "Neg"):
+        (tmp_path / name).mkdir()
+        body = f"y = MatMul (x, a) scores = {ending} (y) boxes = MatMul (x, b)"
+        models.append(network(tmp_path / name, "float[n, 128] scores, float[n, 128] boxes", body))
+    results = planish.json("bench", *models, *BRIEF)["results"]
+    assert [result["top1_agreement"] for result in results] == [1, 0]
