@@ -4,6 +4,7 @@
 
 #include "api/encoder_decoder.h"
 #include "api/sample_judge.h"
+#include "base/json.h"
 #include "eval/text_differences.h"
 
 namespace planish {
@@ -14,16 +15,22 @@ using Engines = std::deque<Engine>;
 
 constexpr int64_t kUsualWindow = 512;
 
-void warn_if_calibrated_on(const std::string& fingerprint, const std::string& data, const Engines& engines) {
-  for (const Engine& engine : engines)
-    if (engine.bundle().facts.recipe.find(fingerprint) != std::string::npos)
-      warn(fmt::format("{} was calibrated on {}, which flatters its scores", engine.bundle().name, data));
+void warn_if_made_with(const std::string& fingerprint, const std::string& data, const Engines& engines) {
+  for (const Engine& engine : engines) {
+    const Bundle& bundle = engine.bundle();
+    if (bundle.facts.recipe.find(fingerprint) == std::string::npos) continue;
+    const Json recipe = parse_json(bundle.facts.recipe, bundle.name);
+    const bool was_searched = recipe.contains("search_fingerprint") && recipe["search_fingerprint"] == fingerprint;
+    warn(fmt::format("{} was {} on {}, which flatters its scores", bundle.name,
+                     was_searched ? "fitted to its budget" : "calibrated", data));
+  }
 }
 
 Evaluation evaluate_on_text(Engines& engines, const TextData& data, const EvaluateOptions& options) {
   const bool has_reference = !options.reference.empty();
   ThreadPool& threads = engines.front().threads();
-  warn_if_calibrated_on(fingerprint(data), data.name, engines);
+  warn_if_made_with(fingerprint(data), data.name, engines);
+  if (!options.preprocess.empty()) warn("a language model takes no images, so --preprocess has no effect");
 
   int64_t context = options.context ? options.context : kUsualWindow;
   for (const Engine& engine : engines) {
@@ -88,7 +95,7 @@ Evaluation evaluate_on_samples(Engines& engines, const TextData* text, const Eva
   Progress progress("Measuring accuracy", data.size() ? std::min(data.size(), limit) : options.limit);
   std::optional<Example> example;
   for (int64_t count = 0; count < limit && (example = data.next()); ++count, progress.advance()) {
-    warn_if_calibrated_on(example->fingerprint(), "samples of " + data.name(), engines);
+    warn_if_made_with(example->fingerprint(), "samples of " + data.name(), engines);
     judge.add(*example);
     if (reference) continue;
     if (!label_fault().empty()) fail("cannot score the labels of {}: {}", data.name(), label_fault());

@@ -72,8 +72,8 @@ std::optional<GridSettings> GridSettings::wanted_by(QuantizeOptions options, boo
       std::ranges::none_of(listed_names(options.method), is_for_grids) &&
       !(options.activations.ends_with("-static") && options.activations != "int8-static"))
     return std::nullopt;
-  if (has_sizes || options.bits != 0 || options.size || options.memory || !options.work_dir.empty())
-    fail<UsageError>("fixed grids take --weights, and no --bits, --size, --memory or --work-dir.");
+  if (has_sizes || options.bits != 0 || options.size || options.memory || options.context || !options.work_dir.empty())
+    fail<UsageError>("fixed grids take --weights, and no --bits, --size, --memory, --context or --work-dir.");
   return GridSettings(std::move(options));
 }
 
@@ -130,6 +130,9 @@ void GridSettings::read_methods() {
     if (has(one) && has(other)) fail<UsageError>("the methods {} and {} rule each other out. Choose one.", one, other);
   for (const sim::Method& method : sim::kMethods)
     if (has(method.name)) methods.push_back(&method);
+
+  if (options.steps && std::ranges::none_of(std::array{"adaround", "adascale", "omniquant", "spinquant-learned"}, has))
+    warn("none of these methods learns, so --steps has no effect");
 
   const bool has_metric = options.metric || !options.metric_command.empty();
   if (search == Search::none && !options.candidates.empty()) search = Search::mixed;
@@ -263,6 +266,7 @@ std::string GridSettings::recipe_text(const QuantizeData& data) const {
                                   {"ranges", options.ranges},
                                   {"candidates", options.candidates}})
     if (!text.empty()) stored[key] = text;
+  if (search != Search::none) stored["search_fingerprint"] = data.search_fingerprint;
   if (options.steps) stored["steps"] = options.steps;
   if (options.max_kl > 0) stored["max_kl"] = options.max_kl;
   if (options.max_drop > 0) stored["max_drop"] = options.max_drop;

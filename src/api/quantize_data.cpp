@@ -29,6 +29,41 @@ void deal_alternately(std::vector<Item>& kept, std::vector<Item>& other) {
   for (size_t index = 0; Item & item : std::exchange(kept, {})) (index++ % 2 ? other : kept).push_back(std::move(item));
 }
 
+/// Knows samples again, also by either text of a pair: only the first is calibrated on, but both are judged.
+class SeenSamples {
+ public:
+  explicit SeenSamples(std::span<const Example> examples) {
+    for (const Example& example : examples) keys_.insert(key_of(example.inputs));
+  }
+  bool operator()(const Example& example) const {
+    return keys_.contains(key_of(example.inputs)) ||
+           (!example.second.empty() && keys_.contains(key_of(example.second)));
+  }
+
+ private:
+  static std::string key_of(const Sample& inputs) { return Example{.inputs = inputs}.fingerprint(); }
+
+  std::set<std::string> keys_;
+};
+
+// That of the one which `eval` meets first, whatever its limit.
+std::string first_fingerprint(std::span<const Example> examples) {
+  return std::ranges::min_element(examples, {}, &Example::place)->fingerprint();
+}
+
+void warn_if_halves_repeat(const JudgedData& judged, const JudgedData& searched) {
+  const double shared =
+      judged.windows.empty()
+          ? static_cast<double>(std::ranges::count_if(judged.samples, SeenSamples(searched.samples))) /
+                static_cast<double>(judged.samples.size())
+          : shared_share(judged.windows, searched.windows);
+  if (shared > kNotableSharedText)
+    warn(
+        fmt::format("{} repeats itself: {:.0f}% of the half that verifies the budget is also in the half for its "
+                    "search, which flatters the result",
+                    judged.name, 100 * shared));
+}
+
 }  // namespace
 
 std::string short_data_name(const std::string& name) {
@@ -54,6 +89,8 @@ QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings) {
   searched = {.name = judged.name, .named_classes = judged.named_classes, .scores_source = judged.scores_source};
   deal_alternately(judged.windows, searched.windows);
   deal_alternately(judged.samples, searched.samples);
+  warn_if_halves_repeat(judged, searched);
+  if (!searched.samples.empty()) search_fingerprint = first_fingerprint(searched.samples);
 }
 
 void QuantizeData::describe_calibration(QuantizeReport& report) const {
@@ -82,6 +119,7 @@ void QuantizeData::read_text(const Engine& source, const QuantizeSettings& setti
                         : settings.has_data() ? read_token_data(options.data, options.data_batches, kMostBatchedTokens)
                                               : builtin_evaluation_text();
   judged.name = held.name;
+  if (searches(settings)) search_fingerprint = fingerprint(held);
   judged.windows = spread_sample(windows_of(held), effort.judged_windows * parts_of_judged(settings));
   if (const size_t count = judged.windows.size() * judged.windows[0].size(); count < kFewestJudgedTokens)
     fail("{} has only {} tokens, too few for a verdict. Give some pages of text.", judged.name, count);
@@ -157,8 +195,7 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
     }
     data.warn_if_a_sorted_part();
     calibration_samples = std::ssize(seen);
-    // The one that `eval` meets first, whatever its limit.
-    calibration_fingerprint = std::ranges::min_element(seen, {}, &Example::place)->fingerprint();
+    calibration_fingerprint = first_fingerprint(seen);
     calibration.samples = in_batches(seen, model);
     if (calibration_samples < kScantSamples)
       warn(fmt::format("only {} samples of {} are calibrated on; 100 or more give a better model", seen.size(),
@@ -180,10 +217,7 @@ void QuantizeData::read_samples(Engine& source, const QuantizeSettings& settings
     data.warn_if_a_sorted_part();
   }
 
-  std::set<std::string> known;
-  for (const Example& example : seen) known.insert(example.fingerprint());
-  const size_t dropped =
-      std::erase_if(judged.samples, [&](const Example& example) { return known.contains(example.fingerprint()); });
+  const size_t dropped = std::erase_if(judged.samples, SeenSamples(seen));
   if (dropped && judged.samples.empty() && settings.has_data())
     fail(
         "every sample of {} is calibrated on, which would flatter the result. Leave out --data, or give other samples.",

@@ -26,8 +26,9 @@ struct QuantizeData {
 
   Calibration calibration;
   std::string calibration_name;
-  /// By which `eval` knows the data again.
+  // By which `eval` knows the data again. The second is empty without `searched`.
   std::string calibration_fingerprint;
+  std::string search_fingerprint;
   // A language model has tokens, and others have samples.
   int64_t calibration_tokens = 0;
   int64_t calibration_samples = 0;

@@ -41,8 +41,11 @@ Json read_recipe(const QuantizeOptions& options) {
 }  // namespace
 
 GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
-  if (!(options.weights + options.activations + options.method + options.effort).empty() || !options.exclude.empty() ||
-      options.bits != 0 || options.size || options.memory || options.max_kl != 0 || options.max_drop != 0)
+  if (!(options.weights + options.activations + options.method + options.effort + options.granularity + options.ranges +
+        options.candidates)
+           .empty() ||
+      !options.exclude.empty() || options.steps || options.bits != 0 || options.size || options.memory ||
+      options.max_kl != 0 || options.max_drop != 0)
     fail<UsageError>("a recipe settles the types, the method, the effort and the budget. Leave those out, or edit it.");
   const Json json = read_recipe(options);
   try {
@@ -57,6 +60,7 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
                                 "calibration_tokens",
                                 "calibration_samples",
                                 "calibration_fingerprint",
+                                "search_fingerprint",
                                 "requantized",
                                 "assumed_patches",
                                 "size",
@@ -98,13 +102,21 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     read("context", options.context);
     read("max_kl", options.max_kl);
     read("max_drop", options.max_drop);
-    read("config", options.config);
+    // A recipe keeps only the name of a config's file, so --config may say where that lies.
+    std::string config;
+    read("config", config);
+    if (options.config.empty())
+      options.config = config;
+    else if (short_data_name(options.config) != short_data_name(config))
+      fail<UsageError>("the recipe {} was not made with the config {}. Leave out --config, or edit it.", path,
+                       options.config);
     read("granularity", options.granularity);
     read("ranges", options.ranges);
     read("steps", options.steps);
     read("candidates", options.candidates);
     read("calibration", calibration);
     read("calibration_fingerprint", calibration_fingerprint);
+    read("search_fingerprint", search_fingerprint);
     read("types", types);
   } catch (const Json::exception& error) {
     fail("the recipe {} is malformed: {}. Compare it with what `planish inspect --json` shows.", path, error.what());
@@ -151,6 +163,10 @@ std::string recipe_text(const QuantizeSettings& settings, const QuantizeData& da
               {"calibration_tokens", data.calibration_tokens}};
   if (data.calibration_samples) stored["calibration_samples"] = data.calibration_samples;
   if (!data.calibration_fingerprint.empty()) stored["calibration_fingerprint"] = data.calibration_fingerprint;
+  // Types that are given come from an earlier search.
+  const std::optional<GivenRecipe>& given = settings.given_recipe;
+  const std::string& searched = given && !given->types.empty() ? given->search_fingerprint : data.search_fingerprint;
+  if (!searched.empty()) stored["search_fingerprint"] = searched;
   if (requantizes) stored["requantized"] = true;
   if (assumes_patches) stored["assumed_patches"] = true;
   return json_text(stored);

@@ -21,6 +21,7 @@ struct GivenRecipe {
   std::string format;
   std::string calibration;
   std::string calibration_fingerprint;
+  std::string search_fingerprint;
   /// By the weights' names.
   std::map<std::string, std::string> types;
 };

@@ -1,12 +1,16 @@
 """`quantize` on fixed grids, and `analyze`."""
 
 import json
+import shutil
 import sys
 
 import digits
 import numpy as np
 import onnx
 import pytest
+from conftest import ROOT
+from test_bench import BRIEF
+from test_networks import SMALL_IMAGES
 from test_simulation_methods import Ruinous
 
 import planish as package
@@ -130,12 +134,33 @@ def test_a_search_and_its_pareto_list(planish, files, tmp_path):
         (["--config", "htp_v81"], "no runtime config htp_v81"),
         (["--ranges", "sqnr", "--activations", "int8"], "int8-static"),
         (["--ranges", "sqnr", "--bits", "4"], "no --bits"),
+        (["--ranges", "sqnr", "--context", "64"], "--context"),
+        (["--ranges", "sqnr", "--recipe", "other.planish"], "a recipe settles"),
         (["--ranges", "sqnr", "--format", "gguf"], "fixed grids go into"),
     ],
 )
 def test_usage_errors(planish, files, tmp_path, flags, message):
     assert message in planish.error("quantize", files / "net.onnx", *flags, "-o", tmp_path / "m.planish", status=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_recipe_takes_the_place_of_its_config_and_no_other(planish, files, tmp_path):
+    config = shutil.copy(ROOT / "bench" / "products_config.json", tmp_path)
+    first, again = tmp_path / "first.planish", tmp_path / "again.planish"
+    command = "quantize", files / "net.onnx", *data(files)
+    planish(*command, "--config", config, "-o", first)
+    planish(*command, "--recipe", first, "--config", config, "-o", again)
+    assert again.read_bytes() == first.read_bytes()
+    assert "not made with" in planish.error(*command, "--recipe", first, "--config", "default", "-o", again, status=2)
+
+
+def test_flags_without_effect_are_named(planish, files, tiny_model, tmp_path):
+    for command in (
+        ("quantize", files / "net.onnx", *data(files), "--steps", 5, "-o", tmp_path / "m.planish"),
+        ("eval", tiny_model, "--limit", 1, "--preprocess", SMALL_IMAGES),
+        ("bench", files / "net.onnx", *BRIEF, "--preprocess", SMALL_IMAGES),
+    ):
+        assert "has no effect" in planish(*command).stderr
 
 
 def test_analyze_names_the_tensor_that_suffers(planish, files, tmp_path):
