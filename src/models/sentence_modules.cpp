@@ -143,4 +143,12 @@ std::optional<Blueprint> describe_sentence_model(const Config& config, const Che
   return blueprint;
 }
 
+void read_cross_encoder_scoring(const Config& settings, HeadFacts& head) {
+  if (!settings.has("activation_fn")) return;
+  const std::string function = settings.text("activation_fn");
+  if (!function.ends_with(".Identity") && !function.ends_with(".Sigmoid"))
+    settings.refuse("activation_fn", "planish supports torch's Identity and Sigmoid");
+  head.scoring = function.ends_with(".Identity") ? "none" : "sigmoid";
+}
+
 }  // namespace planish

@@ -11,6 +11,7 @@ import transformers
 from framework_models import assert_close
 from PIL import Image
 from scipy.stats import spearmanr
+from sentence_transformers import CrossEncoder
 from tiny_encoders import POSITIONS, save_encoder
 
 import planish
@@ -54,6 +55,19 @@ def test_labels_of_a_pair_from_a_saved_file(command, tmp_path, settings):
     arguments = ["run", tmp_path / "saved.planish", "-p", TEXT, "--text-pair", "So.", "--top", 3]
     assert_same_findings(command.json(*arguments)["findings"], expected, label="label")
     assert command(*arguments).stdout.splitlines()[0] == f"{expected[0]['score']:.4f}  {expected[0]['label']}"
+
+
+@pytest.mark.parametrize("activation", [torch.nn.Identity, torch.nn.Sigmoid, torch.nn.Tanh])
+def test_the_activation_of_a_cross_encoder(command, tmp_path, activation):
+    save_encoder(tmp_path / "base", "BertForSequenceClassification", num_labels=1)
+    saved = str(tmp_path / "saved")
+    CrossEncoder(str(tmp_path / "base"), activation_fn=activation(), device="cpu").save(saved)
+    arguments = ["run", saved, "-p", TEXT, "--text-pair", "So."]
+    if activation is torch.nn.Tanh:
+        assert "activation_fn" in command.error(*arguments)
+    else:
+        expected = CrossEncoder(saved, device="cpu").predict((TEXT, "So."))
+        assert command.json(*arguments)["findings"][0]["score"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_labels_in_json_lines_are_read_as_those_of_a_table(command, tmp_path):
