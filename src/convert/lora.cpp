@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/progress.h"
@@ -27,6 +28,13 @@ bool names_module(const std::string& module, const std::string& tail) {
 bool is_token_table(const std::string& module) {
   constexpr std::array kTables{"embed_tokens", "wte", "shared", "word_embeddings"};
   return std::ranges::any_of(kTables, [&](const char* table) { return names_module(module, table); });
+}
+
+// As in transformers, two tables that differ are not tied, whatever the config says.
+bool are_tied(const Tensor& table, const Tensor& head, const Config& config) {
+  if (table.data() == head.data()) return true;
+  return config.flag("tie_word_embeddings", false) && table.bytes() == head.bytes() &&
+         std::memcmp(table.data(), head.data(), table.bytes()) == 0;
 }
 
 bool pattern_fits(const std::string& pattern, const std::string& module) {
@@ -175,8 +183,8 @@ void LoraAdapter::merge_into(std::map<std::string, Tensor>& weights, const Confi
   // In peft, a head that is tied to the table of tokens shares its stored numbers, but not its LoRA or its copy.
   const std::string table = base.find("wte.weight") ? "wte.weight" : "embed_tokens.weight";
   const bool is_decoder = base.find(table) && !base_config.flag("is_encoder_decoder", false);
-  const bool is_tied = is_decoder && (!base.find(kHeadWeight) || base_config.flag("tie_word_embeddings", false) ||
-                                      base.at(kHeadWeight).data() == base.at(table).data());
+  const bool is_tied =
+      is_decoder && (!base.find(kHeadWeight) || are_tied(base.at(table), base.at(kHeadWeight), base_config));
   if (is_tied) base.put(kHeadWeight, base.at(table));
   const auto head_follows = [&](const std::string& module) {
     if (!is_decoder && is_token_table(module) && task(base_config).empty())

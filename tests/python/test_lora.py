@@ -63,6 +63,13 @@ def test_logits_match_peft(planish, bases, tmp_path, base, settings):
     np.testing.assert_allclose(planish.logits(tmp_path, IDS), expected, atol=1e-4)
 
 
+def test_a_base_that_says_tied_keeps_a_head_that_differs(planish, tmp_path):
+    base = save_tiny_model(tmp_path / "base", "llama", tie_word_embeddings=False)
+    edit_json(base / "config.json", tie_word_embeddings=True)
+    expected = reference_logits(save_adapter(base, tmp_path / "adapter"), IDS)
+    np.testing.assert_allclose(planish.logits(tmp_path / "adapter", IDS), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("base", ["llama", "tied"])
 @pytest.mark.parametrize(
     "settings",
