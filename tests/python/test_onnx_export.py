@@ -224,6 +224,15 @@ def test_loops_and_branches(exported, check, tmp_path, make):
         check(path, {"x": x})
 
 
+@pytest.mark.parametrize("scales", ["0.5, 0.6", "0.6, 2.5"])
+def test_a_resize_of_opset_10_that_shrinks(exported, save, scales):
+    ports = "(float[n, 2, 5, 6] x) => (float[n, 2, h, w] y)"
+    model = save(f"m {ports} <float[4] s = {{1, 1, {scales}}}> {{ y = Resize (x, s) }}", opset=10)
+    feed = {"x": normal(3, 2, 5, 6)}
+    actual, expected = (onnxruntime.InferenceSession(path).run(None, feed)[0] for path in (exported(model), model))
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
 def test_an_opset_that_cannot_hold_the_graph(planish, exported, save, tmp_path):
     model = save("model (int32[n] x) => (int32[n] y) { y = BitwiseNot (x) }", opset=20)
     message = planish.error("export", model, "-o", tmp_path / "out.onnx", "--opset", 17)

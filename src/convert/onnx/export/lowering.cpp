@@ -38,15 +38,23 @@ Term spelled_function(std::string_view name, Term x, Term other) {
   return {};
 }
 
+// Known scales stay constants, from which the result's shape follows.
+Term scales_in_direction(Term scales, bool growing) {
+  if (!scales.value->type.elements) return scales.call(growing ? "Max" : "Min", scales.scalar(1));
+  std::vector<double> numbers = known_numbers(scales.value->type);
+  for (double& number : numbers) number = growing ? std::max(number, 1.0) : std::min(number, 1.0);
+  return scales.constant(converted(make_tensor(DType::f64, {std::ssize(numbers)}, numbers), scales.dtype()));
+}
+
 // Opset 10 rounds up along the axes that shrink, and down along the others.
 Term resized_by_direction(Resize op, Term x, Term scales) {
   op.rounding = "floor";
   const Term absent = x.with(nullptr);
   const bool only_grows = scales.value->type.elements && std::ranges::min(known_numbers(scales.value->type)) >= 1;
   if (op.mode != "nearest" || only_grows) return x.apply(op, absent, scales);
-  const Term grown = x.apply(op, absent, scales.call("Max", scales.scalar(1)));
+  const Term grown = x.apply(op, absent, scales_in_direction(scales, true));
   op.rounding = "ceil";
-  return grown.apply(op, absent, scales.call("Min", scales.scalar(1)));
+  return grown.apply(op, absent, scales_in_direction(scales, false));
 }
 
 }  // namespace
