@@ -90,6 +90,7 @@ NODES = [
         [X, -X, X / 2, None, None, None, noise(2, 4, 3, 8), -noise(2, 4, 3, 8)],
         HEADS | {"unidirectional": 1, "outputs": "y,k,v"},
     ),
+    ("MultiHeadAttention", [X, noise(2, 7, 32), -noise(2, 7, 32)], HEADS | {"unidirectional": 1}),
     grouped(6, 0, [6, 6], rotary=True),
     grouped(6, 0, [6, 6], packed=True, local_window_size=3, softcap=2.0),
     grouped(1, 7, [8, 4], rotary=True, rotary_interleaved=1),

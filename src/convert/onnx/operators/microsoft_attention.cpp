@@ -27,13 +27,15 @@ Term is_unmasked(Term mask, Term scores) {
   return (keys < bounds.take(0, mask.integer(0))).call("And", bounds.take(0, mask.integer(1)) <= keys);
 }
 
-Term attended(Call& n, Term q, Term k, Term v, size_t mask, Value* bias) {
+Term attended(Call& n, Term q, Term k, Term v, Term past_length, size_t mask, Value* bias) {
   Term scores = scaled_scores(n, q, k);
   const Term filter = q.scalar(n.number("mask_filter_value", -10000));
   if (n.has(mask)) scores = scores + is_unmasked(n.indices(mask), scores).choose(q.scalar(0), filter);
   if (bias) scores = scores + q.with(bias);
   if (n.integer("unidirectional", 0)) {
-    const Term queries = (q.size(2).count_up() + (k.size(2) - q.size(2))).unsqueeze({1});
+    // The last query sees every key, however many were added.
+    const Term places = q.size(2).count_up();
+    const Term queries = (places + 1 < q.size(2)).choose(places + past_length, k.size(2)).unsqueeze({1});
     scores = (k.size(2).count_up() <= queries).choose(scores, q.scalar(range_of(DType::f32).first));
   }
   return join_heads(scores.apply(Softmax{}).apply(MatMul{}, v));
@@ -55,7 +57,7 @@ Results joined_attention(Call& n, Term qkv, size_t mask, size_t past, Value* bia
     parts.push_back(has_past ? concat({n[past].take(0, qkv.integer(std::ssize(parts) - 1)), part}, 2) : part);
     start += width;
   }
-  return {attended(n, parts[0], parts[1], parts[2], mask, bias),
+  return {attended(n, parts[0], parts[1], parts[2], parts[1].size(2) - parts[0].size(2), mask, bias),
           n.wants(1) ? concat({parts[1].unsqueeze({0}), parts[2].unsqueeze({0})}, 0) : Term{}};
 }
 
@@ -84,7 +86,8 @@ Results translate_multi_head_attention(Call& n) {
     const size_t past = 5 + parts.size();
     parts.push_back(!parts.empty() && n.has(past) ? concat({n[past], x}, 2) : x);
   }
-  return {attended(n, parts[0], parts[1], parts[2], 4, n.optional(5)), parts[1], parts[2]};
+  const Term past_length = n.has(6) ? n[6].size(2) : n.builder.integer(0);
+  return {attended(n, parts[0], parts[1], parts[2], past_length, 4, n.optional(5)), parts[1], parts[2]};
 }
 
 // Each sequence's own part of the past, then what is added, then zeros.
