@@ -194,6 +194,11 @@ def test_a_damaged_file_never_crashes(run, save):
         assert result.returncode == 0 or (result.returncode == 1 and "error: " in result.stderr), result.stderr
 
 
+def test_valid_padding_overrides_pads(check, save):
+    pool = 'MaxPool <kernel_shape = [2], auto_pad = "VALID", pads = [1, 1]> (x)'
+    check(save(f"m (float[1, 2, 5] x) => (float[1, 2, n] y) {{ y = {pool} }}"), {"x": normal(1, 2, 5)})
+
+
 @pytest.mark.parametrize("shape", [(1, 7), (3, 50)])
 def test_minilm(check, shape):
     ids = np.random.default_rng(1).integers(1000, 20000, shape)

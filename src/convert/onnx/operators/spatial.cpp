@@ -8,10 +8,11 @@ namespace {
 
 WindowSpec window_of(Call& n, const Index& kernel) {
   const std::string auto_pad = n.text("auto_pad", "NOTSET");
+  const Index pads = n.integers("pads", Index(2 * kernel.size()));
   return {kernel,
           n.integers("strides", Index(kernel.size(), 1)),
           n.integers("dilations", Index(kernel.size(), 1)),
-          n.integers("pads", Index(2 * kernel.size())),
+          auto_pad == "VALID" ? Index(2 * kernel.size()) : pads,
           auto_pad == "VALID" ? "NOTSET" : auto_pad,
           n.integer("ceil_mode", 0) && auto_pad == "NOTSET"};
 }
