@@ -18,11 +18,6 @@ std::string weight_type_name(DType dtype) {
   return fmt::format("int{}", stored_bits(dtype));
 }
 
-int64_t integer_attribute(const NodeProto& node, std::string_view name, int64_t fallback) {
-  const AttributeProto* attribute = node.attribute(name);
-  return attribute && !attribute->integers.empty() ? attribute->integers[0] : fallback;
-}
-
 }  // namespace
 
 Survey::Survey(const ModelProto& model, TensorReader& tensors) {
@@ -40,9 +35,9 @@ void Survey::add_graph(const GraphProto& graph, TensorReader& tensors, int depth
 void Survey::add_nodes(const std::vector<NodeProto>& nodes, TensorReader& tensors, int depth) {
   for (const NodeProto& node : nodes) {
     has_fixed_ranges |= node.type == "QuantizeLinear";
-    if (node.type == "MatMulNBits") packed_bits_ = std::clamp<int64_t>(integer_attribute(node, "bits", 4), 1, 8);
+    if (node.type == "MatMulNBits") packed_bits_ = std::clamp<int64_t>(node.integer("bits", 4), 1, 8);
     if (const AttributeProto* place = node.attribute("ep_cache_context"); place && !place->texts.empty())
-      engine = integer_attribute(node, "embed_mode", 1) ? "" : place->texts[0];
+      engine = node.integer("embed_mode", 1) ? "" : place->texts[0];
     // planish notes an engine's precision there.
     if (const AttributeProto* notes = engine ? node.attribute("notes") : nullptr; notes && !notes->texts.empty())
       weights[std::string(notes->texts[0])] = 1;
