@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - cxx-compiler
+  - binutils
   - cmake>=3.25
   - ninja
   - pkg-config

@@ -17,24 +17,30 @@ void with_constant_width(int bits, const Body& body) {
 }
 
 // Eight codes at a time.
+template <int kBits, int kWidth>
+uint32_t* pack_plane(const uint8_t* __restrict codes, uint32_t* __restrict words) {
+  constexpr int kLowBit = kBits & -(2 * kWidth);
+  constexpr int kPairs = 4 / kWidth;
+  for (int word = 0; word < (kBits & kWidth); ++word) {
+    uint64_t joined = 0;
+    for (int pair = 0; pair < kPairs; ++pair) {
+      uint64_t eight = 0;
+      std::memcpy(&eight, codes + sizeof eight * (word * kPairs + pair), sizeof eight);
+      joined |= (eight >> kLowBit & ((1U << kWidth) - 1) * 0x0101010101010101U) << 2 * kWidth * pair;
+    }
+    *words++ = static_cast<uint32_t>(joined | joined >> (32 - kWidth));
+  }
+  return words;
+}
+
 template <int kBits>
 void pack_whole(const uint8_t* __restrict codes, size_t packs, uint32_t* __restrict words) {
   if constexpr (kBits == 8)
     return static_cast<void>(std::copy_n(codes, packs * kCodesPerPack, reinterpret_cast<uint8_t*>(words)));
   for (size_t pack = 0; pack < packs; ++pack, codes += kCodesPerPack) {
-#pragma GCC unroll 4
-    for (int width = 4; width > 0; width /= 2) {
-      const int low_bit = kBits & -(2 * width);
-      for (int word = 0, pairs = 4 / width; word < (kBits & width); ++word) {
-        uint64_t joined = 0;
-        for (int pair = 0; pair < pairs; ++pair) {
-          uint64_t eight = 0;
-          std::memcpy(&eight, codes + sizeof eight * (word * pairs + pair), sizeof eight);
-          joined |= (eight >> low_bit & ((1U << width) - 1) * 0x0101010101010101U) << 2 * width * pair;
-        }
-        *words++ = static_cast<uint32_t>(joined | joined >> (32 - width));
-      }
-    }
+    words = pack_plane<kBits, 4>(codes, words);
+    words = pack_plane<kBits, 2>(codes, words);
+    words = pack_plane<kBits, 1>(codes, words);
   }
 }
 
