@@ -26,6 +26,9 @@ add_cxx_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these inside std::string and std::variant.
   add_cxx_options(-Wno-restrict -Wno-maybe-uninitialized)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 15 reports these inside std::optional, and where a function returns a reference but takes a temporary.
+  add_cxx_options(-Wno-maybe-uninitialized -Wno-dangling-pointer -Wno-dangling-reference)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # libstdc++ 12's stable_sort calls a function that it has deprecated itself. Tables leave out inner braces.

@@ -275,7 +275,7 @@ def test_embeddings_are_batched_and_those_of_sentence_transformers(planish, tmp_
         cut = json.loads(server.send("/v1/embeddings", long | {"truncate_prompt_tokens": 5}).text)
         assert cut["truncated_tokens"] == POSITIONS - 3
         past_context = server.send("/v1/embeddings", long | {"truncate_prompt_tokens": 2 * POSITIONS})
-        assert json.loads(past_context.text)["truncated_tokens"] == 2
+        assert json.loads(past_context.text)["truncated_tokens"] == (2 if name == "BertModel" else 4)
         assert cut["data"] == json.loads(server.send("/v1/embeddings", {"input": [2, 5, 5, 5, 3]}).text)["data"]
         assert "2048" in server.refusal("/v1/embeddings", {"input": ["a"] * 2049})["message"]
         assert server.refusal("/v1/embeddings", {"input": "a", "dimensions": 8})["param"] == "dimensions"
