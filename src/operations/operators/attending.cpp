@@ -66,8 +66,8 @@ MaskLayout::MaskLayout(const Operand& mask, std::initializer_list<std::string_vi
   const auto* form =
       std::ranges::find_if(forms, [&](std::string_view axes) { return std::ranges::equal(axes, mask.shape(), fits); });
   if (form == forms.end())
-    mask.refuse(fmt::format("have the axes {}, for B = {} sequences and H = {} heads", fmt::join(forms, " or "),
-                            sequences, heads));
+    mask.refuse(fmt::format("have the axes {}, for B = {} sequences and H = {} heads",
+                            fmt::join(forms.begin(), forms.end(), " or "), sequences, heads));
   for (size_t axis = 0; const int64_t stride : strides_of(mask.shape())) {
     const char role = (*form)[axis];
     const int64_t length = mask.shape()[axis++];
