@@ -31,7 +31,19 @@ Tensor decode_jpeg(std::string_view bytes) {
   return image;
 }
 
-Tensor decode_png(std::string_view bytes) {
+// libpng would convert the pixels from that gamma to sRGB's. The chunk comes before the pixels, if at all.
+void drop_png_gamma(std::string& bytes) {
+  constexpr size_t kSignatureBytes = 8;
+  constexpr size_t kFrameBytes = 12;  // a chunk's length, name and checksum
+  for (size_t at = kSignatureBytes; at + kFrameBytes <= bytes.size() && bytes.compare(at + 4, 4, "IDAT") != 0;) {
+    const size_t length = kFrameBytes + png_get_uint_32(reinterpret_cast<png_const_bytep>(&bytes[at]));
+    if (bytes.compare(at + 4, 4, "gAMA") == 0) return void(bytes.erase(at, length));
+    at += length;
+  }
+}
+
+Tensor decode_png(std::string bytes) {
+  drop_png_gamma(bytes);
   png_image png{.version = PNG_IMAGE_VERSION};
   const std::unique_ptr<png_image, decltype(&png_image_free)> owner(&png, png_image_free);
   if (!png_image_begin_read_from_memory(&png, bytes.data(), bytes.size())) fail("{}", png.message);
@@ -48,9 +60,9 @@ Tensor decode_png(std::string_view bytes) {
 }  // namespace
 
 Tensor read_image(const Path& path) {
-  const std::string bytes = read_file(path, kMaxImageBytes);
+  std::string bytes = read_file(path, kMaxImageBytes);
   try {
-    return bytes.starts_with("\x89PNG") ? decode_png(bytes) : decode_jpeg(bytes);
+    return bytes.starts_with("\x89PNG") ? decode_png(std::move(bytes)) : decode_jpeg(bytes);
   } catch (const Error& error) {
     fail("cannot read the image {}: {}. Save it again as an RGB JPEG or PNG, or move it away.", path.string(),
          error.what());

@@ -12,7 +12,7 @@ import tokenizers
 import torch
 import torchvision.transforms.functional as pictures
 from onnx import parser
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -160,7 +160,9 @@ def letterboxed(image):
 def test_images_are_prepared_as_by_pil(planish, tmp_path, settings, prepare, extension):
     (tmp_path / "images").mkdir()
     path = tmp_path / f"images/a.{extension}"
-    Image.fromarray(np.random.default_rng(1).integers(0, 256, (67, 101, 3), np.uint8)).save(path)
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", (100_000).to_bytes(4))  # linear, which PIL ignores
+    Image.fromarray(np.random.default_rng(1).integers(0, 256, (67, 101, 3), np.uint8)).save(path, pnginfo=chunks)
     expected = (np.float32(prepare(Image.open(path)))[None, :, :, ::-1] / 255 - np.float32([0.4, 0.5, 0.6])) / 0.2
     header = '<ir_version: 9, opset_import: ["": 17]> m (float[1, 32, 32, 3] x) => (float[1, 32, 32, 3] y)'
     onnx.save(parser.parse_model(header + "{ y = Identity (x) }"), tmp_path / "seen.onnx")
