@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import digits
 import numpy as np
@@ -45,6 +46,14 @@ def test_quantizers_go_behind_supergroups_and_not_behind_moves(model):
     assert len(sim.qc_quantize_op_dict["head.1.weight"].get_encodings()) == 32
     assert not sim.qc_quantize_op_dict["head.1.bias"].enabled
     assert 1e-3 < error(logits(sim), runtime_logits(model)) < 0.03
+
+
+def test_threads_share_a_session(model):
+    sim = calibrated(model, threads=1)
+    feeds = [{"x": JUDGED["x"][start:]} for start in range(32)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda feed: logits(sim, feed), feeds))
+    assert all(np.array_equal(each, logits(sim, feed)) for each, feed in zip(found, feeds, strict=True))
 
 
 def test_a_network_runs_in_bytes_from_either_file(planish, model, tmp_path):

@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,11 +46,12 @@ class Port:
 
 
 class Session:
-    """Runs the simulation, as an onnxruntime.InferenceSession would."""
+    """Runs the simulation, as an onnxruntime.InferenceSession would. Threads that share it take turns."""
 
     def __init__(self, native: _native.Simulation, outline: dict[str, Any]) -> None:
         self._native = native
         self._outline = outline
+        self._lock = threading.Lock()
 
     def _ports(self, key: str) -> list[Port]:
         def type_of(dtype: str) -> str:
@@ -64,7 +66,9 @@ class Session:
         return self._ports("outputs")
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[NDArray[Any]]:
-        outputs = self._native.run(feed_of(input_feed))
+        feed = feed_of(input_feed)
+        with self._lock:
+            outputs = self._native.run(feed)
         for name in set(output_names or ()) - outputs.keys():
             raise UsageError(f"the model has no output called '{name}'. It has {list(outputs)}.")
         return [outputs[name] for name in output_names or [port.name for port in self.get_outputs()]]
@@ -182,7 +186,9 @@ class QuantizationSimModel:
 
     def layer_outputs(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """What each activation that has an enabled quantizer holds in one run, before it is rounded."""
-        return self._native.layer_outputs(feed_of(inputs))
+        feed = feed_of(inputs)
+        with self.session._lock:
+            return self._native.layer_outputs(feed)
 
     def export(
         self, path: PathName, filename_prefix: str, export_model: bool = True, *, encoding_version: str | None = None
