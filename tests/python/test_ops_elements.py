@@ -1,6 +1,7 @@
 import math
 import operator
 
+import numpy as np
 import pytest
 import torch
 from ops_support import (
@@ -264,6 +265,7 @@ def test_a_negation_that_pytorch_put_off_counts():
     x = torch.tensor([1 + 2j, 3 + 4j]).conj().imag[:1]
     operation = ops.Operation(ops.ElewiseParam(ops.ElewiseParam.ElewiseType.ELEWISE_ADD))
     assert operation.forward([x, torch.zeros(1)])[0].item() == -2
+    assert operation.forward([np.zeros(1, np.float32), x])[0].item() == -2
 
 
 def test_a_whole_factor_keeps_every_bit_of_an_integer():

@@ -18,7 +18,7 @@ class Framework:
 
     def exported(self, tensors: Sequence[Any]) -> list[Any]:
         torch = sys.modules.get("torch")
-        return [tensor.detach() if torch and isinstance(tensor, torch.Tensor) else tensor for tensor in tensors]
+        return [x.detach().resolve_neg() if torch and isinstance(x, torch.Tensor) else x for x in tensors]
 
     def imported(self, result: Any) -> Any:
         try:
