@@ -63,6 +63,14 @@ def test_gradients_are_those_of_a_learned_step():
     assert 7 * quantizer.max.grad.item() == pytest.approx(-0.3 + 0.4 + 3)
 
 
+def test_huge_inputs_saturate():
+    quantizer = quant.QuantizeDequantize((), 3, symmetric=True)
+    quantizer.set_range(-2, 1.5)
+    y = quantizer(torch.tensor([torch.finfo().min, -torch.inf, torch.inf]))
+    y.sum().backward()
+    assert y.tolist() == [-2, -2, 1.5] and 7 * quantizer.max.grad.item() == pytest.approx(-4 - 4 + 3)
+
+
 @pytest.mark.parametrize("learns_ranges", [True, False])
 def test_training_recovers_three_bits_and_planish_has_the_same_integers(tmp_path, learns_ranges):
     model = folded()
@@ -163,6 +171,33 @@ def test_equalizing_a_module():
     assert not any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
     assert error(module_logits(model), exact) < 1e-5
     assert torch.allclose(model.branch[0].weight.abs().amax((1, 2, 3)), model.branch[2].weight.abs().amax((0, 2, 3)))
+
+
+class NormWithRelu(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+class ConvWithRelu(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+@pytest.mark.parametrize("change", [quant.fold_all_batch_norms, quant.equalize_model])
+@pytest.mark.parametrize("case", ["two names", "two calls", "dropout", "own norm", "own product"])
+def test_folding_and_equalizing_keep_the_results_of_unusual_modules(change, case):
+    torch.manual_seed(0)
+    conv = (ConvWithRelu if case == "own product" else nn.Conv2d)(4, 4, 1)
+    norm = (NormWithRelu if case == "own norm" else nn.BatchNorm2d)(4)
+    norm.running_var.uniform_(2, 4)
+    first = nn.Sequential(conv, nn.Dropout() if case == "dropout" else nn.Identity())
+    model = nn.Sequential(first, norm, nn.ReLU(), nn.Conv2d(4, 4, 1), *[norm] * (case == "two calls")).eval()
+    if case == "two names":
+        first[1].add_module("unused", norm)
+    x = torch.randn(2, 4, 3, 3)
+    exact = model(x)
+    change(model, dummy_input=x)
+    assert torch.allclose(model(x), exact, atol=1e-5)
 
 
 def test_batch_norms_are_estimated_again_and_folded_into_the_scales():

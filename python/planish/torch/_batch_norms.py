@@ -11,6 +11,7 @@ from planish._errors import UsageError
 from planish.torch._placement import channel_axis
 from planish.torch._quantizer import QuantizeDequantize
 from planish.torch._tracing import Step, trace
+from planish.torch.nn import QuantizationMixin
 
 
 def example_for(model: Any, input_shapes: Sequence[Any] | None, dummy_input: Any) -> Any:
@@ -34,14 +35,28 @@ def _fold(model: Any, product: Any, step: Step) -> Any:
         grouped.mul_(factors.view(product.groups, 1, -1, *[1] * (weight.dim() - 2)))
     else:
         weight.mul_(factors.view(-1, *[1] * (weight.dim() - 1)))
-    model.set_submodule(step.path, torch.nn.Identity().train(norm.training))
+    for path in [path for path, module in model.named_modules(remove_duplicate=False) if module is norm]:
+        model.set_submodule(path, torch.nn.Identity().train(norm.training))
     return factors
+
+
+def _is_plain(module: Any) -> bool:
+    """A subclass with a forward of its own may add an activation, or standardize its weight."""
+    return all(
+        kind is QuantizationMixin or kind.__module__.startswith("torch.nn.") or "forward" not in vars(kind)
+        for kind in type(module).__mro__
+    )
 
 
 def _foldable_pairs(model: Any, example: Any) -> list[tuple[Any, Step]]:
     holders = [id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False)]
-    pairs = trace(model, example).batch_norm_pairs()
-    return [(product.module, norm) for product, norm in pairs if holders.count(id(product.module.weight)) == 1]
+    pairs = []
+    for product, norm in trace(model, example).batch_norm_pairs():
+        if not _is_plain(product.module) or not _is_plain(norm.module):
+            warnings.warn(f"{norm.path} stays, since it or {product.path} has a forward of its own", stacklevel=3)
+        elif holders.count(id(product.module.weight)) == 1:
+            pairs.append((product.module, norm))
+    return pairs
 
 
 def fold_all_batch_norms(

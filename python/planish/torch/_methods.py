@@ -118,7 +118,11 @@ def equalize_model(model: Any, input_shapes: Sequence[Any] | None = None, dummy_
     """In place: folds batch norms, equalizes, and absorbs high biases."""
     example = example_for(model, input_shapes, dummy_input)
     bridge = Bridge(model, *call_arguments(example), folds=True)
-    fold_all_batch_norms(model, dummy_input=example)
+    products = {product for product, _ in fold_all_batch_norms(model, dummy_input=example)}
+    folded = {f"{path}.weight" for path, module in model.named_modules() if module in products}
+    if folded != {name for name in bridge.native.altered_constants() if name.endswith("weight")}:
+        # The export shows other pairs, as across a Dropout, so its weights would not suit the module.
+        bridge = Bridge(model, *call_arguments(example))
     for method in "cle", "bias-absorption":
         bridge.apply(method, [])
     bridge.receive_constants()

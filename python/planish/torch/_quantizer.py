@@ -210,7 +210,8 @@ class QuantizeDequantize(Quantizer):
         split, shape = self._by_entry(x) if self.min.numel() > 1 else (x, [])
         scale = self.get_scale()
         zero = self._zero_point(scale).view(shape)
-        codes = _clamped(_rounded(split.float() / scale.view(shape)) + zero, *self._codes)
+        reach = scale.detach().view(shape) * 2 ** (self.bitwidth + 1)  # off the grid, but finite, unlike a mask
+        codes = _clamped(_rounded(split.float().clamp(-reach, reach) / scale.view(shape)) + zero, *self._codes)
         return ((codes - zero) * scale.view(shape)).to(x.dtype).reshape(x.shape)
 
     def extra_repr(self) -> str:
