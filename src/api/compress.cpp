@@ -129,8 +129,10 @@ CompressReport compress(const std::string& model, const CompressOptions& options
   facts.parameters = static_cast<int64_t>(cost.parameters);
   facts.config.clear();  // it describes other layers
   facts.measurements.clear();
-  facts.recipe = json_text(Json{{"calibration", short_data_name(data.calibration_name)},
-                                {"calibration_fingerprint", data.calibration_fingerprint}});
+  Json stored{{"calibration", short_data_name(data.calibration_name)},
+              {"calibration_fingerprint", data.calibration_fingerprint}};
+  if (!data.earlier_fingerprints.empty()) stored["earlier_fingerprints"] = data.earlier_fingerprints;
+  facts.recipe = json_text(stored);
   const std::unique_ptr<QuantizedFile> file = QuantizedFile::make(path, source, facts, settings, data);
   file->open(file->bytes_for(graph));
   file->write(graph);

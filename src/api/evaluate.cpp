@@ -20,9 +20,12 @@ void warn_if_made_with(const std::string& fingerprint, const std::string& data, 
     const Bundle& bundle = engine.bundle();
     if (bundle.facts.recipe.find(fingerprint) == std::string::npos) continue;
     const Json recipe = parse_json(bundle.facts.recipe, bundle.name);
-    const bool was_searched = recipe.contains("search_fingerprint") && recipe["search_fingerprint"] == fingerprint;
+    const auto is_under = [&](const char* key) { return recipe.contains(key) && recipe[key] == fingerprint; };
     warn(fmt::format("{} was {} on {}, which flatters its scores", bundle.name,
-                     was_searched ? "fitted to its budget" : "calibrated", data));
+                     is_under("search_fingerprint")        ? "fitted to its budget"
+                     : is_under("calibration_fingerprint") ? "calibrated"
+                                                           : "made from a model that was fitted",
+                     data));
   }
 }
 

@@ -267,6 +267,7 @@ std::string GridSettings::recipe_text(const QuantizeData& data) const {
                                   {"candidates", options.candidates}})
     if (!text.empty()) stored[key] = text;
   if (search != Search::none) stored["search_fingerprint"] = data.search_fingerprint;
+  if (!data.earlier_fingerprints.empty()) stored["earlier_fingerprints"] = data.earlier_fingerprints;
   if (options.steps) stored["steps"] = options.steps;
   if (options.max_kl > 0) stored["max_kl"] = options.max_kl;
   if (options.max_drop > 0) stored["max_drop"] = options.max_drop;

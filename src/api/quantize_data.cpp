@@ -4,6 +4,7 @@
 
 #include "api/encoder_decoder.h"
 #include "api/sample_judge.h"
+#include "base/json.h"
 #include "calib/generated_pictures.h"
 
 namespace planish {
@@ -51,6 +52,19 @@ std::string first_fingerprint(std::span<const Example> examples) {
   return std::ranges::min_element(examples, {}, &Example::place)->fingerprint();
 }
 
+std::vector<std::string> fingerprints_in(const Bundle& bundle) {
+  if (bundle.facts.recipe.empty()) return {};
+  const Json recipe = parse_json(bundle.facts.recipe, bundle.name);
+  std::set<std::string> found;
+  for (const char* key : {"calibration_fingerprint", "search_fingerprint", "earlier_fingerprints"}) {
+    if (!recipe.contains(key)) continue;
+    for (const Json& one : recipe[key])  // a lone string is its own element
+      if (one.is_string()) found.insert(one.get<std::string>());
+  }
+  found.erase("");
+  return {found.begin(), found.end()};
+}
+
 void warn_if_halves_repeat(const JudgedData& judged, const JudgedData& searched) {
   const double shared =
       judged.windows.empty()
@@ -76,7 +90,8 @@ int64_t token_count(const std::vector<Sample>& samples) {
   return count;
 }
 
-QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings) {
+QuantizeData::QuantizeData(Engine& source, const QuantizeSettings& settings)
+    : earlier_fingerprints(fingerprints_in(source.bundle())) {
   if (source.is_language_model())
     read_text(source, settings);
   else

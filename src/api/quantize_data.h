@@ -29,6 +29,8 @@ struct QuantizeData {
   // By which `eval` knows the data again. The second is empty without `searched`.
   std::string calibration_fingerprint;
   std::string search_fingerprint;
+  /// Those that the source was made with.
+  std::vector<std::string> earlier_fingerprints;
   // A language model has tokens, and others have samples.
   int64_t calibration_tokens = 0;
   int64_t calibration_samples = 0;

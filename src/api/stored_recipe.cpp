@@ -61,6 +61,7 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
                                 "calibration_samples",
                                 "calibration_fingerprint",
                                 "search_fingerprint",
+                                "earlier_fingerprints",
                                 "requantized",
                                 "assumed_patches",
                                 "size",
@@ -167,6 +168,7 @@ std::string recipe_text(const QuantizeSettings& settings, const QuantizeData& da
   const std::optional<GivenRecipe>& given = settings.given_recipe;
   const std::string& searched = given && !given->types.empty() ? given->search_fingerprint : data.search_fingerprint;
   if (!searched.empty()) stored["search_fingerprint"] = searched;
+  if (!data.earlier_fingerprints.empty()) stored["earlier_fingerprints"] = data.earlier_fingerprints;
   if (requantizes) stored["requantized"] = true;
   if (assumes_patches) stored["assumed_patches"] = true;
   return json_text(stored);

@@ -26,6 +26,26 @@ def test_eval_knows_the_samples_that_guided_a_search(planish, classifier, tmp_pa
     assert "flatters" not in planish(*evaluate, tmp_path / "fresh.npz").stderr
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("compress", "--macs", 0.7), ("quantize",)],
+        [("compress", "--macs", 0.7), ("compress", "--macs", 0.7, "--calib", "data.npz"), ("quantize",)],
+        [("quantize", "--config", "default"), ("quantize", "--config", "default")],
+    ],
+    ids=["compressed", "compressed twice", "kept grids"],
+)
+def test_eval_knows_the_samples_of_an_earlier_step(planish, classifier, tmp_path, steps):
+    model = classifier
+    for index, step in enumerate(steps):
+        calibration = [] if index else ["--calib", "calib.npz"]
+        planish(step[0], model, *step[1:], *calibration, "-o", f"{index}.planish", cwd=tmp_path)
+        model = tmp_path / f"{index}.planish"
+    evaluate = "eval", model, "--reference", classifier, "--data"
+    assert "made from a model that was fitted on samples of" in planish(*evaluate, tmp_path / "calib.npz").stderr
+    assert "flatters" not in planish(*evaluate, tmp_path / "fresh.npz").stderr
+
+
 def test_eval_knows_the_text_that_guided_a_search(planish, tiny_model, tmp_path):
     planish("quantize", tiny_model, "--max-kl", 0.5, *QUICK, "-o", tmp_path / "out.planish")
     assert "fitted to its budget" in planish("eval", tmp_path / "out.planish", "--limit", 1).stderr
