@@ -88,6 +88,7 @@ class GridJob {
 
   QuantizeReport run() {
     OutputFile(output_).require_space(0);
+    if (settings_.given_recipe) settings_.given_recipe->warn_if_calibration_differs(data_);
     settings_.prepare(simulation_, data_, settings_.search == GridSettings::Search::mixed);
     QuantizeReport searched;
     if (settings_.search != GridSettings::Search::none) search(searched);

@@ -58,9 +58,10 @@ std::string format_for_grids(const QuantizeOptions& options) {
 }  // namespace
 
 std::optional<GridSettings> GridSettings::wanted_by(QuantizeOptions options, bool has_sizes) {
+  std::optional<GivenRecipe> recipe;
   if (!options.recipe.empty()) {
-    const GivenRecipe recipe(options);
-    if (options.format.empty() && (options.output.empty() || recipe.format == "aimet")) options.format = recipe.format;
+    const std::string& format = recipe.emplace(options).format;
+    if (options.format.empty() && (options.output.empty() || format == "aimet")) options.format = format;
   }
   const auto is_for_grids = [](const std::string& name) {
     return name == "auto" || name == "amp" || (name != "gptq" && sim::Method::named(name));
@@ -74,7 +75,9 @@ std::optional<GridSettings> GridSettings::wanted_by(QuantizeOptions options, boo
     return std::nullopt;
   if (has_sizes || options.bits != 0 || options.size || options.memory || options.context || !options.work_dir.empty())
     fail<UsageError>("fixed grids take --weights, and no --bits, --size, --memory, --context or --work-dir.");
-  return GridSettings(std::move(options));
+  GridSettings settings(std::move(options));
+  settings.given_recipe = std::move(recipe);
+  return settings;
 }
 
 GridSettings::GridSettings(QuantizeOptions given)
@@ -268,6 +271,8 @@ std::string GridSettings::recipe_text(const QuantizeData& data) const {
     if (!text.empty()) stored[key] = text;
   if (search != Search::none) stored["search_fingerprint"] = data.search_fingerprint;
   if (!data.earlier_fingerprints.empty()) stored["earlier_fingerprints"] = data.earlier_fingerprints;
+  if (!options.encodings.empty()) stored["encodings"] = short_data_name(options.encodings);
+  if (options.metric || !options.metric_command.empty()) stored["metric"] = true;
   if (options.steps) stored["steps"] = options.steps;
   if (options.max_kl > 0) stored["max_kl"] = options.max_kl;
   if (options.max_drop > 0) stored["max_drop"] = options.max_drop;

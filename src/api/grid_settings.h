@@ -23,6 +23,7 @@ struct GridSettings {
 
   /// With its format filled in.
   QuantizeOptions options;
+  std::optional<GivenRecipe> given_recipe;
   QuantizeSettings for_data;
   sim::Setup setup;
   std::vector<const sim::Method*> methods;

@@ -84,10 +84,7 @@ QuantizePlan::QuantizePlan(Engine& source, const QuantizeSettings& settings)
         "{} has no f32 weights of products, convolutions or tables that planish can round. `planish export` stores it "
         "as it is.",
         bundle.name);
-  if (const auto& given = settings.given_recipe;
-      given && given->calibration_fingerprint != data.calibration_fingerprint)
-    warn(fmt::format("{} was calibrated on other data ({}), so this file will differ. Give that with --calib",
-                     given->path, given->calibration.empty() ? "none" : printable(given->calibration)));
+  if (settings.given_recipe) settings.given_recipe->warn_if_calibration_differs(data);
   if (const auto wanted = settings.choice.base ? settings.choice.base : settings.recipe.weights;
       wanted && settings.recipe.slots) {
     const Mix mix = settings.choice.base ? quantizer.menu().nearest(*wanted) : quantizer.menu().smallest();

@@ -4,6 +4,7 @@
 
 #include "api/quantize_data.h"
 #include "base/json.h"
+#include "base/progress.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "convert/checkpoint_export.h"
@@ -75,6 +76,8 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
                                 "ranges",
                                 "steps",
                                 "candidates",
+                                "encodings",
+                                "metric",
                                 "types"};
     for (const auto& entry : json.items())
       if (!std::ranges::count(kKnown, entry.key()))
@@ -111,6 +114,21 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     else if (short_data_name(options.config) != short_data_name(config))
       fail<UsageError>("the recipe {} was not made with the config {}. Leave out --config, or edit it.", path,
                        options.config);
+    std::string encodings;
+    read("encodings", encodings);
+    if (!encodings.empty())
+      fail<UsageError>(
+          "the recipe {} took its grids from {}, and does not hold them. Give that with --encodings, in place of "
+          "--recipe.",
+          path, printable(encodings));
+    // A file must not bring a command to run, so a recipe says only that there was a metric.
+    bool needs_metric = false;
+    read("metric", needs_metric);
+    if (needs_metric && !options.metric && options.metric_command.empty())
+      fail<UsageError>(
+          "the recipe {} was searched with a metric, which it does not hold. Give that with --metric-command, or in "
+          "Python with metric=.",
+          path);
     read("granularity", options.granularity);
     read("ranges", options.ranges);
     read("steps", options.steps);
@@ -142,6 +160,12 @@ std::optional<Mix> GivenRecipe::mix(const Values& weights, const Menu& menu) con
     chosen[*weight++] = offer->encoding;
   }
   return chosen;
+}
+
+void GivenRecipe::warn_if_calibration_differs(const QuantizeData& data) const {
+  if (calibration_fingerprint != data.calibration_fingerprint)
+    warn(fmt::format("{} was calibrated on other data ({}), so this file will differ. Give that with --calib", path,
+                     calibration.empty() ? "none" : printable(calibration)));
 }
 
 std::string recipe_text(const QuantizeSettings& settings, const QuantizeData& data, bool requantizes,

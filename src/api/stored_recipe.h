@@ -16,6 +16,7 @@ struct GivenRecipe {
 
   /// Nothing if it lists no types. Throws unless it has one on the menu for each weight.
   std::optional<Mix> mix(const Values& weights, const Menu& menu) const;
+  void warn_if_calibration_differs(const QuantizeData& data) const;
 
   std::string path;
   std::string format;

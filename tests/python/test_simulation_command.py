@@ -154,6 +154,25 @@ def test_a_recipe_takes_the_place_of_its_config_and_no_other(planish, files, tmp
     assert "not made with" in planish.error(*command, "--recipe", first, "--config", "default", "-o", again, status=2)
 
 
+def test_a_recipe_names_what_it_lacks(planish, files, tmp_path):
+    first, again = tmp_path / "first.planish", tmp_path / "again.planish"
+    command = "quantize", files / "net.onnx", *data(files)
+    metric = "--metric-command", "sh -c 'echo 1'"
+    planish(*command, *metric, "--max-drop", 1, "-o", first)
+    replay = "--recipe", first, "-o", again
+    assert "searched with a metric" in planish.error(*command, *replay, status=2)
+    assert "other data" not in planish(*command, *replay, *metric).stderr
+    assert again.read_bytes() == first.read_bytes()
+
+    planish(*command, "--config", "default", "-o", first)
+    other = planish("quantize", files / "net.onnx", "--calib", files / "data.npz", *replay)
+    assert "calibrated on other data (calib.npz)" in other.stderr
+
+    planish(*command, "--format", "aimet", "-o", tmp_path / "a.onnx")
+    planish("quantize", tmp_path / "a.onnx", "--encodings", tmp_path / "a.encodings", "-o", first)
+    assert "grids from a.encodings" in planish.error("quantize", tmp_path / "a.onnx", *replay, status=2)
+
+
 def test_flags_without_effect_are_named(planish, files, tiny_model, tmp_path):
     for command in (
         ("quantize", files / "net.onnx", *data(files), "--steps", 5, "-o", tmp_path / "m.planish"),
