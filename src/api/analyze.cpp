@@ -15,10 +15,12 @@ std::string analyze_to_json(const std::string& model, const QuantizeOptions& opt
                 settings.for_data.own_runtime());
   if (!source.is_language_model() && !settings.for_data.has_calibration())
     fail<UsageError>("analyze runs the model on samples. Give some with --calib.");
+  if (source.is_language_model() && !source.has_tokenizer())
+    fail("{} has no tokenizer.json, so it cannot be analyzed on text. Save one beside it.", source.bundle().name);
   settings.for_data.settle_for(source);
   sim::Simulation simulation = settings.simulation_of(source);
   const QuantizeData data(source, settings.for_data);
-  settings.prepare(simulation, data, true);
+  settings.prepare(simulation, source, data, true);
   const Effort& effort = settings.for_data.effort;
   const std::vector<Sample> probes = probes_from(data.judged, source, effort);
   if (probes.empty())

@@ -89,7 +89,7 @@ class GridJob {
   QuantizeReport run() {
     OutputFile(output_).require_space(0);
     if (settings_.given_recipe) settings_.given_recipe->warn_if_calibration_differs(data_);
-    settings_.prepare(simulation_, data_, settings_.search == GridSettings::Search::mixed);
+    settings_.prepare(simulation_, source_, data_, settings_.search == GridSettings::Search::mixed);
     QuantizeReport searched;
     if (settings_.search != GridSettings::Search::none) search(searched);
 
@@ -119,7 +119,9 @@ class GridJob {
       fail<UsageError>(
           "fixed grids are found on the cpu or cuda back end. Measure the result on others with `planish eval`.");
     settings_.for_data.settle_for(source_);
+    // Only prepare() knows whether these grids need samples.
     settings_.for_data.generates_pictures = false;
+    settings_.for_data.recipe.rounding = Recipe::Rounding::nearest;
     const std::string ending = options_.format == "planish" ? ".planish"
                                : options_.format == "onnx"  ? ".qdq.onnx"
                                                             : ".aimet.onnx";

@@ -241,12 +241,18 @@ sim::MethodSettings GridSettings::method_settings(const QuantizeData& data) cons
                                                          : 2000};
 }
 
-void GridSettings::prepare(sim::Simulation& simulation, const QuantizeData& data, bool keeps_histograms) const {
+void GridSettings::prepare(sim::Simulation& simulation, const Engine& source, const QuantizeData& data,
+                           bool keeps_histograms) const {
   const auto is_open = [&](const sim::TensorQuantizer& one) {
     return one.is_enabled && !simulation.is_constant(one) && !one.grid.is_fitted();
   };
   const bool needs_samples = std::ranges::any_of(simulation.quantizers(), is_open) ||
                              std::ranges::any_of(methods, &sim::Method::needs_samples);
+  if (needs_samples && source.is_language_model() && !source.has_tokenizer())
+    fail(
+        "{} has no tokenizer.json, and these fixed grids need text to calibrate on. Save one beside it, or round only "
+        "the weights, to nearest.",
+        source.bundle().name);
   if (needs_samples && data.calibration_tokens == 0 && !for_data.has_calibration())
     fail<UsageError>("these fixed grids need samples to calibrate on. Give some with --calib.");
   for (const sim::Method* method : methods) method->run(simulation, method_settings(data));

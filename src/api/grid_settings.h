@@ -17,7 +17,8 @@ struct GridSettings {
   /// With the types, the granularity and the exclusions, and with any file's encodings.
   sim::Simulation simulation_of(Engine& source) const;
   /// Applies the methods, and calibrates.
-  void prepare(sim::Simulation& simulation, const QuantizeData& data, bool keeps_histograms) const;
+  void prepare(sim::Simulation& simulation, const Engine& source, const QuantizeData& data,
+               bool keeps_histograms) const;
   sim::MethodSettings method_settings(const QuantizeData& data) const;
   std::string recipe_text(const QuantizeData& data) const;
 

@@ -173,6 +173,16 @@ def test_a_recipe_names_what_it_lacks(planish, files, tmp_path):
     assert "grids from a.encodings" in planish.error("quantize", tmp_path / "a.onnx", *replay, status=2)
 
 
+def test_weights_alone_need_no_tokenizer(planish, editable_model, tmp_path):
+    (editable_model / "tokenizer.json").unlink()
+    command = "quantize", editable_model, "--config", "default", "--method", "rtn", "-o", tmp_path / "m.planish"
+    assert "need text to calibrate on" in planish.error(*command, "--activations", "int8-static")
+    assert "cannot be analyzed on text" in planish.error("analyze", editable_model)
+    planish(*command)
+    exact, rounded = (planish.logits(model, [[1, 2, 3]]) for model in (editable_model, tmp_path / "m.planish"))
+    assert 0 < np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+
+
 def test_flags_without_effect_are_named(planish, files, tiny_model, tmp_path):
     for command in (
         ("quantize", files / "net.onnx", *data(files), "--steps", 5, "-o", tmp_path / "m.planish"),
