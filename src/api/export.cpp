@@ -56,19 +56,17 @@ std::string shell_word(const std::string& text) {
 }
 
 std::string format_to_save(const Path& path, const SaveOptions& options) {
-  constexpr std::array<std::string_view, 4> kExtensions{".planish", ".onnx", ".gguf", ".engine"};
-  const std::string extension = path.extension();
-  const bool is_named = std::ranges::count(kExtensions, extension) > 0;
+  std::string named = format_named_by(path.extension().string());
   const std::string& format = options.format;
-  if (format.empty() && !is_named)
+  if (format.empty() && named.empty())
     fail<UsageError>("planish cannot export {}. Name it *.planish, *.onnx, *.gguf or *.engine, or give --format.",
                      path.string());
-  if (format.empty()) return extension.substr(1);
-  if (!is_checkpoint_format(format) && !std::ranges::count(kExtensions, "." + format))
+  if (format.empty()) return named;
+  if (!is_checkpoint_format(format) && format_named_by("." + format) != format)
     fail<UsageError>("'{}' is no format. Choose planish, onnx, gguf, engine, compressed-tensors or vptq.",
                      printable(format));
   // These two are known by their extensions alone.
-  if ((is_named || format == "onnx" || format == "engine") && extension != "." + format)
+  if ((!named.empty() || format == "onnx" || format == "engine") && named != format)
     fail<UsageError>("the name {} does not fit --format {}. Choose another.", path.string(), format);
   return format;
 }
@@ -105,6 +103,12 @@ bool has_rounded_weights(const Bundle& bundle) {
 std::string source_stem(const Bundle& bundle) {
   const Path name = Path(bundle.facts.source).filename();
   return name.extension() == ".onnx" ? name.stem() : name;
+}
+
+std::string format_named_by(std::string_view name) {
+  for (const std::string_view ending : {".planish", ".onnx", ".gguf", ".engine"})
+    if (name.ends_with(ending)) return std::string(ending.substr(1));
+  return "";
 }
 
 uint64_t save_bundle(const Bundle& bundle, const Path& path, const SaveOptions& options) {

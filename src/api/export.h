@@ -16,6 +16,9 @@ bool has_rounded_weights(const Bundle& bundle);
 /// Without a folder or an extension.
 std::string source_stem(const Bundle& bundle);
 
+/// "planish", "onnx", "gguf" or "engine" if the name has that ending, and otherwise empty.
+std::string format_named_by(std::string_view name);
+
 /// Whether the format is a folder for transformers.
 inline bool is_checkpoint_format(std::string_view format) { return format == "compressed-tensors" || format == "vptq"; }
 

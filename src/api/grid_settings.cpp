@@ -43,7 +43,7 @@ sim::Precision candidate_named(const std::string& name) {
 
 std::string format_for_grids(const QuantizeOptions& options) {
   const std::string& output = options.output;
-  const std::string named = output.ends_with(".onnx") ? "onnx" : output.ends_with(".planish") ? "planish" : "";
+  const std::string named = format_named_by(output);
   std::string format = !options.format.empty() ? options.format : output.empty() ? "planish" : named;
   if ((format != "planish" && format != "onnx" && format != "aimet") ||
       (!output.empty() && named != (format == "aimet" ? "onnx" : format)))
@@ -199,11 +199,7 @@ sim::Simulation GridSettings::simulation_of(Engine& source) const {
         bundle.name);
   const bool rotates =
       std::ranges::any_of(methods, [](const sim::Method* method) { return method->name.starts_with("spinquant"); });
-  std::error_code absent;
-  auto model =
-      std::make_shared<sim::MarkedModel>(!is_rounded && exists(bundle.onnx.file, absent)
-                                             ? sim::mark_onnx(bundle.onnx.file, setup.config, options.encodings.empty())
-                                             : sim::mark_graph(bundle.graph, rotates));
+  const auto model = mark_bundle(bundle, setup.config, options.encodings.empty(), rotates);
   if (keeps_grids && model->stored_grids.empty())
     fail("{} is quantized, but on no fixed grids. Start from the float model.", bundle.name);
   if (!keeps_grids) model->stored_grids.clear();
@@ -283,6 +279,14 @@ std::string GridSettings::recipe_text(const QuantizeData& data) const {
   if (options.max_kl > 0) stored["max_kl"] = options.max_kl;
   if (options.max_drop > 0) stored["max_drop"] = options.max_drop;
   return json_text(stored);
+}
+
+std::shared_ptr<sim::MarkedModel> mark_bundle(const Bundle& bundle, const sim::RuntimeConfig& config,
+                                              bool folds_batch_norms, bool unties) {
+  std::error_code absent;
+  return std::make_shared<sim::MarkedModel>(!has_rounded_weights(bundle) && exists(bundle.onnx.file, absent)
+                                                ? sim::mark_onnx(bundle.onnx.file, config, folds_batch_norms)
+                                                : sim::mark_graph(bundle.graph, unties));
 }
 
 std::vector<Sample> probes_from(const JudgedData& data, const Engine& source, const Effort& effort) {

@@ -41,6 +41,10 @@ struct GridSettings {
   std::string encodings_text_;
 };
 
+/// A float ONNX file is marked as it is imported again, and any other model from its graph.
+std::shared_ptr<sim::MarkedModel> mark_bundle(const Bundle& bundle, const sim::RuntimeConfig& config,
+                                              bool folds_batch_norms, bool unties);
+
 /// A few runs of the data, on which to compare outputs.
 std::vector<Sample> probes_from(const JudgedData& data, const Engine& source, const Effort& effort);
 

@@ -25,13 +25,10 @@ Effort effort_named(const std::string& name, bool is_gptq) {
 
 std::string format_to_quantize(const QuantizeOptions& options, const std::optional<GivenRecipe>& recipe) {
   const std::string& output = options.output;
-  std::string named;
-  for (const std::string format : {"planish", "onnx", "gguf"}) {
-    if (!lower_case(output).ends_with("." + format)) continue;
-    if (format != "planish" && !output.ends_with(format))
-      fail<UsageError>("end the name {} in .{}, in small letters.", output, format);
-    named = format;
-  }
+  std::string named = format_named_by(lower_case(output));
+  if (named == "engine") named.clear();
+  if (named != "planish" && !output.ends_with(named))
+    fail<UsageError>("end the name {} in .{}, in small letters.", output, named);
   for (const char* other : {".engine", ".safetensors", ".json", ".bin", ".pt", ".pth"})
     if (output.ends_with(other))
       fail<UsageError>("quantize cannot write {} files. Name the output *.planish, *.gguf or *.onnx.", other);

@@ -2,6 +2,7 @@
 
 #include "api/engine.h"
 #include "api/export.h"
+#include "api/grid_settings.h"
 #include "api/simulation_json.h"
 #include "base/strings.h"
 #include "calib/dataset.h"
@@ -23,11 +24,7 @@ std::shared_ptr<sim::MarkedModel> marked_source(const Bundle& bundle, const sim:
   if (is_rounded != settings.value("quantized", is_rounded))
     fail<UsageError>("{}", is_rounded ? "the model is quantized already. Use QuantizationSimModel.from_onnx_qdq()."
                                       : "the model has no DequantizeLinear nodes. Use QuantizationSimModel().");
-  std::error_code absent;
-  auto model = std::make_shared<sim::MarkedModel>(
-      !is_rounded && exists(bundle.onnx.file, absent)
-          ? sim::mark_onnx(bundle.onnx.file, setup.config, settings.value("folds", false))
-          : sim::mark_graph(bundle.graph));
+  auto model = mark_bundle(bundle, setup.config, settings.value("folds", false), false);
   if (is_rounded && model->stored_grids.empty())
     fail("the model is quantized, but on no fixed grids. Start from the float model.");
   return model;
