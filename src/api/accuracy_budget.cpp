@@ -13,6 +13,9 @@ double AccuracyBudget::first_loss(bool is_language_model) const {
 
 Estimate AccuracyBudget::harm(const QuantizeReport& report) const {
   const Scores scores = report.scores.value_or(Scores{});
+  // A search cannot steer by an unknown error.
+  if (const auto& score = is_kl_ ? scores.kl : scores.top1_agreement; score && std::isnan(score->standard_error))
+    fail("{} cannot be judged on a single choice. Give more samples with --data.", flag());
   if (is_kl_ && scores.kl) return *scores.kl;
   if (is_kl_ || !scores.top1_agreement)
     fail<UsageError>("{} needs a model that chooses among classes or tokens. Give a size as the budget.", flag());

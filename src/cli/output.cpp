@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 
@@ -27,14 +28,17 @@ void print_json(const OrderedJson& object) { print(json_text(object) + "\n"); }
 
 void put_estimate(OrderedJson& object, const std::string& name, const std::optional<Estimate>& estimate) {
   object[name] = estimate ? OrderedJson(estimate->value) : OrderedJson();
-  object[name + "_stderr"] = estimate ? OrderedJson(estimate->standard_error) : OrderedJson();
+  const bool has_error = estimate && !std::isnan(estimate->standard_error);
+  object[name + "_stderr"] = has_error ? OrderedJson(estimate->standard_error) : OrderedJson();
 }
 
 std::string estimate_text(const Estimate& estimate, int decimals) {
+  if (std::isnan(estimate.standard_error)) return fmt::format("{:.{}f} ± ?", estimate.value, decimals);
   return fmt::format("{:.{}f} ± {:.{}f}", estimate.value, decimals, estimate.standard_error, decimals);
 }
 
 std::string percent_text(const Estimate& share) {
+  if (std::isnan(share.standard_error)) return fmt::format("{:.1f}% ± ?", 100 * share.value);
   return fmt::format("{:.1f}% ± {:.1f}", 100 * share.value, 100 * share.standard_error);
 }
 

@@ -69,7 +69,8 @@ Estimate WindowedMean::estimate() const {
   Sum all;
   for (const Sum& window : windows_) all = {all.total + window.total, all.count + window.count};
   const double mean = all.total / all.count;
-  const double by_token = (squares_ / all.count - mean * mean) / std::max(all.count - 1, 1.0);
+  if (all.count < 2) return {mean, NAN};
+  const double by_token = (squares_ / all.count - mean * mean) / (all.count - 1);
   double by_window = 0;
   for (const Sum& window : windows_) by_window += std::pow((window.total - mean * window.count) / all.count, 2);
   const auto count = static_cast<double>(windows_.size());

@@ -15,6 +15,7 @@ class WindowedMean {
   void add(double value);
   void end_window();
   bool is_empty() const { return windows_.empty(); }
+  /// One value has no spread to go by, so its error is NaN.
   Estimate estimate() const;
 
  private:

@@ -26,6 +26,14 @@ TEST(WindowedMean, TokensThatMoveTogetherCountAsOne) {
   EXPECT_DOUBLE_EQ(mean.estimate().standard_error, 1);
 }
 
+TEST(WindowedMean, OneValueHasNoError) {
+  WindowedMean mean;
+  mean.add(3);
+  mean.end_window();
+  EXPECT_DOUBLE_EQ(mean.estimate().value, 3);
+  EXPECT_TRUE(std::isnan(mean.estimate().standard_error));
+}
+
 TEST(Timing, InterpolatesPercentilesAndSeesWrongLogits) {
   EXPECT_DOUBLE_EQ(percentile({4, 1, 3, 2}, 0.5), 2.5);
   EXPECT_DOUBLE_EQ(relative_difference(std::array{101.0F, 99.0F}, std::array{1.0F, -1.0F}), 0);

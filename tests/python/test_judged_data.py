@@ -66,3 +66,11 @@ def test_a_text_that_was_calibrated_on_is_not_judged_in_another_pair(planish, tm
         (tmp_path / f"{name}.tsv").write_text("sentence1\tsentence2\tscore\n" + "".join(lines))
         flags += f"--{name}", tmp_path / f"{name}.tsv"
     assert planish.json("quantize", tmp_path / "model", *flags, "-o", tmp_path / "out.planish")["count"] == 2
+
+
+def test_one_sample_claims_no_certainty(planish, classifier, tmp_path):
+    command = "eval", classifier, "--reference", classifier, "--data", tmp_path / "data.npz", "--limit"
+    one, two = (planish.json(*command, limit)["results"][0] for limit in (1, 2))
+    for name in "kl", "top1_agreement", "relative_error":
+        assert one[name] is not None and one[f"{name}_stderr"] is None and two[f"{name}_stderr"] == 0
+    assert "100.0% ± ?" in planish(*command, 1).stdout
