@@ -11,7 +11,7 @@ namespace planish {
 
 struct Estimate {
   double value = 0;
-  double standard_error = 0;
+  double standard_error = 0;  ///< NaN where one value is all there is
 };
 
 struct Differences {

@@ -16,7 +16,8 @@ namespace {
 
 void put_estimate(nb::dict& fields, const std::string& name, const std::optional<Estimate>& estimate) {
   fields[name.c_str()] = estimate ? std::optional(estimate->value) : std::nullopt;
-  fields[(name + "_stderr").c_str()] = estimate ? std::optional(estimate->standard_error) : std::nullopt;
+  const bool has_error = estimate && !std::isnan(estimate->standard_error);
+  fields[(name + "_stderr").c_str()] = has_error ? std::optional(estimate->standard_error) : std::nullopt;
 }
 
 void put_scores(nb::dict& fields, const Scores& scores) {

@@ -297,6 +297,13 @@ def evaluate(
 ) -> Scores:
     """Scores a model on data, and against a reference if there is one. The keywords are the flags of `planish eval`."""
     source = _source_of(model)
+    choices = _choices_of(model, task)
+    for name, value in _choices_of(reference, None).items() if reference is not None else ():
+        if value is not None and value != choices[name]:
+            raise UsageError(
+                f"the reference was loaded with another {name} than the model, and one {name} serves both. "
+                "Export the reference to a .planish file, and give that."
+            )
     loaded_with = model._precision if isinstance(model, Model) else {}
     with tempfile.TemporaryDirectory(prefix="planish-") as scratch:
         fields = _native.evaluate(
@@ -306,7 +313,7 @@ def evaluate(
             skip=skip,
             limit=limit,
             preprocess=None if preprocess is None else path_bytes(preprocess, "preprocess"),
-            **_choices_of(model, task),
+            **choices,
             activations=activations or loaded_with.get("activations"),
             kv_cache=kv_cache or loaded_with.get("kv_cache"),
             threads=threads,

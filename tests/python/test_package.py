@@ -292,6 +292,8 @@ def test_a_saved_model_runs_alike_and_a_changed_source_is_noticed(tiny_model, tm
 def test_a_loaded_adapter_keeps_its_base(tiny_model, tmp_path):
     peft.get_peft_model(reference_model(tiny_model), peft.LoraConfig(r=2)).save_pretrained(tmp_path)
     edit_json(tmp_path / "adapter_config.json", base_model_name_or_path=str(tmp_path / "gone"))
+    with pytest.raises(planish.UsageError, match="another base"):
+        planish.evaluate(tiny_model, reference=planish.load(tmp_path, base=tiny_model), limit=1)
     scores = planish.evaluate(planish.load(tmp_path, base=tiny_model), reference=tiny_model, limit=1)
     assert scores.kl == 0 and scores.token_differences.differing == 0 < scores.token_differences.compared
 
