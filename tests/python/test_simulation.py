@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import digits
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from digits import CALIB, JUDGED, error, exported, runtime_logits
@@ -320,3 +321,38 @@ def test_a_slip_in_a_config_is_refused(model, tmp_path, section, message):
     (tmp_path / "c.json").write_text(json.dumps({"defaults": {}} | section))
     with pytest.raises(planish.Error, match=message):
         quant.QuantizationSimModel(model, config_file=tmp_path / "c.json")
+
+
+def test_an_export_needs_no_data_file_of_its_source(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17, "local": 1]>
+        m (float[n, 2] x) => (float[n, 2] y) {
+            w = Constant <value = float[2, 2] {1, 2, 3, 4}> ()
+            h = MatMul (x, w)
+            top = ReduceMax <keepdims = 0> (x)
+            c = Cast <to = 9> (top)
+            z = If (c) <then_branch = a () => (float[n, 2] p) <float[2] b = {5, 6}> { p = Add (h, b) },
+                        else_branch = e () => (float[n, 2] q) { q = Neg (h) }>
+            y = local.Scale (z)
+        }
+        <domain: "local", opset_import: ["": 17]>
+        Scale (i) => (o) { k = Constant <value = float[2] {7, 8}> ()  o = Mul (i, k) }"""
+    )
+    x = np.random.default_rng(1).normal(size=(8, 2)).astype(np.float32)
+    with open(tmp_path / "w.bin", "wb") as data:
+        for tensor in (
+            model.graph.node[0].attribute[0].t,
+            model.graph.node[4].attribute[0].g.initializer[0],
+            model.functions[0].node[0].attribute[0].t,
+        ):
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="w.bin")
+            tensor.external_data.add(key="offset", value=str(data.tell()))
+            tensor.external_data.add(key="length", value=str(data.write(np.float32(tensor.float_data).tobytes())))
+            tensor.ClearField("float_data")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    sim = calibrated(tmp_path / "m.onnx", [{"x": x}])
+    sim.export(tmp_path / "out", "m")
+    (tmp_path / "w.bin").unlink()
+    actual = onnxruntime.InferenceSession(tmp_path / "out/m.onnx").run(None, {"x": x})[0]
+    np.testing.assert_allclose(actual, (x @ [[1, 2], [3, 4]] + [5, 6]) * [7, 8], atol=1e-4)  # f32 sums of up to 100

@@ -2,6 +2,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include "base/error.h"
 #include "convert/onnx/export/export.h"
 #include "convert/onnx/export/model_file.h"
 
@@ -29,6 +30,58 @@ std::string rewired_node(Bytes field, const Document::Wiring& wiring) {
   for_each_whole_field({node.data(), node.size()}, [&](uint32_t tag, Bytes part) { fields += tag > 2 ? part : ""; });
   return field_head(1, fields.size()) + fields;
 }
+
+// Copies messages with the external data of their tensors inside, since the source's data files stay behind.
+class DataEmbedder {
+ public:
+  enum Kind : uint8_t { model, function, graph, node, attribute, tensor };
+
+  DataEmbedder(TensorReader& tensors, uint64_t room) : tensors_(tensors), room_(room) {}
+  uint64_t room() const { return room_; }
+
+  std::string copy(Bytes message, Kind kind, int depth = 0) {
+    static const std::map<std::pair<Kind, uint32_t>, Kind> parts{
+        {{model, 25}, function}, {{function, 7}, node},  {{function, 11}, attribute}, {{graph, 1}, node},
+        {{graph, 5}, tensor},    {{node, 5}, attribute}, {{attribute, 5}, tensor},    {{attribute, 6}, graph}};
+    if (kind == tensor) return copy_tensor(message);
+    if (depth > kMaxNesting + 1) fail("graphs are nested more than {} deep", kMaxNesting);
+    // The bodies in a function that is never called have not been checked yet.
+    if (kind == graph && depth > 0) parse_graph(message);
+    std::string fields;
+    for_each_whole_field(message, [&](uint32_t tag, Bytes field) {
+      const auto part = parts.find({kind, tag});
+      protozero::pbf_reader reader(field.data(), field.size());
+      reader.next();
+      if (part == parts.end() || reader.wire_type() != protozero::pbf_wire_type::length_delimited)
+        return void(fields += field);
+      const protozero::data_view view = reader.get_view();
+      const std::string inner = copy({view.data(), view.size()}, part->second, depth + (part->second == graph));
+      fields.append(field_head(tag, inner.size())).append(inner);
+    });
+    return fields;
+  }
+
+ private:
+  std::string copy_tensor(Bytes message) {
+    const TensorProto proto = parse_tensor(message);
+    if (!proto.is_external) return std::string(message);
+    const Tensor elements = stored_form(tensors_.read(proto));
+    if (elements.bytes() > room_)
+      fail(
+          "the external data of Constant nodes and subgraphs, such as '{}', does not fit into one ONNX file. Make "
+          "them initializers of the main graph.",
+          proto.name);
+    room_ -= elements.bytes();
+    std::string fields;
+    for_each_whole_field(message, [&](uint32_t tag, Bytes field) { fields += tag == 13 || tag == 14 ? "" : field; });
+    fields += field_head(9, elements.bytes());
+    fields += Bytes(static_cast<const char*>(elements.data()), elements.bytes());
+    return fields;
+  }
+
+  TensorReader& tensors_;
+  uint64_t room_;
+};
 
 }  // namespace
 
@@ -96,8 +149,11 @@ uint64_t Document::write(const Edits& edits, const Path& path) {
 
   std::string others;
   for_each_whole_field(tensors_.model_bytes(), [&](uint32_t tag, Bytes field) { others += tag == 7 ? "" : field; });
+  DataEmbedder embedder(tensors_, OnnxExportOptions{}.max_embedded_bytes);
+  fields = embedder.copy(fields, DataEmbedder::graph);
+  others = embedder.copy(others, DataEmbedder::model);
   const auto head = [&](uint64_t graph_bytes) { return others + field_head(7, graph_bytes); };
-  return write_model_file(head, fields, initializers, path, OnnxExportOptions{}.max_embedded_bytes);
+  return write_model_file(head, fields, initializers, path, embedder.room());
 }
 
 }  // namespace planish::onnx
