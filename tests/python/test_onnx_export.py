@@ -261,6 +261,24 @@ def test_external_data_of_initializers_and_constant_nodes_is_taken_along(planish
     assert_close(actual, x @ weight @ -weight, 2e-5 if command == ["export"] else 2**-9)  # f16 rounds at 2^-11
 
 
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "Conv"])
+@pytest.mark.parametrize(("length", "stride"), [(8, 2), ("n", 1), ("n", 2)])
+def test_dilations_with_same_padding(planish, exported, run, save, tmp_path, kind, length, stride):
+    window = f'kernel_shape = [4], dilations = [2], strides = [{stride}], auto_pad = "SAME_LOWER"'
+    node = f"{kind} <{window}> ({'x, w' if kind == 'Conv' else 'x'})"
+    weight = "<float[1, 1, 4] w = {1, 2, 3, 4}>"
+    source = save(f"m (float[1, 1, {length}] x) => (float[1, 1, m] y) {weight} {{ y = {node} }}", 19)
+    if (length, stride) != ("n", 2):
+        feed = {"x": normal(1, 1, 8)}
+        run(source, feed)
+        with np.load(tmp_path / "out.npz") as ours:
+            assert_close(onnxruntime.InferenceSession(exported(source)).run(None, feed)[0], ours["y"])
+    elif kind == "Conv":
+        assert b"SAME_LOWER" in exported(source).read_bytes()
+    else:
+        assert "auto_pad, dilations and strides" in planish.error("export", source, "-o", tmp_path / "e.onnx")
+
+
 @pytest.mark.full
 def test_over_2_gb_of_weights(planish, tmp_path):
     rows = 70_000

@@ -22,6 +22,22 @@ bool is_dilated(const WindowSpec& window) {
   return std::ranges::any_of(window.dilations, [](int64_t dilation) { return dilation != 1; });
 }
 
+// With auto_pad, ONNX Runtime pads a pool as if it had no dilations, and refuses a dilated Conv.
+// The window stays as it is if its pads depend on a length that is not known.
+WindowSpec with_pads_stated_if_dilated(const WindowSpec& window, const TensorType& x) {
+  if (window.auto_pad == "NOTSET" || !is_dilated(window)) return window;
+  WindowSpec stated = window;
+  stated.auto_pad = "NOTSET";
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const std::optional<int64_t> length = x.shape[2 + axis].known();
+    if (!length && window.strides[axis] > 1) return window;
+    const WindowAxis way = window.along(axis, length.value_or(1));
+    stated.pads[axis] = way.before;
+    stated.pads[window.kernel.size() + axis] = way.after;
+  }
+  return stated;
+}
+
 Settings window_settings(const WindowSpec& window) {
   Settings settings{{"kernel_shape", window.kernel}, {"strides", window.strides}};
   if (is_dilated(window)) settings["dilations"] = window.dilations;
@@ -49,7 +65,7 @@ std::string written_filter(const NodeToWrite& n) {
 }
 
 void write_conv(const NodeToWrite& n) {
-  Settings settings = window_settings(n.op<Conv>().window);
+  Settings settings = window_settings(with_pads_stated_if_dilated(n.op<Conv>().window, n.type(0)));
   settings["group"] = n.op<Conv>().groups;
   n.finish("Conv", {n[0], n.type(1).rank() == 2 ? written_filter(n) : n[1], n[2]}, settings);
 }
@@ -73,7 +89,11 @@ bool drops_last_window(const WindowSpec& window, const TensorType& x) {
 
 void write_pool(const NodeToWrite& n) {
   const auto& op = n.op<Pool>();
-  Settings settings = window_settings(op.window);
+  const WindowSpec window = with_pads_stated_if_dilated(op.window, n.type(0));
+  require(window.auto_pad == "NOTSET" || !is_dilated(window),
+          "planish lacks an ONNX form of a pool with auto_pad, dilations and strides over a length that is not fixed. "
+          "Give the pool pads, or the input a fixed size.");
+  Settings settings = window_settings(window);
   if (op.window.ceil_mode) settings["ceil_mode"] = int64_t{1};
   // Before that, ONNX's shape rule counts a last window that starts in the padding.
   if (op.window.ceil_mode && drops_last_window(op.window, n.type(0)))
