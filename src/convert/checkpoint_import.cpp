@@ -74,11 +74,9 @@ void read_speech_settings(CheckpointFolder& folder, const Shape& features, Model
   facts.generation_config = json_text(generation);
 }
 
-// sentence-transformers prefers this file to config.json, where it once kept the same setting.
-void read_scoring(CheckpointFolder& folder, HeadFacts& head) {
+void read_scoring(CheckpointFolder& folder, const Config& config, HeadFacts& head) {
   if (head.task != kTextClassification || head.labels.size() != 1) return;
-  if (const std::optional<Path> file = folder.find("config_sentence_transformers.json"))
-    read_cross_encoder_scoring(Config::read(*file), head);
+  read_cross_encoder_scoring(config, folder.find("config_sentence_transformers.json"), head);
 }
 
 Bundle convert_with_framework(CheckpointFolder& folder, const Config& config, Contents contents, bool trusts_code) {
@@ -91,7 +89,7 @@ Bundle convert_with_framework(CheckpointFolder& folder, const Config& config, Co
   Bundle converted = import_foreign(folder.model(), folder.location(), description, contents, trusts_code);
   converted.facts.architecture = architecture;
   converted.facts.head = describe_head(config, task_of_class(config));
-  read_scoring(folder, converted.facts.head);
+  read_scoring(folder, config, converted.facts.head);
   converted.facts.preprocess = preprocess_of_checkpoint(folder.path());
   if (tokenizer.tokenizer_json.empty()) tokenizer.tokenizer_json = converted.tokenizer.tokenizer_json;
   converted.tokenizer = std::move(tokenizer);
@@ -133,7 +131,7 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
     folder.find("preprocessor_config.json");
     bundle.facts.preprocess = preprocess_of_checkpoint(folder.path());
   }
-  read_scoring(folder, bundle.facts.head);
+  read_scoring(folder, config, bundle.facts.head);
   read_generation_settings(folder, bundle.facts);
 
   Checkpoint checkpoint = Checkpoint::of_shapes_only();

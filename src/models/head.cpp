@@ -29,12 +29,10 @@ std::vector<std::string> labels_of_config(const Config& config) {
   return count == std::ssize(labels) ? labels : numbered_labels(count);
 }
 
-// As transformers' pipelines choose, unless a cross-encoder of sentence-transformers says otherwise.
+// As transformers' pipelines choose.
 std::string scoring_of_config(const Config& config, size_t labels) {
   const std::string problem = config.text("problem_type", "");
-  const std::string function = config.section("sentence_transformers")
-                                   .text("activation_fn", config.text("sbert_ce_default_activation_function", ""));
-  if (problem == "regression" || (labels == 1 && function.ends_with("Identity"))) return "none";
+  if (problem == "regression") return "none";
   return problem == "multi_label_classification" || labels == 1 ? "sigmoid" : "softmax";
 }
 

@@ -143,12 +143,19 @@ std::optional<Blueprint> describe_sentence_model(const Config& config, const Che
   return blueprint;
 }
 
-void read_cross_encoder_scoring(const Config& settings, HeadFacts& head) {
-  if (!settings.has("activation_fn")) return;
-  const std::string function = settings.text("activation_fn");
-  if (!function.ends_with(".Identity") && !function.ends_with(".Sigmoid"))
-    settings.refuse("activation_fn", "planish supports torch's Identity and Sigmoid");
-  head.scoring = function.ends_with(".Identity") ? "none" : "sigmoid";
+void read_cross_encoder_scoring(const Config& config, const std::optional<Path>& settings, HeadFacts& head) {
+  const auto take = [&head](const Config& place, const std::string& key) {
+    if (!place.has(key)) return false;
+    const std::string function = place.text(key);
+    if (!function.ends_with(".Identity") && !function.ends_with(".Sigmoid"))
+      place.refuse(key, "planish supports torch's Identity and Sigmoid");
+    head.scoring = function.ends_with(".Identity") ? "none" : "sigmoid";
+    return true;
+  };
+  // sentence-transformers prefers its own file to config.json, where it once kept the same setting.
+  if (settings && take(Config::read(*settings), "activation_fn")) return;
+  if (take(config.section("sentence_transformers"), "activation_fn")) return;
+  take(config, "sbert_ce_default_activation_function");
 }
 
 }  // namespace planish

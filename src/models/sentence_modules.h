@@ -18,7 +18,8 @@ struct CheckpointFiles {
 /// the further output sentence_embedding. Nothing if the checkpoint lists no such steps.
 std::optional<Blueprint> describe_sentence_model(const Config& config, const CheckpointFiles& files);
 
-/// For a classifier with one label: takes its scoring from the config_sentence_transformers.json of a cross-encoder.
-void read_cross_encoder_scoring(const Config& settings, HeadFacts& head);
+/// For a classifier with one label: takes its scoring from the activation that a cross-encoder names.
+/// `settings` is its config_sentence_transformers.json.
+void read_cross_encoder_scoring(const Config& config, const std::optional<Path>& settings, HeadFacts& head);
 
 }  // namespace planish

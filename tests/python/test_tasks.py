@@ -13,6 +13,7 @@ from PIL import Image
 from scipy.stats import spearmanr
 from sentence_transformers import CrossEncoder
 from tiny_encoders import POSITIONS, save_encoder
+from tiny_models import edit_json
 
 import planish
 
@@ -57,14 +58,20 @@ def test_labels_of_a_pair_from_a_saved_file(command, tmp_path, settings):
     assert command(*arguments).stdout.splitlines()[0] == f"{expected[0]['score']:.4f}  {expected[0]['label']}"
 
 
+@pytest.mark.parametrize("old_key", [None, "sentence_transformers", "sbert_ce_default_activation_function"])
 @pytest.mark.parametrize("activation", [torch.nn.Identity, torch.nn.Sigmoid, torch.nn.Tanh])
-def test_the_activation_of_a_cross_encoder(command, tmp_path, activation):
+def test_the_activation_of_a_cross_encoder(command, tmp_path, activation, old_key):
     save_encoder(tmp_path / "base", "BertForSequenceClassification", num_labels=1)
-    saved = str(tmp_path / "saved")
-    CrossEncoder(str(tmp_path / "base"), activation_fn=activation(), device="cpu").save(saved)
+    saved = str(tmp_path / ("base" if old_key else "saved"))
+    if old_key:
+        name = f"{activation.__module__}.{activation.__name__}"
+        value = {"activation_fn": name} if old_key == "sentence_transformers" else name
+        edit_json(tmp_path / "base/config.json", **{old_key: value})
+    else:
+        CrossEncoder(str(tmp_path / "base"), activation_fn=activation(), device="cpu").save(saved)
     arguments = ["run", saved, "-p", TEXT, "--text-pair", "So."]
     if activation is torch.nn.Tanh:
-        assert "activation_fn" in command.error(*arguments)
+        assert (old_key or "activation_fn") in command.error(*arguments)
     else:
         expected = CrossEncoder(saved, device="cpu").predict((TEXT, "So."))
         assert command.json(*arguments)["findings"][0]["score"] == pytest.approx(expected, abs=1e-5)
