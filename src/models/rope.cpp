@@ -109,7 +109,10 @@ RopeSpec rope_from(const Config& config, const Config& settings, const RopeRules
         1 / std::pow(static_cast<float>(theta), static_cast<float>(index) / static_cast<float>(size)));
 
   const std::string original = "original_max_position_embeddings";
-  const auto trained_context = static_cast<double>(config.size(original, settings.size(original, context)));
+  // Phi's config has a default for the outer key, which overrides the one in the settings.
+  constexpr int64_t kPhiTrainedContext = 4096;
+  const auto trained_context =
+      static_cast<double>(config.size(original, rules.is_phi ? kPhiTrainedContext : settings.size(original, context)));
   rope.origin = {.theta = theta,
                  .unscaled_frequencies = rope.frequencies,
                  .trained_context = static_cast<int64_t>(trained_context)};

@@ -118,6 +118,13 @@ def test_rope_scaling_in_the_new_and_the_old_layout(planish, tmp_path, scaling):
     check_logits(planish, tmp_path, random_ids(1, CONTEXT), model)
 
 
+@pytest.mark.parametrize("inner", [{}, TRAINED])
+def test_phi3_has_a_default_for_its_original_context(planish, tmp_path, inner):
+    save_tiny_model(tmp_path, "phi3", **PHI, max_position_embeddings=16384)
+    edit_json(tmp_path / "config.json", drop=list(TRAINED), rope_parameters=LONGROPE | inner | {"rope_theta": 1e4})
+    check_logits(planish, tmp_path, random_ids(1, 120))
+
+
 def test_gemma3_in_the_old_layout(planish, tmp_path):
     settings = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "rope_theta": 900.0, "rope_local_base_freq": 70}
     save_tiny_model(tmp_path, "gemma3_text", **GEMMA)
@@ -126,7 +133,8 @@ def test_gemma3_in_the_old_layout(planish, tmp_path):
 
 
 def test_the_text_of_a_gemma3_that_sees_images(planish, tmp_path):
-    text = json.loads((save_tiny_model(tmp_path, "gemma3_text", **GEMMA) / "config.json").read_text())
+    save_tiny_model(tmp_path, "gemma3_text", **GEMMA, final_logit_softcapping=1.0)  # which this class ignores
+    text = json.loads((tmp_path / "config.json").read_text())
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
     model = transformers.Gemma3ForConditionalGeneration(config).eval()

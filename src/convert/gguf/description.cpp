@@ -89,6 +89,7 @@ class ConfigTranslator {
     const double trained = number("rope.scaling.original_context_length", at("context_length").number());
     const double factor = number("rope.scaling.factor", number("rope.scale_linear", is_implied ? 8 : 0));
     const std::string type(find("rope.scaling.type") ? at("rope.scaling.type").text() : "linear");
+    if (architecture_ == "phi3") config_["original_max_position_embeddings"] = trained;
     Json& scaling = config_["rope_scaling"];
     if (architecture_ != "phi3")
       require("rope.dimension_count", head_size_);

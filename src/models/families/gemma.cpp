@@ -67,6 +67,7 @@ DecoderSpec describe_gemma3_text(const Config& config) {
 
 DecoderSpec describe_gemma3(const Config& config) {
   DecoderSpec spec = describe_gemma3_text(config.section("text_config"));
+  spec.logit_cap = 0;  // transformers caps the logits of the text-only class alone
   spec.tied_head = config.flag("tie_word_embeddings", true);
   spec.find_text_weights = [](Checkpoint& checkpoint) {
     for (const char* prefix : {"language_model.model.", "language_model."}) checkpoint.rename(prefix, "");
