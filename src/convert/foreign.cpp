@@ -186,11 +186,10 @@ Bundle import_foreign(const std::string& model, const ModelLocation& location, s
   if (const Path made = target / "tokenizer.json"; exists(made))
     bundle.tokenizer.tokenizer_json = read_file(made, kMaxAssetBytes);
   for (const Path& file : files_of_source(location.path)) bundle.files.push_back(file);
-  // A local path means nothing on another machine, and may be private.
-  const Path local = canonical(location.path);
-  bundle.facts.source =
-      !location.revision.empty() ? location.name : (is_directory(local) ? local.filename() : local.stem()).string();
-  bundle.facts.revision = location.revision;
+  // The importer's count stands, since not all the named constants of an ONNX graph are weights.
+  const auto parameters = bundle.facts.parameters;
+  record_source(location, bundle);
+  bundle.facts.parameters = parameters;
   return bundle;
 } catch (const std::filesystem::filesystem_error& error) {
   fail("cannot convert {}: {}: {}. Check that path.", location.name, error.path1().string(), error.code().message());
