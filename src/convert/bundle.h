@@ -82,7 +82,7 @@ std::string precision_of(const Bundle& bundle);
 
 struct ModelLocation;
 
-/// Fills in where a native model came from, and how large it is.
+/// Fills in where a model came from, and how large it is.
 void record_source(const ModelLocation& location, Bundle& bundle);
 
 enum class Contents {
