@@ -42,6 +42,11 @@ void locate_in_word(Piece word, const Vocabulary& vocabulary, LocatedTokens& tok
   }
 }
 
+bool truncates_on_the_left(const TokenizerFiles& files, const Spec& truncation) {
+  const Spec config = Spec::parse(files.tokenizer_config_json, tokenizer_file_name(files, "tokenizer_config.json"));
+  return to_lower(config["truncation_side"].text_or(truncation["direction"].text_or(""))) == "left";
+}
+
 }  // namespace
 
 Tokenizer::Parts::Parts(const TokenizerFiles& files, TokenizerJson& json, const TokenizerConfig& config)
@@ -52,7 +57,8 @@ Tokenizer::Parts::Parts(const TokenizerFiles& files, TokenizerJson& json, const 
       decoder(json.root["decoder"]),
       added(config.added_tokens, model->vocabulary(), normalizer),
       chat(files.origin, config.chat_templates, config.named_tokens),
-      longest_input(config.longest_input) {
+      longest_input(config.longest_input),
+      keeps_end(truncates_on_the_left(files, json.root["truncation"])) {
   if (config.named_tokens.contains("bos_token")) bos = find(config.named_tokens.at("bos_token"));
   if (config.named_tokens.contains("eos_token")) eos = find(config.named_tokens.at("eos_token"));
   mask = find("[MASK]") ? find("[MASK]") : find("<mask>");
@@ -138,8 +144,12 @@ EncodedText Tokenizer::encode_texts(std::string_view first, std::optional<std::s
   const auto [shorter, longer] = std::ranges::minmax_element(texts, {}, &std::vector<TokenId>::size);
   const int64_t other = second ? std::ssize(*shorter) : 0;
   const int64_t room = std::max<int64_t>(*longest - (std::ssize(joined.ids) - std::ssize(*longer) - other), 0);
-  shorter->resize(second ? std::min(other, room / 2) : room);
-  longer->resize(room - std::min(other, room / 2));
+  const auto cut = [&](std::vector<TokenId>& ids, int64_t length) {
+    if (parts_->keeps_end && length < std::ssize(ids)) ids.erase(ids.begin(), ids.end() - length);
+    ids.resize(length);
+  };
+  cut(*shorter, second ? std::min(other, room / 2) : room);
+  cut(*longer, room - std::min(other, room / 2));
   return parts_->post_processor.join(texts);
 }
 
@@ -160,9 +170,11 @@ std::string Tokenizer::bytes_of(TokenId id, bool skip_special_tokens) const {
   const std::optional<std::string_view> token = parts_->token(id, skip_special_tokens);
   if (!token) return "";
   TextDecoder decoder = parts_->decoder;
-  decoder.push("a");  // a text's first token may lose a space
+  // A text's first token may lose a space, so another goes before it. Some decoders hold that back to the end.
+  const bool is_held = decoder.push("a").empty();
   std::string text = decoder.push(*token);
   text += decoder.release(Hold::nothing);
+  if (is_held && text.starts_with('a')) text.erase(0, 1);
   if (text.find(kReplacementCharacter) == std::string::npos || token->find(kReplacementCharacter) != std::string::npos)
     return text;
   const std::optional<char> byte = fallback_byte(*token);

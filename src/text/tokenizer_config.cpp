@@ -22,7 +22,8 @@ struct SpecialTokens {
       // Flags such as add_bos_token end the same way.
       if (key.ends_with("_token") && (value.is_text() || (value.is_object() && value.has("content"))))
         named[key] = AddedToken::from(value, true);
-      if (key != "additional_special_tokens" && key != "extra_special_tokens") continue;
+      if (key != "additional_special_tokens" && key != "extra_special_tokens" && key != "model_specific_special_tokens")
+        continue;
       if (value.is_object()) {
         for (const std::string& name : value.keys()) named[name] = AddedToken::from(value[name], true);
       } else {
@@ -66,6 +67,9 @@ std::map<std::string, std::string> chat_template_sources(const TokenizerFiles& f
 
 TokenizerConfig::TokenizerConfig(const TokenizerFiles& files, const Spec& added) {
   const Spec config = Spec::parse(files.tokenizer_config_json, tokenizer_file_name(files, "tokenizer_config.json"));
+  if (config["split_special_tokens"].flag_or(false))
+    fail("{} sets split_special_tokens, which planish does not support. Remove it if a text may hold special tokens.",
+         tokenizer_file_name(files, "tokenizer_config.json"));
   chat_templates = chat_template_sources(files, config["chat_template"]);
   // transformers writes 1e30 for no limit.
   if (const Spec limit = config["model_max_length"]; !limit.is_text())

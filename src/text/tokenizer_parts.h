@@ -33,6 +33,7 @@ struct Tokenizer::Parts {
   AddedTokens added;
   ChatTemplate chat;
   std::optional<int64_t> longest_input;
+  bool keeps_end;  ///< of a text that is too long
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
   std::optional<TokenId> mask;

@@ -101,10 +101,10 @@ Json bert_tokenizer(const VocabularySource& source) {
           {"model", {{"type", "WordPiece"}, {"unk_token", source.named.at("unk_token")}, {"vocab", std::move(ids)}}}};
 }
 
-Json gpt2_tokenizer(const VocabularySource& source) {
+Json byte_level_tokenizer(const VocabularySource& source) {
   const std::optional<Path> ids_path = source.find("vocab.json");
   const std::optional<Path> merges_path = source.find("merges.txt");
-  if (!ids_path || !merges_path || source.settings["add_bos_token"].flag_or(false)) return {};
+  if (!ids_path || !merges_path) return {};
   Json ids = read_vocabulary_ids(*ids_path);
   Json merges = read_vocabulary_merges(*merges_path, ids);
   return {{"pre_tokenizer",
@@ -113,8 +113,13 @@ Json gpt2_tokenizer(const VocabularySource& source) {
           {"model", {{"type", "BPE"}, {"vocab", std::move(ids)}, {"merges", std::move(merges)}}}};
 }
 
+Json gpt2_tokenizer(const VocabularySource& source) {
+  if (source.settings["add_bos_token"].flag_or(false) || source.settings["add_eos_token"].flag_or(false)) return {};
+  return byte_level_tokenizer(source);
+}
+
 Json roberta_tokenizer(const VocabularySource& source) {
-  Json json = gpt2_tokenizer(source);
+  Json json = byte_level_tokenizer(source);
   if (json.is_null()) return json;
   json["post_processor"] = source.enclosing("RobertaProcessing", json["model"]["vocab"]);
   json["added_tokens"].push_back({{"content", source.named.at("mask_token")}, {"special", true}, {"lstrip", true}});

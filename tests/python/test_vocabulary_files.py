@@ -47,3 +47,8 @@ def test_forms_that_are_read(planish, tmp_path, name, contents, ids):
 def test_a_fault_names_its_file(planish, tmp_path, name, contents, cause):
     message = planish.error(*tokenize(tmp_path, name, contents))
     assert str(tmp_path / name) in message and cause in message
+
+
+@pytest.mark.parametrize("key", ["add_bos_token", "add_eos_token"])
+def test_gpt2_with_tokens_around_the_text_is_refused(planish, tmp_path, key):
+    assert "no tokenizer.json" in planish.error(*tokenize(tmp_path, "tokenizer_config.json", json.dumps({key: True})))

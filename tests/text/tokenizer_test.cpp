@@ -123,7 +123,34 @@ TEST(Tokenizer, JoinsPairsAsThePostProcessorSays) {
   EXPECT_THAT(error_of([] { tokenizer_of(tiny_byte_fallback()).encode_texts("a", "a"); }), HasSubstr("two texts"));
 }
 
+TEST(Tokenizer, CutsATextOnTheSideThatItsFilesName) {
+  Json json = tiny_byte_level();
+  const Tokenizer left = tokenizer_of(json, R"({"truncation_side": "left"})");
+  EXPECT_THAT(left.encode_texts("xyz", std::nullopt, 2).ids, ElementsAre('y', 'z'));
+  EXPECT_THAT(left.encode_texts("bcd", "wxyz", 4).ids, ElementsAre('c', 'd', 'y', 'z'));
+  json["truncation"]["direction"] = "Left";
+  EXPECT_THAT(tokenizer_of(json).encode_texts("xyz", std::nullopt, 1).ids, ElementsAre('z'));
+  const Tokenizer right = tokenizer_of(json, R"({"truncation_side": "right"})");
+  EXPECT_THAT(right.encode_texts("xyz", std::nullopt, 1).ids, ElementsAre('x'));
+}
+
+TEST(Tokenizer, TakesAModelsOwnSpecialTokensFromTheConfig) {
+  const char* config = R"({"model_specific_special_tokens": {"image_token": "zz"}})";
+  EXPECT_THAT(tokenizer_of(tiny_byte_level(), config).encode("zz"), ElementsAre(260));
+}
+
+TEST(Tokenizer, GivesATokensBytesAloneIfTheDecoderWaitsForTheWholeText) {
+  Json json = tiny_byte_fallback();
+  json["decoder"]["decoders"][3] = Json::parse(R"({"type": "Replace", "pattern": {"Regex": "^ "}, "content": ""})");
+  const Tokenizer tokenizer = tokenizer_of(json);
+  EXPECT_EQ(tokenizer.bytes_of(257), "a");
+  EXPECT_EQ(tokenizer.bytes_of(258), " a");
+  EXPECT_EQ(tokenizer.bytes_of(0xC3), "\xC3");
+}
+
 TEST(Tokenizer, RefusesByNameWhatItCannotRun) {
+  EXPECT_THAT(error_of([] { tokenizer_of(tiny_byte_level(), R"({"split_special_tokens": true})"); }),
+              HasSubstr("sets split_special_tokens"));
   EXPECT_THAT(load_error(R"({"model": {"type": "WordLevel"}})"),
               HasSubstr("tokenizer.json in tiny: model uses WordLevel"));
   EXPECT_THAT(load_error(R"({"model": {"dropout": 0.1}})"), HasSubstr("uses dropout"));
