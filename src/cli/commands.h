@@ -72,6 +72,8 @@ struct RunArguments {
   int64_t context = 0;
   std::string draft;
   bool has_temperature = false;
+  std::string generation_flag;  ///< One that was given, of those that only generating reads.
+  bool has_top = false;
   std::string audio;
   TranscribeOptions transcription;
   std::vector<std::string> inputs;

@@ -25,7 +25,9 @@ std::pair<std::string, AxisRange> parse_range(const std::string& text) {
 void export_command(const Common& common, const ExportArguments& arguments) {
   SaveOptions options = arguments.options;
   options.engine.workspace_bytes = static_cast<uint64_t>(arguments.workspace_gb * 1e9);
-  for (const std::string& range : arguments.ranges) options.engine.ranges.insert(parse_range(range));
+  for (const std::string& range : arguments.ranges)
+    if (!options.engine.ranges.insert(parse_range(range)).second)
+      fail<UsageError>("--range {} names an axis for the second time. Give each one range.", range);
   RuntimeOptions runtime = common.runtime;
   if (arguments.output.ends_with(".engine")) runtime.backend = "trt";
   const uint64_t bytes = Model(arguments.model, {runtime}).save(arguments.output, options);

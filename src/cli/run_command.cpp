@@ -78,6 +78,14 @@ OrderedJson run_on_tensors(Model& model, const RunArguments& arguments, const Co
   return json;
 }
 
+void refuse_generation_flags(const RunArguments& arguments) {
+  if (arguments.prompt.asks_for_chat()) fail<UsageError>("the options for chat are only for language models, on text.");
+  const bool samples = arguments.has_temperature && arguments.generation.sampling.temperature != 0;
+  if (samples || !arguments.generation_flag.empty())
+    fail<UsageError>("{} is only for generating from a text. Leave it out.",
+                     samples ? std::string("--temperature") : arguments.generation_flag);
+}
+
 }  // namespace
 
 void run_command(const Common& common, const RunArguments& arguments) {
@@ -88,8 +96,7 @@ void run_command(const Common& common, const RunArguments& arguments) {
   const bool on_audio = !arguments.audio.empty();
   if (on_tensors + on_audio + (arguments.prompt.is_given() || is_for_task) != 1)
     fail<UsageError>("give either a text, with -p or -f, an --image, --audio, or tensors, with --input.");
-  if (on_audio && arguments.has_temperature && arguments.generation.sampling.temperature != 0)
-    fail<UsageError>("a transcript takes the likeliest tokens. Leave out --temperature.");
+  if (on_tensors || on_audio) refuse_generation_flags(arguments);
   if (!on_tensors && !arguments.output.empty())
     fail<UsageError>("-o saves tensors, and so needs --input. Text goes to standard output.");
   if (arguments.raw && arguments.prompt.asks_for_chat()) fail<UsageError>("--raw rules out the options for chat.");
@@ -113,11 +120,15 @@ void run_command(const Common& common, const RunArguments& arguments) {
                                 .context = arguments.context,
                                 .draft = arguments.draft,
                                 .skip_padding = arguments.skip_padding});
+  const bool on_task = !on_tensors && !on_audio && (is_for_task || !model.info().task.empty());
+  if (on_task) refuse_generation_flags(arguments);
+  if (arguments.has_top && !on_task)
+    fail<UsageError>("--top is for labels, answers and fillers. Sampling has --top-k and --top-p.");
   if (arguments.profile) model.start_profiling();
-  OrderedJson json = on_tensors                                  ? run_on_tensors(model, arguments, common)
-                     : on_audio                                  ? run_on_audio(model, arguments, common)
-                     : is_for_task || !model.info().task.empty() ? run_task(model, arguments, common)
-                                                                 : run_on_text(model, arguments, common);
+  OrderedJson json = on_tensors ? run_on_tensors(model, arguments, common)
+                     : on_audio ? run_on_audio(model, arguments, common)
+                     : on_task  ? run_task(model, arguments, common)
+                                : run_on_text(model, arguments, common);
   if (common.runtime.backend == "pim") {
     const PimReport report = model.pim_report();
     if (arguments.profile) show_pim_layers(report);

@@ -2,7 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include "base/error.h"
 #include "cli/output.h"
 #include "cli/prompt.h"
 
@@ -35,7 +34,6 @@ std::string findings_text(const std::vector<Finding>& findings) {
 }  // namespace
 
 OrderedJson run_task(Model& model, const RunArguments& arguments, const Common& common) {
-  if (arguments.prompt.asks_for_chat()) fail<UsageError>("the options for chat are only for language models.");
   TaskInput input = arguments.task;
   if (arguments.prompt.is_given()) input.text = prompt_text(arguments.prompt);
   if (!arguments.text_pair_file.empty()) input.text_pair = prompt_text({.file = arguments.text_pair_file});

@@ -58,6 +58,11 @@ def test_labels_of_a_pair_from_a_saved_file(command, tmp_path, settings):
     assert command(*arguments).stdout.splitlines()[0] == f"{expected[0]['score']:.4f}  {expected[0]['label']}"
 
 
+def test_a_classifier_refuses_the_flags_of_generation(command, tmp_path):
+    save_encoder(tmp_path, "BertForSequenceClassification")
+    assert "--top-k is only for" in command.error("run", tmp_path, "-p", TEXT, "--top-k", 1, status=2)
+
+
 @pytest.mark.parametrize("old_key", [None, "sentence_transformers", "sbert_ce_default_activation_function"])
 @pytest.mark.parametrize("activation", [torch.nn.Identity, torch.nn.Sigmoid, torch.nn.Tanh])
 def test_the_activation_of_a_cross_encoder(command, tmp_path, activation, old_key):

@@ -144,6 +144,7 @@ def test_a_graph_in_several_engines_leaves_no_file(planish, bert, options, tmp_p
         ("--range", "rows=1:2:3"): "batch, length",
         ("--range", "batch=4:2:8"): "in that order",
         ("--range", "batch=1,2,3"): "LEAST:USUAL:MOST",
+        ("--range", "batch=1:2:3", "--range", "batch=1:2:4"): "second time",
         ("--precision", "int4"): "no precision",
     }.items():
         assert cause in planish.error("export", bert, "-o", tmp_path / "a.engine", *flags, status=2)

@@ -32,7 +32,7 @@ void add_inspect(CommandLine& line) {
       "  planish inspect gpt2.planish --weights\n  planish inspect gpt2.planish --ir program");
   command->add_option("--ir", arguments.ir, "Print the model at this stage of compiling")
       ->check(CLI::IsMember({"graph", "optimized", "program"}));
-  command->add_flag("--weights", arguments.weights, "List each weight with its type and size");
+  command->add_flag("--weights", arguments.weights, "List each weight with its type and size")->excludes("--ir");
 }
 
 }  // namespace planish::cli

@@ -63,7 +63,9 @@ void add_task_options(CLI::App* command, RunArguments& run) {
   CLI::Option* image = command->add_option("--image", run.task.image, "A JPEG or PNG file")->type_name("FILE");
   command->add_option("--preprocess", run.task.preprocess, "How to prepare it, if the model does not say")
       ->needs(image);
-  command->add_option("--top", run.task.top, "The most labels, answers or fillers to show")->capture_default_str();
+  command->add_option("--top", run.task.top, "The most labels, answers or fillers to show")
+      ->capture_default_str()
+      ->each([&run](const std::string&) { run.has_top = true; });
 }
 
 }  // namespace
@@ -94,7 +96,7 @@ void add_run(CommandLine& line) {
       ->type_name("[FILE.json]");
   add_generation_options(command, arguments);
   for (const char* name : {"-n", "--top-k", "--top-p", "--min-p", "--repetition-penalty", "--stop", "--ignore-eos"})
-    audio->excludes(name);
+    command->get_option(name)->each([&flag = arguments.generation_flag, name](const std::string&) { flag = name; });
   command->get_option("--draft")->excludes("--input");
 }
 
