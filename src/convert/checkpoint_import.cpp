@@ -128,6 +128,7 @@ Bundle import_native(CheckpointFolder& folder, const Config& config, const std::
   bundle.facts = {.architecture = architecture_of(config), .context = blueprint.context, .head = blueprint.head};
   if (is_decoder_family(bundle.facts.architecture)) bundle.facts.config = lasting_config(config);
   if (blueprint.head.takes_images()) {
+    folder.find("processor_config.json");
     folder.find("preprocessor_config.json");
     bundle.facts.preprocess = preprocess_of_checkpoint(folder.path());
   }

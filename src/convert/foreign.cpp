@@ -153,7 +153,8 @@ void convert_into(const Path& target, const std::string& model, const ModelLocat
     }
     locate_model(model, Fetch::weights);
     shards_of_source(location.path);
-    fetch_beside(model, "preprocessor_config.json", Need::optional);
+    for (const char* name : {"processor_config.json", "preprocessor_config.json"})
+      fetch_beside(model, name, Need::optional);
     if (!exists(location.path / "tokenizer.json"))
       for (const char* name : kVocabularyFiles) fetch_beside(model, name, Need::optional);
   }

@@ -28,5 +28,37 @@ TEST(ImageConfig, FollowsKnownProcessorsAndNoOthers) {
   EXPECT_EQ(preprocess_from(R"({"model_type": "vit"})", R"("size": 32, "resample": 1)"), "");
 }
 
+std::string preprocess_of_kind(std::string_view kind, std::string_view keys) {
+  return preprocess_from("{}", fmt::format(R"("image_processor_type": "{}ImageProcessor", {})", kind, keys));
+}
+
+TEST(ImageConfig, GivesNothingForAKeyThatWouldChangeThePixels) {
+  EXPECT_EQ(preprocess_of_kind("ConvNext", R"("size": 32, "do_center_crop": true, "crop_size": 16)"), "");
+  EXPECT_EQ(preprocess_of_kind("Bit", R"("size": {"shortest_edge": 32, "longest_edge": 40}, "crop_size": 16)"), "");
+  EXPECT_EQ(preprocess_of_kind("Bit", R"("size": 32, "default_to_square": true, "crop_size": 32)"), "");
+  EXPECT_EQ(preprocess_of_kind("CLIP", R"("size": 32, "use_square_size": true, "crop_size": 32)"), "");
+  EXPECT_EQ(preprocess_of_kind("ViT", R"("size": 32, "default_to_square": false)"), "");
+}
+
+TEST(ImageConfig, PassesKeysThatChangeNothing) {
+  EXPECT_THAT(preprocess_of_kind("ViT", R"("size": 32, "do_center_crop": null, "do_pad": null)"),
+              HasSubstr("size=32x32,fit=stretch"));
+  EXPECT_THAT(preprocess_of_kind("CLIP", R"("size": 32, "use_square_size": false, "crop_size": 32)"),
+              HasSubstr("size=32x32,fit=crop,resize=32"));
+  for (const std::string crop : {"32", R"({"height": 32, "width": 32})"})
+    EXPECT_THAT(preprocess_of_kind("ConvNext", R"("size": 32, "do_center_crop": true, "crop_size": )" + crop),
+                HasSubstr("size=32x32,fit=crop,resize=36"));
+}
+
+TEST(ImageConfig, PrefersTheSectionOfTheWholeProcessor) {
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({"model_type": "vit"})");
+  folder.write("preprocessor_config.json", R"({"size": 32, "do_normalize": false})");
+  folder.write("processor_config.json", "{}");
+  EXPECT_THAT(preprocess_of_checkpoint(folder.path()), HasSubstr("size=32x32"));
+  folder.write("processor_config.json", R"({"image_processor": {"size": 24, "do_normalize": false}})");
+  EXPECT_THAT(preprocess_of_checkpoint(folder.path()), HasSubstr("size=24x24"));
+}
+
 }  // namespace
 }  // namespace planish
