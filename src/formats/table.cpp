@@ -13,7 +13,8 @@ using TableRows = std::vector<Table::Row>;
 
 class CellReader {
  public:
-  CellReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+  CellReader(std::string_view text, char separator, bool is_quoted = false)
+      : rest_(text), separator_(separator), quotes_all_(is_quoted) {}
 
   TableRows read(size_t limit) {
     TableRows rows;
@@ -65,7 +66,7 @@ class CellReader {
   std::string_view rest_;
   char separator_;
   int64_t line_ = 1;
-  bool quotes_all_ = false;
+  bool quotes_all_;
 };
 
 size_t filled_width(const Table::Row& row) {
@@ -89,9 +90,10 @@ std::pair<size_t, int64_t> usual_width(const TableRows& rows) {
 }
 
 // The one that gives most rows one width. A header settles it for decimal commas, which fit two separators.
-char separator_of(std::string_view text) {
+// Nothing for a single column.
+std::optional<char> separator_of(std::string_view text) {
   constexpr size_t kSampledRows = 50;
-  char best = '\n';
+  std::optional<char> best;
   int64_t best_count = 0;
   for (const char separator : {'\t', ';', ',', '|'}) {
     const TableRows rows = CellReader(text, separator).read(kSampledRows);
@@ -100,7 +102,7 @@ char separator_of(std::string_view text) {
     best = separator;
     best_count = count;
   }
-  return best == '\n' ? '\t' : best;
+  return best;
 }
 
 }  // namespace
@@ -109,8 +111,10 @@ Table::Table(const Path& path) : name_(path.string()) {
   const std::string text = read_text_file(path, kMaxBytes);
   if (text.find('\0') != std::string::npos)
     fail("{} holds zero bytes, so it is UTF-16 or not text at all. Save it as UTF-8 CSV.", name_);
-  const char separator = separator_of(text);
-  rows_ = CellReader(text, separator).read(SIZE_MAX);
+  const std::optional<char> separator = separator_of(text);
+  // With a single column, only the file's name tells whether quotation marks belong to the text.
+  const bool is_quoted = !separator && lower_case(path.extension().string()) == ".csv";
+  rows_ = CellReader(text, separator.value_or('\t'), is_quoted).read(SIZE_MAX);
   if (!rows_.empty() && rows_[0].cells[0].starts_with("sep=")) rows_.erase(rows_.begin());  // Excel's hint
   const size_t width = usual_width(rows_).first;
   rows_.erase(rows_.begin(), std::ranges::find_if(rows_, [&](const Row& row) { return filled_width(row) >= width; }));

@@ -27,6 +27,14 @@ TEST(Table, QuotationMarksInTabSeparatedTextStay) {
   EXPECT_EQ(table.text(3, 0), "a \"b\"");
 }
 
+TEST(Table, ASingleColumnIsQuotedAsItsExtensionSays) {
+  const Table table = table_of("text\n\"a, b\"\n\"c\nd\"\ne\n");
+  ASSERT_EQ(table.size(), 3);
+  EXPECT_EQ(table.text(0, 0), "a, b");
+  EXPECT_EQ(table.text(1, 0), "c\nd");
+  EXPECT_EQ(Table(TemporaryFolder().write("a.tsv", "text\n\"Yes\"\n")).text(0, 0), "\"Yes\"");
+}
+
 TEST(Table, NamesTheLineThatIsWrong) {
   EXPECT_THAT(error_of([] { table_of("a,b\n\"x\ny\",2\n3,4\n5,6,7\n8,9\n"); }), HasSubstr("line 5 of"));
   EXPECT_THAT(error_of([] { table_of("a,b\n\n1,\"1,234\"\n").number(0, 1); }),
