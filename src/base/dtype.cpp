@@ -115,6 +115,8 @@ void convert_elements(const void* from, DType from_type, void* to, DType to_type
     std::memcpy(to, from, count * size_of(to_type));
     return;
   }
+  // A narrow integer is held as an i8, and by way of a double it would saturate instead of wrapping.
+  if (is_narrow(from_type) && !is_float(from_type)) return convert_elements(from, DType::i8, to, to_type, count);
   if (is_narrow(from_type) || is_narrow(to_type)) {
     for (int64_t i = 0; i < count; ++i) {
       double value = 0;

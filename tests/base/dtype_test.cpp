@@ -72,6 +72,12 @@ TEST(DTypes, FloatsTruncateAndSaturate) {
   EXPECT_THAT(converted_values<uint32_t>(DType::f32, DType::u32, values), ElementsAre(0, 1, UINT32_MAX, 0, 0));
 }
 
+TEST(DTypes, NarrowIntegersWrap) {
+  const std::vector<int8_t> values{-1, 3};
+  EXPECT_THAT(converted_values<uint8_t>(DType::i4, DType::u8, values), ElementsAre(255, 3));
+  EXPECT_THAT(converted_values<uint8_t>(DType::i4, DType::u4, values), ElementsAre(15, 3));
+}
+
 TEST(DTypes, AnyNonZeroByteIsTrue) {
   EXPECT_THAT(converted_values<float>(DType::boolean, DType::f32, std::vector<uint8_t>{0, 1, 200}),
               ElementsAre(0, 1, 1));
