@@ -111,7 +111,6 @@ int physical_cores(const std::vector<int>& cpus, const Path& root) {
   return static_cast<int>(cores.size());
 }
 
-// A core's second thread shares its vector units, and every job would wait for the slower of the two.
 LaunchedRank launched_rank() {
   const auto number = [](const char* open_mpi, const char* mpich, int least) {
     return std::max(least, std::atoi(environment(open_mpi).value_or(environment(mpich).value_or("")).c_str()));
@@ -121,6 +120,7 @@ LaunchedRank launched_rank() {
           number("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", 1)};
 }
 
+// A core's second thread shares its vector units, and every job would wait for the slower of the two.
 int default_thread_count() {
   const int neighbours = launched_rank().local_size;
   int cores = physical_cores(allowed_cpus());

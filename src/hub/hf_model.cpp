@@ -56,16 +56,15 @@ ModelLocation HfModel::locate(Fetch what) {
   return {cache_.snapshot(commit_) / name_.file, name_.repository() + ":" + name_.file, commit_, true};
 }
 
-bool HfModel::fetch_beside(const Path& relative, Need need) {
+void HfModel::fetch_beside(const Path& relative, Need need) {
   settle_commit();
   const std::string file = (Path(name_.file).parent_path() / relative).lexically_normal();
-  if (!is_contained_name(file)) return false;
-  if (need == Need::if_present && !exists(file)) return false;
+  if (!is_contained_name(file)) return;
+  if (need == Need::if_present && !exists(file)) return;
   if (need != Need::optional) {
     if (why_offline_.empty() && !exists(file))
       fail("{} lacks {}, which {} needs. Try another revision of the model.", name_.repository(), file, name_.file);
-    fetch({file}, UINT64_MAX);
-    return true;
+    return fetch({file}, UINT64_MAX);
   }
   patient_ = false;  // the model itself is here, and must not wait for the network
   try {
@@ -75,7 +74,6 @@ bool HfModel::fetch_beside(const Path& relative, Need need) {
     why_offline_ = error.what();
   }
   patient_ = true;
-  return cache_.has(commit_, file);
 }
 
 std::optional<uint64_t> HfModel::weight_bytes() {

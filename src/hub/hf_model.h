@@ -17,8 +17,7 @@ class HfModel {
   HfModel(HfSettings settings, HfName name);
 
   ModelLocation locate(Fetch fetch);
-  /// Whether it is in the cache now.
-  bool fetch_beside(const Path& relative, Need need);
+  void fetch_beside(const Path& relative, Need need);
   std::optional<uint64_t> weight_bytes();
   /// Closes the connections. A later call opens new ones.
   void disconnect() { server_.reset(); }

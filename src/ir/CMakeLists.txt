@@ -1,1 +1,1 @@
-planish_folder(DEPENDS base HOT encoded_tensor.cpp TEST_DEPENDS ops HOT code_packing.cpp)
+planish_folder(DEPENDS base HOT code_packing.cpp encoded_tensor.cpp TEST_DEPENDS ops)
