@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
@@ -28,18 +29,8 @@ bool lies_in(const std::string& file, const Path& folder) {
 
 // Empty unless it is Base64.
 std::string hex_of_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string hex;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    if (kDigits.find(digit) == std::string_view::npos) return "";
-    bits = bits << 6 | kDigits.find(digit);
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    hex += fmt::format("{:02x}", bits >> count & 0xff);
-  }
+  for (const char byte : from_base64(text).value_or("")) hex += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   return hex;
 }
 

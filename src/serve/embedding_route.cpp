@@ -1,10 +1,9 @@
 #include "serve/embedding_route.h"
 
-#include <openssl/evp.h>
-
 #include <cmath>
 #include <numeric>
 
+#include "base/base64.h"
 #include "serve/text_request.h"
 
 namespace planish::serve {
@@ -13,10 +12,7 @@ namespace {
 constexpr size_t kMostEmbeddedTexts = 2048;
 
 std::string base64_of(std::span<const float> numbers) {
-  std::string text((numbers.size_bytes() + 2) / 3 * 4, ' ');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(numbers.data()),
-                  static_cast<int>(numbers.size_bytes()));
-  return text;
+  return to_base64({reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes()});
 }
 
 class EmbeddingResponse final : public EmbeddingListener {

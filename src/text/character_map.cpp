@@ -2,31 +2,14 @@
 
 #include <cstring>
 
+#include "base/base64.h"
 #include "base/plain_text.h"
 #include "text/unicode.h"
 
 namespace planish {
 namespace {
 
-constexpr std::string_view kBase64Digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 constexpr size_t kMaxReplacementBytes = 256;
-
-std::string from_base64(const Spec& spec) {
-  std::string bytes;
-  uint32_t held = 0;
-  int bits = 0;
-  for (const char digit : spec.text()) {
-    if (digit == '=') break;
-    const size_t value = kBase64Digits.find(digit);
-    if (value == std::string_view::npos) spec.reject("is not base64");
-    held = held << 6 | static_cast<uint32_t>(value);
-    bits += 6;
-    if (bits < 8) continue;
-    bits -= 8;
-    bytes += static_cast<char>(held >> bits);
-  }
-  return bytes;
-}
 
 // The fields of a unit. One that holds a value has its top bit set, so that no byte matches its label.
 uint32_t unit_label(uint32_t unit) { return unit & 0x800000FF; }
@@ -36,18 +19,10 @@ uint32_t unit_value(uint32_t unit) { return unit & 0x7FFFFFFF; }
 
 }  // namespace
 
-std::string to_base64(std::string_view bytes) {
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 3) {
-    uint32_t group = 0;
-    for (size_t i = at; i < at + 3; ++i) group = group << 8 | (i < bytes.size() ? static_cast<uint8_t>(bytes[i]) : 0);
-    for (size_t i = 0; i < 4; ++i) text += at + i <= bytes.size() ? kBase64Digits[group >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
-}
-
 CharacterMap::CharacterMap(const Spec& table) {
-  const std::string bytes = table.is_null() ? "" : from_base64(table);
+  const std::optional<std::string> decoded = from_base64(table.text_or(""));
+  if (!decoded) table.reject("is not base64");
+  const std::string& bytes = *decoded;
   if (bytes.empty()) return;
   uint32_t trie_bytes = 0;
   if (bytes.size() >= sizeof trie_bytes) std::memcpy(&trie_bytes, bytes.data(), sizeof trie_bytes);

@@ -26,6 +26,4 @@ class CharacterMap {
   std::string texts_;
 };
 
-std::string to_base64(std::string_view bytes);
-
 }  // namespace planish

@@ -4,10 +4,10 @@
 #include <map>
 #include <ranges>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
-#include "text/character_map.h"
 #include "text/sentence_piece.h"
 #include "text/tokenizer_config.h"
 #include "text/unicode.h"
