@@ -101,7 +101,7 @@ class Predictor {
   EncodedText cut_to_fit(std::string_view first, std::optional<std::string_view> second) const {
     EncodedText text = tokenizer().encode_texts(first, second);
     if (std::ssize(text.ids) <= longest()) return text;
-    warn(fmt::format("the text has {} tokens and {} takes {}, so its end is left out", text.ids.size(), bundle_.name,
+    warn(fmt::format("the text has {} tokens and {} takes {}, so part of it is left out", text.ids.size(), bundle_.name,
                      longest()));
     return tokenizer().encode_texts(first, second, longest());
   }

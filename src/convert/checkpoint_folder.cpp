@@ -3,10 +3,25 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "convert/planish_file.h"
 #include "text/vocabulary_files.h"
 
 namespace planish {
+namespace {
+
+// Into the config, where transformers kept named templates before it gave each a file.
+void add_template_for_tools(const Path& file, TokenizerFiles& files) {
+  const std::string name = (file.parent_path().parent_path() / "tokenizer_config.json").string();
+  Json config = files.tokenizer_config_json.empty() ? Json::object() : parse_json(files.tokenizer_config_json, name);
+  if (!config.is_object()) fail("{} does not hold an object. Repair it or fetch it again.", name);
+  config["chat_template"] = Json::array({Json{{"name", "default"}, {"template", files.chat_template_jinja}},
+                                         Json{{"name", "tool_use"}, {"template", read_file(file, kMaxAssetBytes)}}});
+  files.tokenizer_config_json = json_text(config);
+  files.chat_template_jinja.clear();
+}
+
+}  // namespace
 
 CheckpointFolder::CheckpointFolder(std::string model, ModelLocation location)
     : model_(std::move(model)),
@@ -32,6 +47,9 @@ TokenizerFiles CheckpointFolder::tokenizer(const TokenizerFiles& inherited) {
     if ((files.*member).empty() && file->extension() == ".json")
       fail("{} is empty. It was probably cut short; delete the file and fetch it again.", file->string());
   }
+  if (!files.chat_template_jinja.empty())
+    if (const std::optional<Path> file = find("additional_chat_templates/tool_use.jinja"))
+      add_template_for_tools(*file, files);
   if (files.tokenizer_json.empty())
     files.tokenizer_json = tokenizer_json_of_vocabulary(files, [&](const std::string& name) { return find(name); });
   if (files.tokenizer_json.empty()) files.tokenizer_json = inherited.tokenizer_json;

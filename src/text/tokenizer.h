@@ -78,7 +78,7 @@ class Tokenizer {
 
   /// For encode_texts() and longest_input().
   void follow(TextRules rules) { rules_ = std::move(rules); }
-  /// One text or a pair, with the special tokens around them. To fit in `longest`, the longer text loses its end.
+  /// One text or a pair, with the special tokens around them. To fit in `longest`, the longer text is cut.
   EncodedText encode_texts(std::string_view first, std::optional<std::string_view> second,
                            std::optional<int64_t> longest = {}) const;
   /// The config's model_max_length or the rules' limit, if there is one.

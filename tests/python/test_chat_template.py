@@ -165,6 +165,17 @@ def test_prompt_has_only_the_special_tokens_of_the_template(planish, folder, tem
     assert ids == PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(MESSAGES, return_dict=False)
 
 
+def test_a_template_for_tools_in_a_file_of_its_own(planish, folder, tmp_path):
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    tokenizer.chat_template = {"default": "plain", "tool_use": "{{ tools[0].name }}"}
+    saved = tmp_path / "saved"
+    tokenizer.save_pretrained(saved)
+    assert (saved / "additional_chat_templates/tool_use.jinja").exists()
+    chat = ["tokenize", saved, "--chat", "-p", "Hi"]
+    assert planish.json(*chat)["text"] == "plain"
+    assert planish.json(*chat, "--template-variables", json.dumps({"tools": TOOLS}))["text"] == "weather"
+
+
 def test_smollm2_prompts(planish, hub_model, folder):
     model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     # AutoTokenizer would rebuild it as GPT-2's, without the splitting of digits that tokenizer.json asks for.
