@@ -89,9 +89,8 @@ GridSettings::GridSettings(QuantizeOptions given)
   read_types();
   read_methods();
   // The methods would refuse it too, but only after calibration.
-  constexpr int64_t kMostLearningSteps = 1'000'000;
-  if (options.steps < 0 || options.steps > kMostLearningSteps)
-    fail<UsageError>("--steps must be from 1 to {}.", kMostLearningSteps);
+  if (options.steps < 0 || options.steps > sim::kMostLearningSteps)
+    fail<UsageError>("--steps must be from 1 to {}.", sim::kMostLearningSteps);
   if (options.encodings.empty()) return;
   if (!(options.weights + options.activations + options.granularity + options.ranges + options.method).empty() ||
       search != Search::none)

@@ -15,12 +15,11 @@ const Method* Method::named(std::string_view name) {
 }
 
 void Method::run(Simulation& simulation, const MethodSettings& settings) const {
-  constexpr int64_t kMostSteps = 1'000'000;
   constexpr int64_t kMostCandidates = 1000;
   if (needs_samples && settings.samples.empty()) fail<UsageError>("{} needs samples to calibrate on. Give some.", name);
-  if (settings.steps < 1 || settings.steps > kMostSteps || settings.candidates < 1 ||
+  if (settings.steps < 1 || settings.steps > kMostLearningSteps || settings.candidates < 1 ||
       settings.candidates > kMostCandidates)
-    fail<UsageError>("{} takes 1 to {} steps, and 1 to {} candidates.", name, kMostSteps, kMostCandidates);
+    fail<UsageError>("{} takes 1 to {} steps, and 1 to {} candidates.", name, kMostLearningSteps, kMostCandidates);
   if (needs_samples && settings.weights_of(simulation).empty())
     return warn(fmt::format("{} has no integer weights to work on", name));
   Simulation changed = simulation;

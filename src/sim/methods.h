@@ -6,6 +6,8 @@
 
 namespace planish::sim {
 
+inline constexpr int64_t kMostLearningSteps = 1'000'000;
+
 struct MethodSettings {
   std::span<const Sample> samples;
   /// For each block, in the methods that learn.
