@@ -80,6 +80,7 @@ def test_training_recovers_three_bits_and_planish_has_the_same_integers(tmp_path
     ranges = [parameter.requires_grad_(learns_ranges).clone() for parameter in sim.quantizer_parameters()]
     digits.train(sim.model, 200, 2e-3)
     trained = module_logits(sim.model)
+    print(f"accuracy {exact:.3f} in float, {before:.3f} rounded and {accuracy(trained):.3f} trained")
     assert exact - before > 0.02 and accuracy(trained) - before > (exact - before) / 2
     assert all(map(torch.equal, ranges, sim.quantizer_parameters())) != learns_ranges
 
@@ -212,7 +213,9 @@ def test_batch_norms_are_estimated_again_and_folded_into_the_scales():
     before = error(module_logits(sim.model), module_logits(model))
     quant.reestimate_bn_stats(sim.model, BATCHES)
     estimated = module_logits(sim.model)
-    assert error(estimated, module_logits(model)) < 0.9 * before
+    after = error(estimated, module_logits(model))
+    print(f"relative error {before:.2f} before and {after:.2f} after")
+    assert after < 0.9 * before
 
     def codes():
         layer = sim.model.branch[2]
