@@ -5,6 +5,7 @@ KERAS_BACKEND=tensorflow python examples/pim/keras_lstm.py
 
 import keras
 import numpy as np
+from costs import print_costs
 
 import planish
 
@@ -22,7 +23,5 @@ expected = keras.ops.convert_to_numpy(model(features))
 
 simulated = planish.compile(model, features, backend="pim")
 (scores,) = simulated.run(features).values()
-report = simulated.pim_report()
 print(f"error {np.abs(scores - expected).max() / expected.std():.1e}")
-print(f"simulated cycles: {report.total_cycles:,}, and {report.host_only_cycles:,} on the host alone")
-print(f"simulated energy: {report.picojoules / 1e6:,.0f} uJ, and {report.host_only_picojoules / 1e6:,.0f} uJ")
+print_costs(simulated)

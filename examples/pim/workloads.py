@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from attention import switch_transformer, transformer
+from costs import print_costs
 from numpy.typing import NDArray
 from recurrent import Gnmt, Hwr, Rnnt
 
@@ -75,9 +76,7 @@ def main() -> None:
             print(
                 f"{backend}: {same} of {len(expected[0])} steps as in PyTorch, error {error:.1e}, {seconds:.1f} s here"
             )
-        report = loaded.pim_report()
-    print(f"simulated cycles: {report.total_cycles:,}, and {report.host_only_cycles:,} on the host alone")
-    print(f"simulated energy: {report.picojoules / 1e6:,.0f} uJ, and {report.host_only_picojoules / 1e6:,.0f} uJ")
+    print_costs(loaded)
 
 
 if __name__ == "__main__":

@@ -87,8 +87,11 @@ def test_a_missing_framework_is_named(tmp_path):
         planish.load(tmp_path)
 
 
-def test_the_example_for_processing_in_memory():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/pim/keras_lstm.py"))
+def test_the_example_for_processing_in_memory(monkeypatch):
+    folder = Path(__file__).parents[2] / "examples/pim"
+    monkeypatch.syspath_prepend(folder)
+    example = runpy.run_path(str(folder / "keras_lstm.py"))
     # FP16 rounds to 11 bits, in sums of up to 64 terms and over a few layers.
     np.testing.assert_allclose(example["scores"], example["expected"], 0, 2**-6 * np.abs(example["expected"]).max())
-    assert example["report"].total_cycles < example["report"].host_only_cycles / 2
+    report = example["simulated"].pim_report()
+    assert report.total_cycles < report.host_only_cycles / 2
