@@ -124,4 +124,6 @@ def run_node_tests(binary, folder, judge):
 def test_node_tests(planish, tmp_path, judge):
     results = run_node_tests(planish.binary, tmp_path, judge)
     assert {name: result for name, result in results.items() if result[0] in ("wrong", "failed")} == {}
-    assert sum(kind == "passed" for kind, _ in results.values()) >= 0.9 * len(results)
+    passed = sum(kind == "passed" for kind, _ in results.values())
+    print(f"{passed} of the {len(results)} node tests in onnx {onnx.__version__} pass")
+    assert passed >= 0.9 * len(results)
