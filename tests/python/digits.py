@@ -1,16 +1,21 @@
-"""A small real task: scikit-learn's handwritten digits, and a network that is trained on them here."""
+"""A small real task: scikit-learn's handwritten digits, and a network trained on them.
 
-import copy
-import functools
+The weights are stored, since training ends elsewhere with each instruction set and number of threads, and the tests'
+margins are those of one network. Running this file trains them anew.
+"""
+
 import io
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
+from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_digits
 from torch import nn
 
+_WEIGHTS = Path(__file__).with_suffix(".safetensors")
 _ALL = load_digits()
 _ORDER = np.random.default_rng(0).permutation(len(_ALL.target))
 IMAGES = (_ALL.images[_ORDER, None] / 8 - 0.6).astype(np.float32)
@@ -51,14 +56,11 @@ def train(model, steps, rate, parameters=None):
     return model.eval()
 
 
-@functools.cache
-def _trained():
-    torch.manual_seed(0)
-    return train(Network(), 200, 5e-3)
-
-
 def network():
-    return copy.deepcopy(_trained())
+    with torch.random.fork_rng([]):
+        model = Network()
+    model.load_state_dict(load_file(_WEIGHTS))
+    return model.eval()
 
 
 def exported(module, example=IMAGES[:2], folds=True):
@@ -86,3 +88,8 @@ def error(found, expected):
 
 def accuracy(logits):
     return float((logits.argmax(1) == LABELS[TRAINED:]).mean())
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    save_file(train(Network(), 200, 5e-3).state_dict(), _WEIGHTS)
