@@ -116,6 +116,7 @@ def test_both_exports_come_back_and_run_elsewhere(model, tmp_path, form):
 
 
 def test_full_bytes_do_not_saturate_in_onnx_runtime():
+    torch.manual_seed(0)
     layer = nn.Sequential(nn.Conv2d(32, 32, 1), nn.Flatten(), nn.Linear(32 * 9, 4))
     for weight in layer[0].weight, layer[2].weight:
         weight.data = torch.ones_like(weight) * torch.linspace(0.5, 1, len(weight)).view(-1, *[1] * (weight.dim() - 1))
