@@ -1,10 +1,29 @@
 #pragma once
 
+#include <cmath>
+#include <concepts>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 
 #include "base/file.h"
+
+/// The library would cast any float to an integer: 2.5 silently, and 1e38 with undefined behaviour.
+template <std::integral Integer>
+struct nlohmann::adl_serializer<Integer> {
+  static void to_json(auto& json, Integer value) noexcept { nlohmann::to_json(json, value); }
+
+  static void from_json(const auto& json, Integer& value) {
+    if (json.is_number_float()) {
+      using Limits = std::numeric_limits<Integer>;
+      const auto real = json.template get<double>();
+      if (real != std::trunc(real) || real < Limits::min() || real >= std::ldexp(1.0, Limits::digits))
+        throw nlohmann::json::type_error::create(302, json.dump() + " is not a whole number in range", &json);
+    }
+    nlohmann::from_json(json, value);
+  }
+};
 
 namespace planish {
 

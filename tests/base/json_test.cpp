@@ -23,6 +23,15 @@ TEST(JsonText, FilesSavedOnWindowsAreRead) {
   EXPECT_EQ(read_json(folder.write("a.json", "\xef\xbb\xbf{\r\n\"a\": 1\r\n}\r\n")).at("a"), 1);
 }
 
+TEST(JsonText, AFloatIsAnIntegerOnlyIfItIsWholeAndFits) {
+  const auto integers = [](const char* text) { return parse_json(text, "a.json").get<std::vector<int64_t>>(); };
+  EXPECT_EQ(integers("[7, 2.0, -1e3, -9223372036854775808.0]"), (std::vector<int64_t>{7, 2, -1000, INT64_MIN}));
+  for (const char* text : {"[2.5]", "[1e38]", "[-1e38]", "[9223372036854775808.0]"})
+    EXPECT_THROW(integers(text), Json::type_error) << text;
+  EXPECT_THROW(Json(-1.0).get<size_t>(), Json::type_error);
+  EXPECT_THROW(OrderedJson({{"bits", 3e9}}).value("bits", 0), Json::type_error);
+}
+
 TEST(JsonText, OutputIsValidWhateverTheBytes) { EXPECT_EQ(json_text(Json("a\xff")), "\"a\xef\xbf\xbd\""); }
 
 }  // namespace
