@@ -148,6 +148,12 @@ def test_an_unknown_attribute_is_refused(planish, save):
     assert "Relu 'y': planish lacks the attribute leak" in planish.error("inspect", model)
 
 
+@pytest.mark.parametrize("inputs", ["flat, x, x", "x, flat, x", "x, x, flat"])
+def test_attention_over_too_few_axes_is_refused(planish, save, inputs):
+    model = save(f"model (float[1, 2, 3, 4] x, float[4] flat) => (float[] y) {{ y = Attention ({inputs}) }}", opset=23)
+    assert "must all have 3 axes, or all 4" in planish.error("inspect", model)
+
+
 def test_inputs_that_do_not_fit(planish, run, save):
     model = save("model (int8[a] x, int8[b] y) => (int8[?] sum) { sum = Add (x, y) }")
     assert "Add (sum) cannot run" in run(model, {"x": [1, 2], "y": [1, 2, 3]}, planish.error)

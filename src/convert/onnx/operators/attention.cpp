@@ -32,6 +32,8 @@ Term with_masks(Call& n, Term scores) {
 Results translate_attention(Call& n) {
   n.ignore({"softmax_precision", "q_num_heads", "kv_num_heads"});
   const bool is_packed = n[0].rank() == 3;
+  for (const size_t input : {0, 1, 2})
+    require(n[input].rank() == (is_packed ? 3 : 4), "the queries, keys and values must all have 3 axes, or all 4");
   const Term q = is_packed ? split_heads(n[0], n.integer("q_num_heads")) : n[0];
   const auto with_past = [&](size_t input, size_t past) {
     const Term x = is_packed ? split_heads(n[input], n.integer("kv_num_heads")) : n[input];
