@@ -19,6 +19,7 @@ from random_graphs import RandomGraph
 from safetensors.torch import load_file, save
 from test_chat_template import TEMPLATES
 from test_families import CHECKPOINTS, ROPE_SCALINGS
+from test_onnx_contrib import NODES, ROUNDED_NODES, node_model
 from test_serve_schemas import SCHEMAS
 from test_stores import EXCHANGE, random_go_template
 from tiny_encoders import WORDS, save_encoder
@@ -86,7 +87,9 @@ def onnx_models(_):
     models = [RandomGraph(seed).model for seed in range(200)] + list(
         map(with_constant_inputs, load_model_tests(kind="node"))
     )
-    return (model.SerializeToString() for model in models if model.ByteSize() < 4000)
+    yield from (model.SerializeToString() for model in models if model.ByteSize() < 4000)
+    for name, inputs, attributes in NODES + ROUNDED_NODES:
+        yield node_model(name, inputs, **attributes)[0].SerializeToString()
 
 
 def pickle(_):

@@ -29,23 +29,28 @@ def operators_of(path):
     return {node.op_type for node in onnx.load(path).graph.node}
 
 
+def node_model(name, inputs, outputs="y", fed=1, domain="com.microsoft", **attributes):
+    """The first `fed` inputs have an open first axis, the others are constants, and None is left out."""
+    names = ["" if value is None else f"in{index}" for index, value in enumerate(inputs)]
+    given = [(name, np.asarray(value)) for name, value in zip(names, inputs, strict=True) if name]
+    ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), [None, *v.shape[1:]])
+        for name, v in given[:fed]
+    ]
+    node = helper.make_node(name, names, outputs.split(","), domain=domain, **attributes)
+    results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    constants = [numpy_helper.from_array(value, name) for name, value in given[fed:]]
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], "g", ports, results, constants)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), dict(given[:fed])
+
+
 @pytest.fixture
 def one_node(tmp_path):
-    def save_node(name, inputs, outputs="y", fed=1, domain="com.microsoft", **attributes):
-        """The first `fed` inputs have an open first axis, the others are constants, and None is left out."""
-        names = ["" if value is None else f"in{index}" for index, value in enumerate(inputs)]
-        given = [(name, np.asarray(value)) for name, value in zip(names, inputs, strict=True) if name]
-        ports = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), [None, *v.shape[1:]])
-            for name, v in given[:fed]
-        ]
-        node = helper.make_node(name, names, outputs.split(","), domain=domain, **attributes)
-        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        constants = [numpy_helper.from_array(value, name) for name, value in given[fed:]]
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        graph = helper.make_graph([node], "g", ports, results, constants)
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), tmp_path / "node.onnx")
-        return tmp_path / "node.onnx", dict(given[:fed])
+    def save_node(*arguments, **options):
+        model, feed = node_model(*arguments, **options)
+        onnx.save(model, tmp_path / "node.onnx")
+        return tmp_path / "node.onnx", feed
 
     return save_node
 
