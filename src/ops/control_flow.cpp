@@ -18,19 +18,31 @@ TensorType as_input(const TensorType& type) {
 // A body's own unknowns mean nothing outside it.
 Dim seen_from_outside(const Dim& dim) { return dim.has_unknown() ? Dim::unknown() : dim; }
 
+bool agree_but_for_lengths(const TensorType& a, const TensorType& b) {
+  return a.dtype == b.dtype && a.rank() == b.rank();
+}
+
+void require_operands_for(std::span<Value* const> inputs, OperandTypes operands) {
+  for (size_t index = 0; index < inputs.size(); ++index)
+    require(agree_but_for_lengths(inputs[index]->type, *operands[index]),
+            "an operand differs from the body's input in type or in number of axes");
+}
+
 }  // namespace
 
 Types If::infer(OperandTypes in) const {
   require(in[0]->dtype == DType::boolean, "the condition must be bool");
   require(in.size() == 1 + if_true->inputs().size() + if_false->inputs().size(),
           "the operands do not fit the branches");
+  require_operands_for(if_true->inputs(), in.subspan(1));
+  require_operands_for(if_false->inputs(), in.last(if_false->inputs().size()));
   require(if_true->outputs().size() == if_false->outputs().size() && !if_true->outputs().empty(),
           "the branches must give equally many results");
   Types types;
   for (size_t index = 0; index < if_true->outputs().size(); ++index) {
     const TensorType& first = if_true->outputs()[index].value->type;
     const TensorType& second = if_false->outputs()[index].value->type;
-    require(first.dtype == second.dtype && first.rank() == second.rank(),
+    require(agree_but_for_lengths(first, second),
             "planish needs the branches' results to agree in type and in number of axes");
     TensorType& type = types.emplace_back(TensorType{first.dtype});
     for (int64_t axis = 0; axis < first.rank(); ++axis)
@@ -43,16 +55,22 @@ Types If::infer(OperandTypes in) const {
 Types Loop::infer(OperandTypes in) const {
   require(in.size() == body->inputs().size() && body->outputs().size() > std::max<int64_t>(carried, 1),
           "the operands do not fit the body");
+  require(carried >= 0 && carried <= std::ssize(in) - kFirstCarried, "it lacks the values that it carries");
+  require(agree_but_for_lengths(body->inputs()[kCount]->type, {DType::i64}) &&
+              agree_but_for_lengths(body->inputs()[kCondition]->type, {DType::boolean}),
+          "the body must first take the iteration's number and the condition");
+  require_operands_for(std::span(body->inputs()).subspan(kFirstCarried), in.subspan(kFirstCarried));
   require(in[kCount] || in[kCondition], "with neither a count nor a condition it would never end");
   require(!in[kCount] || in[kCount]->dtype == DType::i64, "the count must be i64");
   Types types;
   for (int64_t index = 0; index < carried; ++index) {
-    const Shape& before = body->inputs()[kFirstCarried + index]->shape();
-    const Shape& after = body->outputs()[1 + index].value->shape();
+    const TensorType& before = body->inputs()[kFirstCarried + index]->type;
+    const TensorType& after = body->outputs()[1 + index].value->type;
+    require(agree_but_for_lengths(before, after), "a carried value changes its type or its number of axes");
     TensorType& type =
         types.emplace_back(TensorType{in[kFirstCarried + index]->dtype, in[kFirstCarried + index]->shape});
     for (int64_t axis = 0; axis < type.rank(); ++axis)
-      if (before[axis] != after[axis]) type.shape[axis] = Dim::unknown();
+      if (before.shape[axis] != after.shape[axis]) type.shape[axis] = Dim::unknown();
   }
   const Integers counts = in[kCondition] ? Integers{} : in[kCount]->integers;
   const bool is_counted = counts.size() == 1 && counts[0] && counts[0]->is_never_negative();
@@ -113,7 +131,7 @@ Values add_loop(Graph& graph, Value* count, Value* condition, const Values& carr
     bool is_settled = true;
     for (size_t index = 0; index < types.size(); ++index) {
       const TensorType& next = results[1 + index]->type;
-      require(next.dtype == types[index].dtype && next.rank() == types[index].rank(),
+      require(agree_but_for_lengths(next, types[index]),
               "planish needs a carried value to keep its type and its number of axes");
       for (int64_t axis = 0; axis < next.rank(); ++axis) {
         Dim& dim = types[index].shape[axis];
