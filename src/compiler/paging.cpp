@@ -95,9 +95,10 @@ bool is_encoder_decoder(const Graph& graph) {
 }
 
 Graph encoder_for_generation(const Graph& model) {
+  const Graph graph = model.clone();  // without unused nodes, as the decoder's is
   std::vector<Output> outputs;
-  for (Value* result : encoder_results(model)) outputs.push_back({encoded_name(outputs.size()), result});
-  Graph encoder = model.slice({}, outputs);
+  for (Value* result : encoder_results(graph)) outputs.push_back({encoded_name(outputs.size()), result});
+  Graph encoder = graph.slice({}, outputs);
   encoder.remove_input(encoder.inputs().size() - 1);
   return encoder;
 }
