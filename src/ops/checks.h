@@ -26,6 +26,10 @@ inline int64_t checked_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
+inline bool agree_but_for_lengths(const TensorType& a, const TensorType& b) {
+  return a.dtype == b.dtype && a.rank() == b.rank();
+}
+
 /// For two lengths that must be equal: the better known of them. Throws if they are sure to differ.
 Dim same_length(const Dim& a, const Dim& b, const char* need);
 

@@ -18,10 +18,6 @@ TensorType as_input(const TensorType& type) {
 // A body's own unknowns mean nothing outside it.
 Dim seen_from_outside(const Dim& dim) { return dim.has_unknown() ? Dim::unknown() : dim; }
 
-bool agree_but_for_lengths(const TensorType& a, const TensorType& b) {
-  return a.dtype == b.dtype && a.rank() == b.rank();
-}
-
 void require_operands_for(std::span<Value* const> inputs, OperandTypes operands) {
   for (size_t index = 0; index < inputs.size(); ++index)
     require(agree_but_for_lengths(inputs[index]->type, *operands[index]),

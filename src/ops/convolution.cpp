@@ -64,7 +64,7 @@ int64_t plane_size(const TensorView& tensor) { return element_count(tensor.shape
 
 void check_filter(OperandTypes in, const WindowSpec& window, int64_t groups) {
   window.check(*in[0]);
-  require(is_float(in[0]->dtype) && in[1]->dtype == in[0]->dtype && in[1]->rank() == in[0]->rank(),
+  require(is_float(in[0]->dtype) && agree_but_for_lengths(*in[0], *in[1]),
           "the input and the weight must hold the same floats, and have equally many axes");
   require(groups > 0 && in[1]->shape[0].known().value_or(0) % groups == 0, "the groups must divide the channels");
   for (size_t axis = 0; axis < window.kernel.size(); ++axis)

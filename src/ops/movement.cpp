@@ -126,8 +126,7 @@ TensorType Concat::infer(OperandTypes in) const {
   constexpr size_t kMaxSummedTerms = 4;
   bool is_intricate = false;
   for (const TensorType* part : in.subspan(1)) {
-    require(part && part->dtype == result.dtype && part->rank() == result.rank(),
-            "operands must agree in dtype and rank");
+    require(part && agree_but_for_lengths(*part, result), "operands must agree in dtype and rank");
     for (int64_t other = 0; other < result.rank(); ++other)
       if (other != joined)
         result.shape[other] = same_length(result.shape[other], part->shape[other], "only the joined axis may differ");

@@ -44,7 +44,7 @@ void gather_from(const Index& places, const TensorView& data, const TensorView& 
 
 TensorType infer_scatter(OperandTypes in, const TensorType& picked, const std::string& function) {
   const char* need = "the updates must be like the elements that the indices pick";
-  require(in[2]->dtype == picked.dtype && in[2]->rank() == picked.rank(), need);
+  require(agree_but_for_lengths(*in[2], picked), need);
   for (int64_t axis = 0; axis < picked.rank(); ++axis) same_length(in[2]->shape[axis], picked.shape[axis], need);
   if (!function.empty()) scalar_function(function).check(picked.dtype);
   return {in[0]->dtype, in[0]->shape};
