@@ -103,7 +103,12 @@ class LoopTranslation {
     bool is_joined = false;
   };
 
-  Items add_body(const Items& inputs, Body& body) {
+  Items add_body(Items inputs, Body& body) {
+    // As in ONNX Runtime, a body may ask for the iteration's number and the condition as lists of one.
+    const std::vector<ValueProto> declared = parse_graph(n_.subgraph("body")).inputs;
+    for (const size_t input : {Loop::kCount, Loop::kCondition})
+      if (input < declared.size() && declared[input].shape && !declared[input].shape->empty())
+        inputs[input] = Term{&body.graph(), inputs[input].tensor}.unsqueeze({0}).value;
     Items results = importer_.add_subgraph(n_.subgraph("body"), inputs, scope_.inner(&body));
     require(results.size() > carried_.size(), "the body gives too few results");
     for (size_t index = 0; index < carried_.size(); ++index)
