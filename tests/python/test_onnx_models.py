@@ -30,6 +30,21 @@ def test_a_loop_whose_shapes_and_end_depend_on_data(check, save, length, count):
     check(save(GROWING_LOOP), {"x": normal(length), "count": np.array(count)})
 
 
+@pytest.mark.parametrize(("number", "condition"), [("[1]", "[1]"), ("[1]", ""), ("", "[1]")])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_loop_gives_its_number_and_condition_the_axes_that_its_body_declares(check, save, number, condition, count):
+    model = save(f"""model (float[3, 4] x, int64 count, bool{condition} go) => (float[] y, bool[] conditions) {{
+        y, conditions = Loop (count, go) <body = step (int64{number} i, bool{condition} on)
+                => (bool{condition} more, float[] shares, bool[] seen) {{
+            more = Identity (on)
+            seen = Not (on)
+            picked = Gather (x, i)
+            shares = Softmax <axis = 0> (picked)
+        }}>
+    }}""")
+    check(model, {"x": normal(3, 4), "count": np.array(count), "go": np.array([True] if condition else True)})
+
+
 def test_functions_take_attributes_into_branches(check, save):
     model = save("""
         model (float[n] x, bool flag) => (float[?] y) {
@@ -148,10 +163,21 @@ def test_an_unknown_attribute_is_refused(planish, save):
     assert "Relu 'y': planish lacks the attribute leak" in planish.error("inspect", model)
 
 
-@pytest.mark.parametrize("inputs", ["flat, x, x", "x, flat, x", "x, x, flat"])
-def test_attention_over_too_few_axes_is_refused(planish, save, inputs):
-    model = save(f"model (float[1, 2, 3, 4] x, float[4] flat) => (float[] y) {{ y = Attention ({inputs}) }}", opset=23)
-    assert "must all have 3 axes, or all 4" in planish.error("inspect", model)
+@pytest.mark.parametrize(
+    ("node", "need"),
+    [
+        ("Attention (flat, x, x)", "must all have 3 axes, or all 4"),
+        ("Attention (x, flat, x)", "must all have 3 axes, or all 4"),
+        ("Attention (x, x, flat)", "must all have 3 axes, or all 4"),
+        ("Attention (x, x, x, deep)", "the mask must have 1 to 4 axes"),
+        ("RotaryEmbedding (x, table, table)", "a row for each position of each sequence"),
+        ("RotaryEmbedding (deep, packed, packed)", "must have 3 or 4 axes"),
+        ("com.microsoft.MultiHeadAttention <num_heads = 2> (packed, x, table)", "must have 3 or 4 axes"),
+    ],
+)
+def test_attention_over_the_wrong_number_of_axes_is_refused(planish, save, node, need):
+    inputs = "float[4] flat, float[2, 2] table, float[1, 2, 8] packed, float[1, 2, 2, 4] x, float[2, 1, 2, 2, 2] deep"
+    assert need in planish.error("inspect", save(f"model ({inputs}) => (float[] y) {{ y = {node} }}", opset=23))
 
 
 def test_inputs_that_do_not_fit(planish, run, save):

@@ -10,7 +10,7 @@ Term with_masks(Call& n, Term scores) {
   if (n.has(3)) {
     const Term mask =
         n[3].dtype() == DType::boolean ? n[3].choose(scores.scalar(0), hidden) : n[3].cast(scores.dtype());
-    require(mask.rank() > 0, "the mask has no axes");
+    require(mask.rank() > 0 && mask.rank() <= 4, "the mask must have 1 to 4 axes");
     const Term amounts = mask.list({mask.integers(Index(2 * mask.rank() - 1)), scores.size(3) - mask.size(-1)});
     scores = scores + mask.apply(Pad{}, amounts, hidden);
   }
@@ -112,6 +112,8 @@ Term join_heads(Term x) { return x.move_axis(1, 2).reshape_to({x.size(0), x.size
 Term repeated_heads(Term x, Term heads) { return x.take(1, heads.count_up() / (heads / x.size(1))); }
 
 Term rotated(Term x, Term cos, Term sin, bool alternates) {
+  require(x.rank() == 4, "what is rotated must have 3 or 4 axes");
+  require(cos.rank() == 3 && sin.rank() == 3, "the tables must give a row for each position of each sequence");
   const Term width = cos.size(-1) * 2;
   const Term first = alternates ? x.slice(3, 0, width, 2) : x.slice(3, 0, width / 2);
   const Term second = alternates ? x.slice(3, 1, width, 2) : x.slice(3, width / 2, width);

@@ -78,6 +78,7 @@ Results translate_multi_head_attention(Call& n) {
   Terms parts;
   for (Term start = n.builder.integers({0}); parts.size() < 3;) {
     Term x = n[parts.size()];
+    require(x.rank() == 3 || x.rank() == 4, "the keys and values must have 3 or 4 axes");
     if (x.rank() == 3) {
       if (n.has(3)) x = x + n[3].slice(0, start, start + x.size(2));
       start = start + x.size(2);
