@@ -90,8 +90,9 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
       if (number >= 0x1p63) fail("the recipe {} has too large a '{}'. Correct or remove it.", path, key);
       try {
         field = json.value(key, field);
-      } catch (const Json::exception&) {
-        fail("the recipe {} has a malformed '{}'. Compare it with what `planish inspect --json` shows.", path, key);
+      } catch (const Json::exception& error) {
+        fail("the recipe {} has a malformed '{}': {}. Compare it with what `planish inspect --json` shows.", path, key,
+             cause_of(error));
       }
     };
     if (!json.value("assumed_patches", false) || json["method"] != "rtn") read("method", options.method);
@@ -138,7 +139,7 @@ GivenRecipe::GivenRecipe(QuantizeOptions& options) : path(options.recipe) {
     read("search_fingerprint", search_fingerprint);
     read("types", types);
   } catch (const Json::exception& error) {
-    fail("the recipe {} is malformed: {}. Compare it with what `planish inspect --json` shows.", path, error.what());
+    fail("the recipe {} is malformed: {}. Compare it with what `planish inspect --json` shows.", path, cause_of(error));
   }
 }
 

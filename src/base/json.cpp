@@ -18,9 +18,9 @@ Json parse_json(std::string_view text, std::string_view origin) {
 
 Json read_json(const Path& path) { return parse_json(read_file(path, kMaxJsonBytes), path.string()); }
 
-std::string_view cause_of(const Json::exception& error) {
+std::string_view cause_of(const std::exception& error) {
   const std::string_view message = error.what();
-  return message.substr(message.find(' ') + 1, 300);
+  return dynamic_cast<const Json::exception*>(&error) ? message.substr(message.find(' ') + 1, 300) : message;
 }
 
 }  // namespace planish

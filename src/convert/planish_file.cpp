@@ -151,7 +151,7 @@ Bundle read_planish(const Path& path, const std::string& name, Contents contents
   } catch (const Interrupted&) {
     throw;
   } catch (const std::exception& error) {
-    fail("cannot load {}: {}. If it is damaged, copy or quantize it again.", name, error.what());
+    fail("cannot load {}: {}. If it is damaged, copy or quantize it again.", name, cause_of(error));
   }
   return bundle;
 }

@@ -93,12 +93,16 @@ std::optional<int64_t> RequestFields::integer(const std::string& key, int64_t le
   const OrderedJson* value = find(key);
   if (!value) return std::nullopt;
   const double real = value->is_number() ? value->get<double>() : NAN;
-  const bool is_whole = value->is_number_integer() || (real == std::trunc(real) && std::abs(real) < 0x1p53);
-  if (!is_whole || value->get<int64_t>() < least || value->get<int64_t>() > most)
+  std::optional<int64_t> whole;
+  if (value->is_number_unsigned())
+    whole = static_cast<int64_t>(value->get<uint64_t>());  // a seed may use all 64 bits
+  else if (value->is_number_integer() || (real == std::trunc(real) && std::abs(real) < 0x1p53))
+    whole = value->get<int64_t>();
+  if (!whole || *whole < least || *whole > most)
     refuse(key, least == INT64_MIN  ? "must be a whole number."
                 : most == INT64_MAX ? fmt::format("must be a whole number of {} or more.", least)
                                     : fmt::format("must be a whole number from {} to {}.", least, most));
-  return value->get<int64_t>();
+  return whole;
 }
 
 void RequestFields::allow_only(const std::string& key, const OrderedJson& neutral) {

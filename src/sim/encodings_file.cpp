@@ -248,7 +248,7 @@ std::map<std::string, Grid> parse_encodings(std::string_view text, const std::st
       if (const std::optional<Grid> grid = read()) grids[name] = *grid;
     } catch (const std::exception& error) {
       fail("cannot read the encoding of {} in {}: {}. Export the encodings again.", printable(name), origin,
-           error.what());
+           cause_of(error));
     }
   };
   for (const auto& list : file.items()) {

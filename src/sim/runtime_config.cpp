@@ -158,7 +158,7 @@ RuntimeConfig RuntimeConfig::load(const std::string& source) {
     if (!json.contains("defaults")) fail(R"(it has no "defaults")");
     return read_config({json, ""}, source);
   } catch (const Json::exception& error) {
-    fail("the runtime config {} is malformed: {}. Compare it with docs/simulation.md.", source, error.what());
+    fail("the runtime config {} is malformed: {}. Compare it with docs/simulation.md.", source, cause_of(error));
   } catch (const Error& error) {
     fail("cannot use the runtime config {}: {}. Compare it with docs/simulation.md.", source, error.what());
   }

@@ -32,6 +32,15 @@ TEST(JsonText, AFloatIsAnIntegerOnlyIfItIsWholeAndFits) {
   EXPECT_THROW(OrderedJson({{"bits", 3e9}}).value("bits", 0), Json::type_error);
 }
 
+TEST(JsonText, AnIntegerNeverWrapsAround) {
+  EXPECT_EQ(parse_json("18446744073709551615", "a.json").get<uint64_t>(), UINT64_MAX);
+  EXPECT_EQ(parse_json("-2147483648", "a.json").get<int32_t>(), INT32_MIN);
+  for (const char* text : {"4294967304", "2147483648", "-2147483649"})
+    EXPECT_THROW(parse_json(text, "a.json").get<int32_t>(), Json::type_error) << text;
+  EXPECT_THROW(Json(UINT64_MAX).get<int64_t>(), Json::type_error);
+  EXPECT_THROW(Json(-1).get<size_t>(), Json::type_error);
+}
+
 TEST(JsonText, OutputIsValidWhateverTheBytes) { EXPECT_EQ(json_text(Json("a\xff")), "\"a\xef\xbf\xbd\""); }
 
 }  // namespace

@@ -64,6 +64,7 @@ def test_an_edited_recipe_is_followed_or_refused(planish, tiny_model, tiny_file,
     assert "lm_head.weight the type" in planish.error(*with_changes(types=recipe["types"] | {"lm_head.weight": "x"}))
     assert "'colour'" in planish.error(*with_changes(colour=1))
     assert "malformed 'exclude'" in planish.error(*with_changes(exclude=3))
+    assert "'size': 1.5 is not a whole number" in planish.error(*with_changes(size=1.5))
     assert "settles" in planish.error(*with_changes(), "--bits", 4, status=2)
 
 

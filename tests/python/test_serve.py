@@ -174,6 +174,11 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, path, fields, param)
     assert server.refusal(f"/v1/{path}", valid | fields)["param"] == param
 
 
+def test_a_seed_may_use_all_64_bits(server):
+    unsigned, signed = (server.complete(PROMPT, max_tokens=20, seed=seed) for seed in (2**64 - 1, -1))
+    assert unsigned.choices[0].text == signed.choices[0].text
+
+
 def test_a_seed_gives_one_text_from_a_cold_or_a_warm_cache(planish, tiny_file):
     fields = {"prompt": PROMPT * 4, "seed": 3, "max_tokens": 40, "logprobs": 0}
     with serving(planish, tiny_file) as server:

@@ -265,6 +265,7 @@ def test_a_transposed_convolution_has_its_channels_on_the_second_axis():
         (lambda entry: entry["offset"].__setitem__(0, 5), "none of its codes"),
         (lambda entry: entry.pop("scale"), "cannot read the encoding"),
         (lambda entry: entry.update(bw=40), "int40"),
+        (lambda entry: entry.update(bw=2**32 + 8), ": 4294967304 is not a whole number in range"),
         (lambda entry: entry.update(block_size=7), "blocks of 7"),
     ],
 )

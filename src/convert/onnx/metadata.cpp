@@ -27,7 +27,7 @@ void read_metadata(const ModelProto& model, Bundle& bundle) try {
   if (const auto found = model.metadata.find(kFactsKey); found != model.metadata.end())
     bundle.facts = facts_from_json(parse_json(found->second, kFactsKey));
 } catch (const Json::exception& error) {
-  fail("its metadata {} is damaged: {}. Export it again.", kFactsKey, error.what());
+  fail("its metadata {} is damaged: {}. Export it again.", kFactsKey, cause_of(error));
 }
 
 }  // namespace planish::onnx
